@@ -1,0 +1,1 @@
+"""Speed measurements: a regression suite and a race against other libraries."""

@@ -1,0 +1,79 @@
+"""Builds each library's best estimator for a row. Imports are late: a process loads one library."""
+
+from functools import partial
+from typing import Any
+
+from bench.race.rows import Row
+
+PEER_CACHE_MB = 2000
+PEER_JOBS = 2
+
+
+def _fastml(row: Row) -> Any:
+    import fastml
+
+    return getattr(fastml, row.estimator)(**row.params)
+
+
+def _kernel_peer(svm: Any, row: Row) -> Any:
+    from sklearn.metrics.pairwise import laplacian_kernel
+    from sklearn.model_selection import GridSearchCV
+
+    params = dict(row.params)
+    if row.estimator == "SVCCV":
+        grid = {"C": params["Cs"], "gamma": params["gammas"]}
+        return GridSearchCV(
+            svm.SVC(cache_size=PEER_CACHE_MB), grid, cv=params["cv"], n_jobs=PEER_JOBS
+        )
+    if params.get("kernel") == "laplacian":
+        params["kernel"] = partial(laplacian_kernel, gamma=params["gamma"])
+    if not hasattr(svm, row.estimator):
+        return None
+    return getattr(svm, row.estimator)(cache_size=PEER_CACHE_MB, **params)
+
+
+def _scikit_learn(row: Row) -> Any:
+    from sklearn import linear_model, neural_network, svm
+
+    params = dict(row.params)
+    if row.estimator == "Perceptron":
+        return linear_model.Perceptron(n_jobs=PEER_JOBS, **params)
+    if row.estimator == "DeltaRuleRegressor":
+        rate = params.pop("learning_rate")
+        return linear_model.SGDRegressor(
+            penalty=None, learning_rate="constant", eta0=rate, **params
+        )
+    if row.estimator == "HardMarginSVC":
+        return svm.SVC(kernel="linear", C=1e6, cache_size=PEER_CACHE_MB)
+    if row.estimator.startswith("Linear"):
+        return getattr(svm, row.estimator)(random_state=0, **params)
+    if row.estimator.startswith("MLP"):
+        return getattr(neural_network, row.estimator)(**params)
+    return _kernel_peer(svm, row)
+
+
+def _intelex(row: Row) -> Any:
+    from sklearnex import svm
+
+    return _kernel_peer(svm, row)
+
+
+def _pytorch(row: Row) -> Any:
+    from bench.race.mlp_pytorch import TorchNetwork
+
+    return TorchNetwork(row)
+
+
+def _jax(row: Row) -> Any:
+    from bench.race.mlp_jax import JaxNetwork
+
+    return JaxNetwork(row)
+
+
+BUILDERS = {
+    "fastml": _fastml,
+    "scikit-learn": _scikit_learn,
+    "intelex": _intelex,
+    "pytorch": _pytorch,
+    "jax": _jax,
+}

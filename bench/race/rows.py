@@ -1,0 +1,147 @@
+"""The rows of the race: what is fitted, on which data, against whom."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Row:
+    data: str
+    estimator: str
+    params: dict[str, Any] = field(default_factory=dict)
+    n_rows: int | None = None
+    note: str = ""
+    dtype: str | None = None  # None takes the family's
+
+    @property
+    def name(self) -> str:
+        size = f"{self.n_rows // 1000}k" if self.n_rows else ""
+        return " ".join(filter(None, (self.data, size, self.note)))
+
+
+@dataclass(frozen=True)
+class Family:
+    peers: tuple[str, ...]
+    dtype: str
+    rows: list[Row]
+    times_predict: bool = False
+
+
+def _rbf(data: str, C: float, gamma: float, n_rows: int | None = None) -> Row:
+    return Row(data, "SVC", {"C": C, "gamma": gamma}, n_rows)
+
+
+def _linear(data: str, loss: str, n_rows: int | None = None) -> Row:
+    return Row(data, "LinearSVC", {"loss": loss}, n_rows, loss)
+
+
+def _mlp(
+    data: str,
+    layers: tuple[int, ...],
+    batch: int,
+    epochs: int,
+    note: str = "",
+    dtype: str | None = None,
+    **params: Any,
+) -> Row:
+    estimator = "MLPRegressor" if data == "casp" else "MLPClassifier"
+    params |= {"hidden_layer_sizes": layers, "batch_size": batch, "max_iter": epochs}
+    params |= {"n_iter_no_change": epochs, "random_state": 0}
+    return Row(data, estimator, params, None, note or "x".join(map(str, layers)), dtype)
+
+
+def _perceptron(data: str) -> Row:
+    return Row(data, "Perceptron", {"max_iter": 10, "tol": None})
+
+
+def _on_two(sets: tuple[str, str], estimator: str, note: str, **params: Any) -> list[Row]:
+    return [Row(data, estimator, params, 10_000, note) for data in sets]
+
+
+CLASSIFICATION = ("magic", "letter")
+REGRESSION = ("cal_housing", "casp")
+KERNEL_PEERS = ("scikit-learn", "intelex")
+GRID = {"Cs": [0.1, 1, 10, 100], "gammas": [0.01, 0.1, 1], "cv": 5, "standardize": False}
+
+FAMILIES = {
+    "kernel": Family(
+        KERNEL_PEERS,
+        "float32",
+        [
+            _rbf("a9a", 1, 0.05),
+            _rbf("ijcnn1", 32, 2),
+            _rbf("magic", 10, 0.1),
+            _rbf("letter", 10, 0.2),
+            _rbf("covtype-2", 10, 0.1, 40_000),
+            _rbf("fashion", 10, 0.01, 15_000),
+            _rbf("shirt", 10, 0.01, 20_000),
+            _rbf("w8a", 10, 0.05),
+            _rbf("news-half", 10, 1, 6_000),
+            Row("cal_housing", "SVR", {"C": 10, "gamma": 0.5}, note="SVR"),
+        ],
+        times_predict=True,
+    ),
+    "kernel-other": Family(
+        KERNEL_PEERS,
+        "float32",
+        [
+            *_on_two(CLASSIFICATION, "NuSVC", "NuSVC", nu=0.35),
+            *_on_two(REGRESSION, "NuSVR", "NuSVR"),
+            *_on_two(CLASSIFICATION, "OneClassSVM", "OneClassSVM", nu=0.2),
+            *_on_two(CLASSIFICATION, "SVC", "poly", kernel="poly", coef0=1),
+            *_on_two(CLASSIFICATION, "SVC", "sigmoid", kernel="sigmoid", gamma=0.01),
+            *_on_two(CLASSIFICATION, "SVC", "laplacian", kernel="laplacian", gamma=0.1),
+            *_on_two(CLASSIFICATION, "SVC", "precomputed", kernel="precomputed", C=10),
+        ],
+        times_predict=True,
+    ),
+    "linear": Family(
+        ("scikit-learn",),
+        "float64",
+        [
+            _linear("a9a", "hinge"),
+            _linear("ijcnn1", "hinge"),
+            _linear("covtype-2", "hinge"),
+            _linear("shirt", "hinge", 30_000),
+            _linear("news-half", "hinge"),
+            _linear("a9a", "squared_hinge"),
+            _linear("letter", "squared_hinge"),
+            _linear("covtype-2", "squared_hinge"),
+            _linear("news", "squared_hinge"),
+            Row("sandal-bag", "HardMarginSVC", note="hard margin"),
+        ],
+    ),
+    "mlp": Family(
+        ("scikit-learn", "pytorch", "jax"),
+        "float32",
+        [
+            _mlp("letter", (100,), 200, 30),
+            _mlp("covtype", (64, 64), 32, 3),
+            _mlp("covtype", (256, 128), 200, 3),
+            _mlp("fashion", (100,), 200, 3),
+            _mlp("fashion", (256, 128), 200, 3),
+            _mlp("casp", (64, 64), 128, 10),
+        ],
+    ),
+    "online": Family(
+        ("scikit-learn",),
+        "float64",
+        [
+            *map(_perceptron, ("ijcnn1", "letter", "covtype", "fashion", "news")),
+            Row(
+                "casp",
+                "DeltaRuleRegressor",
+                {"learning_rate": 1e-4, "max_iter": 20, "tol": None, "random_state": 0},
+                note="delta rule",
+            ),
+        ],
+    ),
+    "search": Family(
+        KERNEL_PEERS,
+        "float32",
+        [
+            Row("magic", "SVCCV", GRID, 8_000),
+            Row("pendigits", "SVCCV", GRID),
+        ],
+    ),
+}

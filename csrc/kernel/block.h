@@ -1,0 +1,85 @@
+/* The contract for computing a block of kernel values: a few target rows against packed sources. */
+#ifndef FM_KERNEL_BLOCK_H
+#define FM_KERNEL_BLOCK_H
+
+#include "../runtime/arena.h"
+#include "../runtime/matrix.h"
+
+/* How two rows, shifted and scaled, give the argument of the kernel's function. */
+typedef enum {
+    FM_DOT,              /* x . z + coef0 */
+    FM_SQUARED_DISTANCE, /* -|x - z|^2 */
+    FM_L1_DISTANCE,      /* -sum |x - z| */
+    FM_LOOKUP,           /* X holds the argument: row x, column z */
+} fm_metric;
+
+typedef enum { FM_IDENTITY, FM_EXP2, FM_POWER, FM_TANH } fm_function;
+
+typedef struct {
+    fm_metric metric;
+    fm_function function;
+    double scale; /* multiplies every row, which is how gamma gets in */
+    double coef0;
+    int degree;
+} fm_kernel;
+
+/* Rows as a kernel sees them. Distances are expanded as norms and products, which cancel unless
+ * the rows lie near the origin, so they are shifted there: dense ones on reading, sparse ones
+ * beforehand. */
+typedef struct {
+    fm_matrix X;
+    const double *shift; /* (n_cols); NULL for sparse rows and for FM_LOOKUP */
+    const double *norms; /* (n_rows): the metric's norm of each shifted, scaled row */
+    size_t widest_row;
+} fm_points;
+
+/* A row is far if the expansion would lose too many digits. Its few values that are not
+ * negligible are computed from plain differences. */
+FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 : 1e6; }
+
+enum { FM_MAX_PACK = 1024, FM_MAX_BLOCK_ROWS = 96 };
+
+/* Up to FM_MAX_PACK source rows, laid out so that vector lanes run across them.
+ * Sparse columns that many sources use get a dense slot in the panels; the others get a list of
+ * the sources that use them, which ends with -1. */
+typedef struct {
+    const fm_kernel *kernel;
+    const fm_points *points;
+    fm_dtype dtype;
+    size_t count, width; /* width is count, padded with zero rows */
+    int32_t *rows;
+    void *offsets, *weights; /* (width): the source's term of the argument; its weight in sums */
+    void *panels;            /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
+    size_t n_slots;
+    int32_t *places; /* (n_cols): 0 if unused, slot + 1, or -1 - the start of the list */
+    int32_t *list_sources;
+    void *list_values;
+    fm_arena arena, contents;
+    size_t contents_bytes;
+    void *contents_memory;
+} fm_pack;
+
+/* One thread's working memory, sized for doubles. */
+typedef struct {
+    void *values;       /* (FM_MAX_BLOCK_ROWS, FM_MAX_PACK + 16) */
+    void *rows;         /* (FM_MAX_BLOCK_ROWS, widest_row) */
+    int32_t *places;    /* the same shape; sparse only */
+} fm_kernel_scratch;
+
+/* With `sums`, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s] = K(t, s) for s < width.
+ * `values` is working memory either way. */
+typedef struct {
+    const fm_pack *pack;
+    const fm_points *targets;
+    const int32_t *rows;
+    size_t n_rows; /* at most FM_MAX_BLOCK_ROWS */
+    const fm_kernel_scratch *scratch;
+    void *values;
+    size_t stride;
+    double *sums;
+} fm_kernel_block;
+
+/* The metric's distance between two scaled rows, from plain differences in double. */
+double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z, fm_dtype z_type);
+
+#endif

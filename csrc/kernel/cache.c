@@ -1,0 +1,98 @@
+/* Keeps kernel rows that would be costly to compute again. */
+#include "cache.h"
+
+#include <string.h>
+
+#define STEP_VALUES 4000000
+
+/* Whole vectors, and an odd number of cache lines so that slots do not share cache sets. */
+static size_t stride_for(size_t n_columns) { return fm_round_up(n_columns, 16) | 16; }
+
+void fm_cache_init(fm_cache *c, fm_arena *arena, size_t n_rows, size_t bytes) {
+    *c = (fm_cache){.bytes = FM_MIN(bytes, n_rows * stride_for(n_rows) * sizeof(double))};
+    c->values = fm_empty(arena, c->bytes, 1);
+    int32_t **lists[] = {&c->columns,          &c->slot_rows, &c->column_of, &c->slot_of,
+                         &c->active_in_column, &c->extras,    &c->old_slots, &c->old_columns};
+    for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
+        *lists[i] = fm_empty(arena, n_rows, sizeof(int32_t));
+    if (arena->failed) return;
+    for (size_t i = 0; i < n_rows; i++) c->column_of[i] = c->slot_of[i] = -1;
+}
+
+void fm_cache_clear(fm_cache *c, fm_dtype dtype) {
+    for (size_t i = 0; i < c->n_columns; i++) c->column_of[c->columns[i]] = -1;
+    for (size_t i = 0; i < c->n_slots; i++) c->slot_of[c->slot_rows[i]] = -1;
+    c->n_columns = c->n_slots = c->n_moved = c->n_extras = 0;
+    c->dtype = dtype;
+}
+
+static void start_afresh(fm_cache *c, const int32_t *active, size_t n_active) {
+    fm_cache_clear(c, c->dtype);
+    for (size_t i = 0; i < n_active; i++) {
+        c->columns[i] = c->active_in_column[i] = active[i];
+        c->column_of[active[i]] = (int32_t)i;
+    }
+    c->n_columns = n_active;
+    c->stride = stride_for(n_active);
+}
+
+static void drop_inactive(fm_cache *c) {
+    size_t n_columns = 0, n_slots = 0;
+    for (size_t i = 0; i < c->n_columns; i++) {
+        int32_t row = c->columns[i];
+        c->column_of[row] = c->active_in_column[i] < 0 ? -1 : (int32_t)n_columns;
+        if (c->column_of[row] < 0) continue;
+        c->old_columns[n_columns] = (int32_t)i;
+        c->columns[n_columns] = c->active_in_column[n_columns] = row;
+        n_columns++;
+    }
+    for (size_t i = 0; i < c->n_slots; i++) {
+        int32_t row = c->slot_rows[i];
+        c->slot_of[row] = c->column_of[row] < 0 ? -1 : (int32_t)n_slots;
+        if (c->slot_of[row] < 0) continue;
+        c->old_slots[n_slots] = (int32_t)i;
+        c->slot_rows[n_slots++] = row;
+    }
+    c->n_columns = n_columns;
+    c->n_slots = n_slots;
+    c->n_moved = 0;
+    c->old_stride = c->stride;
+    c->stride = stride_for(n_columns);
+}
+
+void fm_cache_follow(fm_cache *c, const int32_t *active, size_t n_active) {
+    for (size_t i = 0; i < c->n_columns; i++) c->active_in_column[i] = -1;
+    c->n_extras = 0;
+    for (size_t i = 0; i < n_active; i++) {
+        int32_t column = c->column_of[active[i]];
+        if (column < 0) c->extras[c->n_extras++] = active[i];
+        else c->active_in_column[column] = active[i];
+    }
+    /* Extras are recomputed in every round, and idle columns make new slots dearer. */
+    if (c->n_extras * 8 > n_active) start_afresh(c, active, n_active);
+    else if ((n_active - c->n_extras) * 4 < c->n_columns * 3) drop_inactive(c);
+}
+
+FM_INLINE void move_slot(fm_cache *c, size_t slot, const size_t size) {
+    char *to = (char *)c->values + slot * c->stride * size;
+    const char *from = (char *)c->values + (size_t)c->old_slots[slot] * c->old_stride * size;
+    const int32_t *old_columns = c->old_columns;
+    for (size_t i = 0, n = c->n_columns; i < n; i++)
+        memmove(to + i * size, from + (size_t)old_columns[i] * size, size);
+}
+
+void fm_cache_step(fm_cache *c) {
+    size_t end = FM_MIN(c->n_slots, c->n_moved + STEP_VALUES / c->stride + 1);
+    for (; c->n_moved < end; c->n_moved++) {
+        if (c->dtype == FM_FLOAT32) move_slot(c, c->n_moved, sizeof(float));
+        else move_slot(c, c->n_moved, sizeof(double));
+    }
+}
+
+bool fm_cache_admit(fm_cache *c, int32_t row) {
+    if ((c->n_slots + 1) * c->stride * fm_size_of(c->dtype) > c->bytes) return false;
+    c->slot_of[row] = (int32_t)c->n_slots;
+    c->slot_rows[c->n_slots++] = row;
+    c->n_moved = c->n_slots;
+    return true;
+}

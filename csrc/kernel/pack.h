@@ -1,0 +1,26 @@
+/* Lays source rows out for the kernel block. */
+#ifndef FM_PACK_H
+#define FM_PACK_H
+
+#include "block.h"
+
+/* A pack starts empty and takes memory as it is filled. It borrows the kernel and the points. */
+fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype);
+
+/* Replaces the contents with rows[index[0 .. count)]. `index` and `weights` may be NULL. There is
+ * one scratch for each thread. Returns false if memory is short. */
+bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
+                  size_t count, const fm_kernel_scratch *scratch, size_t n_threads);
+
+void fm_pack_free(fm_pack *pack);
+
+/* Scratch for n_threads threads, for blocks of at most `max_rows` of these points (the pack's
+ * panel counts as a block) against at most `max_sources` sources. */
+fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_points *points, size_t max_rows,
+                                         size_t max_sources, size_t n_threads);
+
+/* A row length for `count` kernel values that fits any pack's padding and spreads the rows of a
+ * block over the cache's sets. */
+FM_INLINE size_t fm_values_stride(size_t count) { return fm_round_up(count, 128) + 16; }
+
+#endif

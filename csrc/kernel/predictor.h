@@ -1,0 +1,22 @@
+/* Evaluates a fitted kernel machine, with each kernel value computed once for all class pairs. */
+#ifndef FM_PREDICTOR_H
+#define FM_PREDICTOR_H
+
+#include "block.h"
+
+typedef struct fm_predictor fm_predictor;
+
+/* The support vectors are `rows` of the points, grouped by class in sizes `n_support`, and `coef`
+ * is (n_classes - 1, n_vectors) as in LIBSVM. With one group it is a single row.
+ * Borrows the kernel and the points. Returns NULL if memory is short. */
+fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points, const int32_t *rows,
+                               const int32_t *n_support, size_t n_classes, const double *coef,
+                               fm_dtype dtype, size_t n_threads);
+void fm_predictor_free(fm_predictor *predictor);
+
+/* Adds each pair's sum to `out` (n_rows, n_pairs). The targets are sparse if the points are.
+ * Several threads may call this at once. Returns false if memory is short. */
+bool fm_predictor_add(const fm_predictor *predictor, const fm_points *targets, double *out,
+                      size_t n_threads);
+
+#endif

@@ -1,0 +1,216 @@
+/* All that a solver sees of the data: blocks of K, and the scores K weights kept up to date. */
+#include "source.h"
+
+#include <string.h>
+
+#include "../runtime/pool.h"
+#include "../simd/simd.h"
+#include "sweep.h"
+
+/* In multiply-adds. Cheaper values are recomputed faster than they are stored and fetched. */
+#define CACHED_VALUE_COST 100
+#define STEP_COST 400000000
+#define COLUMNS_PER_TASK 1024
+/* Short rows keep a pack of this many in the nearest caches. */
+#define SOURCES_PER_PACK 512
+
+bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points) {
+    return fm_value_cost(kernel, points) >= CACHED_VALUE_COST;
+}
+
+void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, const fm_points *points,
+                    const int32_t *rows, size_t n_rows, double *scores, size_t cache_bytes,
+                    size_t n_threads) {
+    *s = (fm_source){
+        .rows = rows, .scores = scores, .n_threads = n_threads,
+        .value_cost = fm_value_cost(kernel, points),
+        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32), fm_pack_empty(kernel, points, FM_FLOAT64)},
+        .has_cache = cache_bytes && fm_source_wants_cache(kernel, points),
+    };
+    size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
+    s->scratch = fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
+    if (!s->has_cache) return;
+    fm_cache_init(&s->cache, arena, n_rows, cache_bytes);
+    s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK);
+    s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK);
+}
+
+void fm_source_free(fm_source *s) {
+    fm_pack_free(&s->packs[FM_FLOAT32]);
+    fm_pack_free(&s->packs[FM_FLOAT64]);
+}
+
+void fm_source_activate(fm_source *s, fm_dtype dtype, const int32_t *active, size_t n_active) {
+    s->dtype = dtype;
+    s->active = active;
+    s->n_active = n_active;
+    if (!s->has_cache) return;
+    if (dtype != s->cache.dtype) fm_cache_clear(&s->cache, dtype);
+    fm_cache_follow(&s->cache, active, n_active);
+}
+
+static void queue(fm_source *s, fm_source_job job) {
+    if (job.sources.count && job.n_targets) s->jobs[s->n_jobs++] = job;
+}
+
+void fm_source_update(fm_source *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
+                      fm_weighted_rows changes) {
+    queue(s, (fm_source_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
+}
+
+void fm_source_update_active(fm_source *s, fm_weighted_rows changes) {
+    if (!s->has_cache) {
+        fm_source_update(s, s->dtype, s->active, s->n_active, changes);
+        return;
+    }
+    fm_cache *cache = &s->cache;
+    size_t first_new_slot = cache->n_slots;
+    s->cached.count = s->uncached.count = 0;
+    for (size_t i = 0; i < changes.count; i++) {
+        int32_t row = changes.index[i];
+        bool has_slot = cache->slot_of[row] >= 0 || fm_cache_admit(cache, row);
+        fm_append_row(has_slot ? &s->cached : &s->uncached, row, changes.weights[i]);
+    }
+    fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL, cache->n_slots - first_new_slot};
+    queue(s, (fm_source_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
+    queue(s, (fm_source_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column, cache->n_columns});
+    fm_source_update(s, s->dtype, cache->extras, cache->n_extras, s->cached);
+    fm_source_update(s, s->dtype, s->active, s->n_active, s->uncached);
+}
+
+bool fm_source_busy(const fm_source *s) { return s->n_jobs || fm_cache_busy(&s->cache); }
+
+/* The part of the current job that one step does. */
+typedef struct {
+    fm_source *source;
+    fm_weighted_rows sources;
+    const int32_t *targets;
+    size_t n_targets;
+    const void *cached_rows[FM_MAX_PACK];
+} piece;
+
+static void add_cached_columns(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const piece *p = context;
+    const fm_source *s = p->source;
+    size_t first = task * COLUMNS_PER_TASK, count = FM_MIN(COLUMNS_PER_TASK, p->n_targets - first);
+    double sums[COLUMNS_PER_TASK];
+    fm_simd_for(s->dtype)->combine_rows(p->cached_rows, p->sources.weights, p->sources.count,
+                                        s->first_target + first, fm_round_up(count, 16), sums);
+    for (size_t c = 0; c < count; c++)
+        if (p->targets[first + c] >= 0) s->scores[p->targets[first + c]] += sums[c];
+}
+
+static void add_cached(piece *p) {
+    for (size_t i = 0; i < p->sources.count; i++)
+        p->cached_rows[i] = fm_cache_row(&p->source->cache, p->sources.index[i]);
+    fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->source->n_threads, add_cached_columns, p);
+}
+
+static bool compute(const piece *p, const fm_source_job *job) {
+    fm_source *s = p->source;
+    fm_pack *pack = &s->packs[job->dtype];
+    if (s->first_target == 0 && !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights,
+                                              p->sources.count, s->scratch, s->n_threads))
+        return false;
+    fm_sweep sweep = {.pack = pack, .rows = s->rows, .index = p->targets, .n_targets = p->n_targets,
+                      .scratch = s->scratch, .n_threads = s->n_threads};
+    if (job->kind == FM_FILL_CACHE) {
+        sweep.by_source = fm_at(fm_cache_row(&s->cache, p->sources.index[0]), s->dtype, s->first_target);
+        sweep.stride = s->cache.stride;
+    } else {
+        sweep.sums = s->scores;
+    }
+    fm_sweep_run(&sweep);
+    return true;
+}
+
+bool fm_source_step(fm_source *s) {
+    if (fm_cache_busy(&s->cache)) {
+        fm_cache_step(&s->cache);
+        return true;
+    }
+    const fm_source_job *job = &s->jobs[s->job];
+    const fm_weighted_rows all = job->sources;
+    piece p;
+    p.source = s;
+    p.sources = (fm_weighted_rows){all.index + s->first_source,
+                                   all.weights ? all.weights + s->first_source : NULL,
+                                   FM_MIN(all.count - s->first_source, SOURCES_PER_PACK)};
+    size_t target_cost = fm_round_up(p.sources.count, 16) * (job->kind == FM_ADD_CACHED ? 16 : s->value_cost);
+    p.targets = job->targets + s->first_target;
+    p.n_targets = FM_MIN(job->n_targets - s->first_target,
+                         fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS));
+    if (job->kind == FM_ADD_CACHED) add_cached(&p);
+    else if (!compute(&p, job)) return false;
+
+    if ((s->first_target += p.n_targets) < job->n_targets) return true;
+    s->first_target = 0;
+    if ((s->first_source += p.sources.count) < all.count) return true;
+    s->first_source = 0;
+    if (++s->job == s->n_jobs) s->job = s->n_jobs = 0;
+    return true;
+}
+
+/* A block whose first n_computed rows, in the order `places`, are computed and the rest fetched. */
+typedef struct {
+    const fm_cache *cache;
+    const int32_t *index;
+    size_t count, n_computed, stride;
+    void *values;
+    int32_t places[FM_MAX_PACK], columns[FM_MAX_PACK];
+} mixed_block;
+
+FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
+    const char *from = fm_cache_row(b->cache, b->index[a]);
+    char *to = (char *)b->values + a * b->stride * size;
+    for (size_t i = 0, n = b->count; i < n; i++)
+        memcpy(to + i * size, from + (size_t)FM_MAX(b->columns[i], 0) * size, size);
+    memset(to + b->count * size, 0, (fm_round_up(b->count, 16) - b->count) * size);
+    /* A row with no column was computed, and the block is symmetric. */
+    for (size_t k = 0; k < b->n_computed && b->cache->n_extras; k++) {
+        size_t other = (size_t)b->places[k];
+        if (b->columns[other] < 0)
+            memcpy(to + other * size, (char *)b->values + (other * b->stride + a) * size, size);
+    }
+}
+
+#define FETCHED_ROWS_PER_TASK 32
+
+static void fetch_rows(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const mixed_block *b = context;
+    size_t first = b->n_computed + task * FETCHED_ROWS_PER_TASK;
+    for (size_t k = first; k < FM_MIN(b->count, first + FETCHED_ROWS_PER_TASK); k++) {
+        if (b->cache->dtype == FM_FLOAT32) fetch_row(b, (size_t)b->places[k], sizeof(float));
+        else fetch_row(b, (size_t)b->places[k], sizeof(double));
+    }
+}
+
+bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *block, size_t stride) {
+    mixed_block b;
+    b.cache = &s->cache, b.index = index, b.count = count, b.stride = stride, b.values = block;
+    b.n_computed = 0;
+    int32_t computed[FM_MAX_PACK];
+    for (size_t a = 0, back = count; a < count; a++) {
+        b.columns[a] = s->has_cache ? s->cache.column_of[index[a]] : -1;
+        if (b.columns[a] >= 0 && s->cache.slot_of[index[a]] >= 0) {
+            b.places[--back] = (int32_t)a;
+        } else {
+            computed[b.n_computed] = index[a];
+            b.places[b.n_computed++] = (int32_t)a;
+        }
+    }
+    if (b.n_computed) {
+        fm_pack *pack = &s->packs[s->dtype];
+        if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads)) return false;
+        fm_sweep_run(&(fm_sweep){.pack = pack, .rows = s->rows, .index = computed,
+                                 .n_targets = b.n_computed, .scratch = s->scratch,
+                                 .n_threads = s->n_threads, .by_target = block, .stride = stride});
+    }
+    size_t row_bytes = stride * fm_size_of(s->dtype);
+    for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
+        memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes, row_bytes);
+    fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads, fetch_rows, &b);
+    return true;
+}

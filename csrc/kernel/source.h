@@ -1,0 +1,78 @@
+/* All that a solver sees of the data: blocks of K, and the scores K weights kept up to date. */
+#ifndef FM_SOURCE_H
+#define FM_SOURCE_H
+
+#include "cache.h"
+#include "pack.h"
+
+/* Rows of the problem, each with a weight. */
+typedef struct {
+    int32_t *index;
+    double *weights;
+    size_t count;
+} fm_weighted_rows;
+
+FM_INLINE void fm_append_row(fm_weighted_rows *list, int32_t row, double weight) {
+    list->index[list->count] = row;
+    list->weights[list->count++] = weight;
+}
+
+FM_INLINE fm_weighted_rows fm_weighted_rows_new(fm_arena *arena, size_t capacity) {
+    int32_t *index = fm_empty(arena, capacity, sizeof(int32_t));
+    return (fm_weighted_rows){index, fm_empty(arena, capacity, sizeof(double)), 0};
+}
+
+typedef struct {
+    enum { FM_ADD_COMPUTED, FM_FILL_CACHE, FM_ADD_CACHED } kind;
+    fm_dtype dtype;
+    fm_weighted_rows sources;
+    const int32_t *targets;
+    size_t n_targets;
+} fm_source_job;
+
+typedef struct {
+    const int32_t *rows; /* the problem's rows in the points; all other indices are into this */
+    double *scores;
+    fm_dtype dtype; /* of blocks, of the cache and of updates to the active rows */
+    size_t n_threads, value_cost;
+    const int32_t *active;
+    size_t n_active;
+    fm_pack packs[2];
+    fm_kernel_scratch *scratch;
+
+    bool has_cache;
+    fm_cache cache;
+    fm_weighted_rows cached, uncached;
+
+    fm_source_job jobs[4];
+    size_t n_jobs, job, first_source, first_target;
+} fm_source;
+
+/* Borrows its arguments. Lack of memory shows in the arena. */
+void fm_source_init(fm_source *source, fm_arena *arena, const fm_kernel *kernel,
+                    const fm_points *points, const int32_t *rows, size_t n_rows, double *scores,
+                    size_t cache_bytes, size_t n_threads);
+void fm_source_free(fm_source *source);
+
+/* Whether a source for these points would use a cache. */
+bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points);
+
+/* The calls below queue work and need an idle source. Lists stay borrowed until it is idle again;
+ * `active`, which ascends, stays borrowed until it is replaced. */
+void fm_source_activate(fm_source *source, fm_dtype dtype, const int32_t *active, size_t n_active);
+
+/* scores[t] += sum_s weights[s] K(t, s), for the active rows (at most FM_MAX_PACK sources)... */
+void fm_source_update_active(fm_source *source, fm_weighted_rows changes);
+/* ...or for any rows, in either precision. */
+void fm_source_update(fm_source *source, fm_dtype dtype, const int32_t *targets, size_t n_targets,
+                      fm_weighted_rows changes);
+
+bool fm_source_busy(const fm_source *source);
+/* Does a bounded piece of the queued work. Returns false if memory is short. */
+bool fm_source_step(fm_source *source);
+
+/* block[a * stride + b] = K(index[a], index[b]) for at most FM_MAX_PACK active rows, at once.
+ * The stride is at least fm_values_stride(count). Returns false if memory is short. */
+bool fm_source_block(fm_source *source, const int32_t *index, size_t count, void *block, size_t stride);
+
+#endif

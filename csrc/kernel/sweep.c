@@ -1,0 +1,57 @@
+/* Runs many target rows past one pack of sources, on several threads. */
+#include "sweep.h"
+
+#include "../runtime/pool.h"
+#include "../simd/simd.h"
+
+/* In multiply-adds: the kernel's function, and a task worth handing to another core. */
+#define FUNCTION_COST 10
+#define TASK_COST 400000
+
+size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points) {
+    if (kernel->metric == FM_LOOKUP) return 3 * FUNCTION_COST;
+    size_t row_size = fm_mean_row_size(&points->X);
+    return FUNCTION_COST + (fm_is_sparse(&points->X) ? row_size * 3 / 2 : row_size);
+}
+
+typedef struct {
+    const fm_sweep *sweep;
+    size_t block_rows, task_rows;
+} sweep_job;
+
+static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t thread) {
+    const fm_pack *pack = sweep->pack;
+    const fm_simd *simd = fm_simd_for(pack->dtype);
+    int32_t rows[FM_MAX_BLOCK_ROWS];
+    double sums[FM_MAX_BLOCK_ROWS];
+    for (size_t t = 0; t < count; t++) rows[t] = sweep->rows[sweep->index[first + t]];
+    fm_kernel_block block = {
+        .pack = pack, .targets = pack->points, .rows = rows, .n_rows = count,
+        .scratch = &sweep->scratch[thread], .values = sweep->scratch[thread].values,
+        .stride = pack->width + 16, .sums = sweep->sums ? sums : NULL,
+    };
+    if (sweep->by_target) {
+        block.values = fm_at(sweep->by_target, pack->dtype, first * sweep->stride);
+        block.stride = sweep->stride;
+    }
+    simd->kernel_block(&block);
+    if (sweep->sums)
+        for (size_t t = 0; t < count; t++) sweep->sums[sweep->index[first + t]] += sums[t];
+    if (sweep->by_source)
+        simd->transpose(block.values, block.stride, fm_at(sweep->by_source, pack->dtype, first),
+                        sweep->stride, count, pack->count);
+}
+
+static void run_task(void *context, size_t task, size_t thread) {
+    const sweep_job *job = context;
+    size_t end = FM_MIN(job->sweep->n_targets, (task + 1) * job->task_rows);
+    for (size_t first = task * job->task_rows; first < end; first += job->block_rows)
+        run_block(job->sweep, first, FM_MIN(job->block_rows, end - first), thread);
+}
+
+void fm_sweep_run(const fm_sweep *sweep) {
+    size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->points);
+    sweep_job job = {sweep, fm_block_rows(value_cost), 0};
+    job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);
+    fm_parallel_for(fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads, run_task, &job);
+}

@@ -1,0 +1,31 @@
+/* Runs many target rows past one pack of sources, on several threads. */
+#ifndef FM_SWEEP_H
+#define FM_SWEEP_H
+
+#include "pack.h"
+
+/* The targets are rows[index[0 .. n_targets)] of the pack's own points. Exactly one of the three
+ * outputs is set. */
+typedef struct {
+    const fm_pack *pack;
+    const int32_t *rows, *index;
+    size_t n_targets;
+    const fm_kernel_scratch *scratch;
+    size_t n_threads;
+
+    double *sums;    /* sums[index[t]] += sum_s weights[s] K(t, s) */
+    void *by_target; /* by_target[t * stride + s] = K(t, s) */
+    void *by_source; /* by_source[s * stride + t] = K(t, s) */
+    size_t stride;
+} fm_sweep;
+
+void fm_sweep_run(const fm_sweep *sweep);
+
+/* The work of one kernel value, in multiply-adds. */
+size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points);
+
+/* Targets in a block: few if they are short, so that their values stay in the nearest caches;
+ * many if they are long, to spread the cost of reading the sources. */
+FM_INLINE size_t fm_block_rows(size_t value_cost) { return value_cost < 100 ? 24 : 48; }
+
+#endif

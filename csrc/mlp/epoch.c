@@ -1,0 +1,170 @@
+/* One pass of a network over the rows. Each part of a batch takes two parallel loops: forward and
+ * backward over blocks of rows, then gradient and update over blocks of weights. */
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "../runtime/denormals.h"
+#include "../runtime/pool.h"
+#include "../runtime/random.h"
+#include "../simd/simd.h"
+#include "trainer.h"
+
+/* Forward multiply-adds in a part below which moving data between cores costs more than it saves. */
+#define PARALLEL_COST (getenv("PC") ? atof(getenv("PC")) : 200000)
+#define MAX_TASK_ROWS 108
+
+typedef struct {
+    fm_arena arena;
+    fm_epoch *epoch;
+    const fm_simd *simd;
+    size_t n_threads, task_rows;
+    int32_t *numbered_rows;
+    fm_batch part;
+    fm_update update;
+    size_t cursor, batch_end;
+    double batch_loss;
+} epoch_state;
+
+static bool allocate_vectors(epoch_state *s) {
+    fm_trainer *t = s->epoch->trainer;
+    fm_update *update = &s->epoch->update;
+    if (update->optimiser == FM_GRADIENT_ONLY || s->epoch->batch_size > t->capacity)
+        update->gradient = fm_trainer_vector(t, FM_GRADIENT);
+    if (update->optimiser != FM_GRADIENT_ONLY) update->first_moments = fm_trainer_vector(t, FM_FIRST_MOMENTS);
+    if (update->optimiser == FM_ADAM) update->second_moments = fm_trainer_vector(t, FM_SECOND_MOMENTS);
+    const fm_matrix *X = s->part.X;
+    if (fm_is_sparse(X)) {
+        size_t n_entries = FM_MIN(t->capacity * fm_widest_row(X), fm_row_start(X, X->n_rows));
+        s->part.column_starts = fm_empty(&s->arena, X->n_cols + 2, sizeof(int64_t));
+        s->part.column_rows = fm_empty(&s->arena, n_entries, sizeof(int32_t));
+        s->part.column_values = fm_empty(&s->arena, n_entries, fm_size_of(X->dtype));
+    }
+    return !t->arena.failed;
+}
+
+static void finish(void *state) { fm_arena_free(&((epoch_state *)state)->arena); }
+
+static void *start(fm_problem *base, size_t n_threads) {
+    fm_epoch *epoch = (fm_epoch *)base;
+    const fm_trainer *t = epoch->trainer;
+    fm_arena arena = {0};
+    epoch_state *s = FM_NEW(&arena, epoch_state, 1);
+    if (!s) return NULL;
+    *s = (epoch_state){.arena = arena, .epoch = epoch, .simd = fm_simd_for(t->network.dtype), .part = epoch->data};
+    s->n_threads = t->capacity * t->n_packed < PARALLEL_COST ? 1 : n_threads;
+    s->part.row_losses = t->row_losses;
+    s->numbered_rows = fm_empty(&s->arena, t->capacity, sizeof(int32_t));
+    if ((s->part.training && !allocate_vectors(s)) || s->arena.failed) {
+        finish(s);
+        return NULL;
+    }
+    return s;
+}
+
+static bool has_targets(const fm_batch *batch) { return batch->labels || batch->targets; }
+
+static void pass_rows(void *state, size_t task, size_t thread) {
+    (void)thread;
+    const epoch_state *s = state;
+    const fm_network *network = &s->epoch->trainer->network;
+    size_t first = task * s->task_rows, end = FM_MIN(s->part.n_rows, first + s->task_rows);
+    uint64_t mode = fm_flush_denormals();
+    s->simd->network_forward(network, &s->part, first, end);
+    if (has_targets(&s->part)) s->simd->network_loss(network, &s->part, first, end);
+    if (s->part.training) s->simd->network_backward(network, &s->part, first, end);
+    if (s->epoch->outputs) {
+        size_t n_outputs = network->layers[network->n_layers - 1].fan_out;
+        s->simd->network_output(network, first, end, fm_at(s->epoch->outputs, network->dtype, s->cursor * n_outputs));
+    }
+    fm_restore_float_mode(mode);
+}
+
+static void update_weights(void *state, size_t task, size_t thread) {
+    (void)thread;
+    const epoch_state *s = state;
+    fm_trainer *t = s->epoch->trainer;
+    /* The moments of a dead unit decay into denormals, which are slow. */
+    uint64_t mode = fm_flush_denormals();
+    t->block_squares[task] = s->simd->network_update(&t->network, &s->part, &s->update, &t->blocks[task]);
+    fm_restore_float_mode(mode);
+}
+
+/* A counting sort of the part's entries by column. */
+static void index_by_column(fm_batch *part) {
+    const fm_matrix *X = part->X;
+    int64_t *starts = part->column_starts;
+    memset(starts, 0, (X->n_cols + 2) * sizeof *starts);
+    for (size_t i = 0; i < part->n_rows; i++) {
+        fm_row row = fm_row_of(X, (size_t)part->rows[i]);
+        for (size_t e = 0; e < row.count; e++) starts[(size_t)row.columns[e] + 2]++;
+    }
+    for (size_t j = 2; j < X->n_cols + 2; j++) starts[j] += starts[j - 1];
+    for (size_t i = 0; i < part->n_rows; i++) {
+        fm_row row = fm_row_of(X, (size_t)part->rows[i]);
+        for (size_t e = 0; e < row.count; e++) {
+            size_t at = (size_t)starts[(size_t)row.columns[e] + 1]++;
+            part->column_rows[at] = (int32_t)i;
+            fm_set(part->column_values, X->dtype, at, fm_get(row.values, X->dtype, e));
+        }
+    }
+}
+
+static void open_batch(epoch_state *s) {
+    fm_epoch *epoch = s->epoch;
+    s->batch_end = FM_MIN(epoch->n_rows, s->cursor + epoch->batch_size);
+    if (epoch->shuffle) fm_shuffle(epoch->order, epoch->n_rows, s->cursor, s->batch_end, &epoch->seed);
+    double total_weight = s->part.weights ? 0 : (double)(s->batch_end - s->cursor);
+    for (size_t i = s->cursor; s->part.weights && i < s->batch_end; i++)
+        total_weight += s->part.weights[fm_index(epoch->order, i)];
+    s->part.scale = total_weight > 0 ? 1 / total_weight : 0;
+    s->batch_loss = 0;
+}
+
+/* Only the last part of a batch moves the weights; the others store their gradient. */
+static void plan_update(epoch_state *s, bool is_last) {
+    fm_epoch *epoch = s->epoch;
+    s->update = epoch->update;
+    s->update.adds_stored = s->cursor > epoch->n_done;
+    s->update.penalty = is_last ? epoch->alpha * s->part.scale : 0;
+    if (!is_last) s->update.optimiser = FM_GRADIENT_ONLY;
+    if (s->update.optimiser != FM_ADAM) return;
+    double t = (double)++epoch->n_steps;
+    s->update.rate *= sqrt(1 - pow(s->update.second_momentum, t)) / (1 - pow(s->update.momentum, t));
+}
+
+static fm_status step(void *state) {
+    epoch_state *s = state;
+    fm_epoch *epoch = s->epoch;
+    const fm_trainer *t = epoch->trainer;
+    fm_batch *part = &s->part;
+    if (s->cursor == s->batch_end) open_batch(s);
+    part->n_rows = FM_MIN(t->capacity, s->batch_end - s->cursor);
+    part->rows = epoch->order ? epoch->order + s->cursor : s->numbered_rows;
+    for (size_t i = 0; !epoch->order && i < part->n_rows; i++) s->numbered_rows[i] = (int32_t)(s->cursor + i);
+    if (part->dropout > 0) part->dropout_seed = fm_random(&epoch->seed);
+
+    size_t n_tasks = fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), s->n_threads);
+    s->task_rows = fm_round_up(fm_ceil_div(part->n_rows, n_tasks), 2);
+    fm_parallel_for(fm_ceil_div(part->n_rows, s->task_rows), s->n_threads, pass_rows, s);
+    for (size_t i = 0; has_targets(part) && i < part->n_rows; i++) s->batch_loss += part->row_losses[i];
+    if (!isfinite(s->batch_loss)) return FM_DIVERGED;
+
+    bool is_last = s->cursor + part->n_rows == s->batch_end;
+    if (part->training) {
+        if (fm_is_sparse(part->X)) index_by_column(part);
+        plan_update(s, is_last);
+        fm_parallel_for(t->n_blocks, s->n_threads, update_weights, s);
+    }
+    s->cursor += part->n_rows;
+    if (!is_last) return FM_RUNNING;
+
+    double share = (double)(s->batch_end - epoch->n_done) * part->scale;
+    epoch->data_loss += s->batch_loss * share;
+    for (size_t i = 0; part->training && i < t->n_blocks; i++)
+        epoch->penalty_loss += epoch->alpha / 2 * t->block_squares[i] * share;
+    epoch->n_done = s->batch_end;
+    return s->cursor < epoch->n_rows ? FM_RUNNING : FM_CONVERGED;
+}
+
+const fm_solver fm_epoch_solver = {start, step, finish};

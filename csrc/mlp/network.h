@@ -1,0 +1,80 @@
+/* A multilayer perceptron as the vector code sees it. */
+#ifndef FM_NETWORK_H
+#define FM_NETWORK_H
+
+#include "../runtime/matrix.h"
+
+typedef enum { FM_LINEAR, FM_RELU, FM_LEAKY_RELU, FM_LOGISTIC, FM_TANH_UNITS, FM_GELU } fm_activation;
+
+/* Each loss implies the output's activation: softmax, logistic, exp for Poisson, else none. */
+typedef enum {
+    FM_SOFTMAX_LOSS,
+    FM_LOGISTIC_LOSS,
+    FM_POISSON_LOSS,
+    FM_SQUARED_LOSS,
+    FM_ABSOLUTE_LOSS,
+    FM_HUBER_LOSS,
+} fm_loss;
+
+/* A layer's parameters are a product's B: panels of fan_in rows of weights and one of biases.
+ * The gradient and the optimiser's moments have the same layout. */
+typedef struct {
+    size_t fan_in, fan_out;
+    size_t offset, panel_stride; /* in the packed vectors */
+    void *transposed;            /* the weights as B of the backward product */
+    const void *inputs;          /* (batch, input_stride): the outputs of the layer before */
+    size_t input_stride, stride;
+    void *outputs, *deltas; /* (batch, stride) */
+    void *slopes;           /* of the activation, with dropout; unused by plain ReLU */
+} fm_layer;
+
+typedef struct {
+    fm_dtype dtype;
+    fm_activation activation;
+    fm_loss loss;
+    double huber_delta;
+    size_t n_layers;
+    fm_layer *layers;
+    void *parameters;
+} fm_network;
+
+/* Rows `rows` of X, which are the rows 0, 1, ... of the layers' buffers. */
+typedef struct {
+    const fm_matrix *X;
+    const int32_t *rows;
+    size_t n_rows;
+    const int32_t *labels; /* for the softmax loss */
+    const void *targets;   /* (X.n_rows, n_outputs), for the others */
+    const double *weights; /* may be NULL */
+    double scale;          /* multiplies the gradient */
+    double *row_losses;    /* out */
+    bool training;
+    double dropout;
+    uint64_t dropout_seed;
+
+    /* A sparse batch by columns, for the first layer's gradient. */
+    int64_t *column_starts;
+    int32_t *column_rows;
+    void *column_values;
+} fm_batch;
+
+typedef enum { FM_GRADIENT_ONLY, FM_SGD, FM_NESTEROV, FM_ADAM } fm_optimiser;
+
+typedef struct {
+    fm_optimiser optimiser;
+    double rate; /* with Adam's bias correction */
+    double momentum, second_momentum, epsilon;
+    double penalty;   /* the gradient gains penalty * weights */
+    bool adds_stored; /* the gradient gains `gradient`, from earlier parts of the batch */
+    void *gradient, *first_moments, *second_moments;
+} fm_update;
+
+/* Rows [first, end) of a layer's parameters, where row fan_in is the biases. */
+typedef struct {
+    size_t layer, first, end;
+} fm_weight_block;
+
+/* Rows whose gradient is computed and used at once, while it is in the nearest cache. */
+enum { FM_UPDATE_ROWS = 48 };
+
+#endif

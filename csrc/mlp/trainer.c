@@ -1,0 +1,105 @@
+/* Lays out a network's memory and moves parameters in and out of it. */
+#include "trainer.h"
+
+#include <string.h>
+
+#include "../simd/simd.h"
+
+/* Beyond this many rows a batch's buffers would only push the weights out of the cache. */
+#define MAX_CAPACITY 384
+/* Multiply-adds of a forward pass over one part, which has to stay a short step. */
+#define MAX_PART_COST 400000000
+#define MAX_BLOCKS_PER_LAYER 64
+
+/* An odd number of cache lines, so that a column's values spread over the cache's sets. */
+static size_t spread(size_t count, fm_dtype dtype) {
+    size_t line = 64 / fm_size_of(dtype);
+    return fm_round_up(count, line) | line;
+}
+
+static void allocate_layer(fm_trainer *t, size_t index, bool sparse, bool learns) {
+    fm_layer *layer = &t->network.layers[index];
+    const fm_dtype dtype = t->network.dtype;
+    const size_t panel = fm_simd_for(dtype)->panel_cols, size = fm_size_of(dtype);
+    layer->offset = t->n_packed;
+    layer->panel_stride = (layer->fan_in + 1) * panel;
+    t->n_packed += fm_ceil_div(layer->fan_out, panel) * layer->panel_stride;
+    layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
+    layer->outputs = fm_empty(&t->arena, t->capacity * layer->stride, size);
+    if (index > 0) {
+        layer->inputs = layer[-1].outputs;
+        layer->input_stride = layer[-1].stride;
+    } else if (!sparse) {
+        layer->input_stride = spread(layer->fan_in, dtype);
+        layer->inputs = fm_empty(&t->arena, t->capacity * layer->input_stride, size);
+    }
+    if (!learns) return;
+    layer->deltas = fm_zeros(&t->arena, t->capacity * layer->stride, size);
+    layer->slopes = fm_empty(&t->arena, t->capacity * layer->stride, size);
+    if (index > 0) layer->transposed = fm_zeros(&t->arena, fm_round_up(layer->fan_in, panel) * layer->fan_out, size);
+    if (t->arena.failed) return;
+    size_t n_rows = layer->fan_in + 1;
+    size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
+    for (size_t first = 0; first < n_rows; first += block_rows)
+        t->blocks[t->n_blocks++] = (fm_weight_block){index, first, FM_MIN(n_rows, first + block_rows)};
+}
+
+fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
+                           bool learns) {
+    fm_arena arena = {0};
+    fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
+    if (!t) return NULL;
+    *t = (fm_trainer){.arena = arena, .network = shape};
+    double row_cost = 1;
+    for (size_t i = sparse; i < shape.n_layers; i++) row_cost += (double)sizes[i] * (double)sizes[i + 1];
+    size_t limit = (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, MAX_CAPACITY);
+    t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
+    t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
+    t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));
+    if (learns) {
+        t->blocks = fm_empty(&t->arena, shape.n_layers * MAX_BLOCKS_PER_LAYER, sizeof *t->blocks);
+        t->block_squares = fm_empty(&t->arena, shape.n_layers * MAX_BLOCKS_PER_LAYER, sizeof(double));
+    }
+    for (size_t i = 0; i < shape.n_layers && !t->arena.failed; i++) {
+        t->network.layers[i] = (fm_layer){.fan_in = (size_t)sizes[i], .fan_out = (size_t)sizes[i + 1]};
+        allocate_layer(t, i, sparse, learns);
+    }
+    t->network.parameters = fm_trainer_vector(t, FM_PARAMETERS);
+    if (!t->arena.failed) return t;
+    fm_trainer_free(t);
+    return NULL;
+}
+
+void fm_trainer_free(fm_trainer *t) {
+    if (t) fm_arena_free(&t->arena);
+}
+
+void *fm_trainer_vector(fm_trainer *t, fm_vector which) {
+    if (!t->vectors[which]) t->vectors[which] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
+    return t->vectors[which];
+}
+
+bool fm_trainer_copy(fm_trainer *t, fm_vector which, size_t index, void *weights, void *biases,
+                     bool inwards) {
+    const fm_layer *layer = &t->network.layers[index];
+    const fm_dtype dtype = t->network.dtype;
+    const fm_simd *simd = fm_simd_for(dtype);
+    const size_t panel = simd->panel_cols;
+    void *vector = fm_trainer_vector(t, which);
+    if (!vector) return false;
+    for (size_t i = 0; i <= layer->fan_in; i++) {
+        void *row = i < layer->fan_in ? fm_at(weights, dtype, i * layer->fan_out) : biases;
+        size_t at = layer->offset + i * panel;
+        for (size_t j = 0; j < layer->fan_out; j += panel, at += layer->panel_stride) {
+            void *packed = fm_at(vector, dtype, at), *plain = fm_at(row, dtype, j);
+            memcpy(inwards ? packed : plain, inwards ? plain : packed,
+                   FM_MIN(panel, layer->fan_out - j) * fm_size_of(dtype));
+        }
+    }
+    if (which != FM_PARAMETERS || !inwards || !layer->transposed) return true;
+    for (size_t i = 0; i < layer->fan_in; i += panel)
+        simd->transpose(fm_at(weights, dtype, i * layer->fan_out), layer->fan_out,
+                        fm_at(layer->transposed, dtype, i * layer->fan_out), panel,
+                        FM_MIN(panel, layer->fan_in - i), layer->fan_out);
+    return true;
+}

@@ -1,0 +1,62 @@
+/* Trains linear units by the perceptron rule or the delta rule, epoch by epoch. Each unit stops
+ * on its own, and its result does not depend on which others share its problem. */
+#ifndef FM_ONLINE_H
+#define FM_ONLINE_H
+
+#include "../runtime/schedule.h"
+#include "learner.h"
+
+typedef enum {
+    FM_NO_AVERAGE,
+    FM_AVERAGE_ALL,   /* publish the mean of all iterates */
+    FM_AVERAGE_EPOCH, /* that of the last epoch's; and halve the rate when it stops improving */
+} fm_averaging;
+
+typedef struct {
+    fm_rule rule;
+    fm_examples examples;
+    /* Where progress is measured after each epoch. NULL takes the loss met during the epoch. */
+    const fm_examples *judged;
+    size_t n_units, batch_size;
+    bool fit_intercept, shuffle, keeps_best, records_path;
+    uint64_t seed;
+    double rate, decay, l1_step;
+    fm_averaging averaging;
+    double n_averaged; /* iterates in `sums` on entry */
+
+    /* A unit stops after `patience` epochs that do not lower its loss by tol * its loss_scale, or
+     * after a perceptron epoch with no mistake. A negative `tol` runs all max_iter epochs. */
+    int64_t max_iter, patience;
+    double tol;
+    double divergence; /* it has diverged once its loss is this many times its loss_scale */
+} fm_online_options;
+
+/* The vectors hold n_cols weights, the intercept and the centre weight. */
+typedef struct {
+    int32_t target;
+    double class_weights[2], loss_scale;
+    double *current; /* in and out: the last iterate */
+    double *sums;    /* in and out, with FM_AVERAGE_ALL */
+    double *result;  /* out: the weights to publish; may be `current` if they are the same */
+
+    fm_status status;
+    int64_t n_epochs;
+    /* Out, for the caller to free: for each epoch the loss, the mistakes and, with records_path,
+     * the published vector. */
+    double *history;
+} fm_online_unit;
+
+typedef struct {
+    fm_problem base; /* `iterations` counts epochs, and `distance` is the largest scaled loss */
+    const fm_online_options *options;
+    fm_online_unit *units;
+    size_t n_units;
+} fm_online_problem;
+
+extern const fm_solver fm_online_solver;
+
+FM_INLINE size_t fm_history_width(const fm_online_options *options) {
+    return options->records_path ? options->examples.X.n_cols + 4 : 2;
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* From the values of one-against-one classifiers to classes. Pairs i < j run (0,1), (0,2), ...,
+ * (1,2), ..., and a pair's value is positive for i. */
+#ifndef FM_PAIRS_H
+#define FM_PAIRS_H
+
+#include "../runtime/common.h"
+
+FM_INLINE size_t fm_pair_count(size_t n_classes) { return n_classes * (n_classes - 1) / 2; }
+
+FM_INLINE size_t fm_pair_index(size_t n_classes, size_t i, size_t j) {
+    return i * (2 * n_classes - i - 1) / 2 + j - i - 1;
+}
+
+/* scores (n_rows, n_classes) = votes + s / (3 (|s| + 1)), where s sums the values in the class's
+ * favour, and labels their argmax. With `errors` (n_pairs), a row whose label could change if its
+ * values were that far off gets the label -1. Returns false if memory is short. */
+bool fm_vote(const double *values, size_t n_rows, size_t n_classes, const double *errors,
+             double *scores, int64_t *labels);
+
+/* Class probabilities (n_rows, n_classes) whose argmax is `labels`, from each pair's
+ * P(i | i or j) = 1 / (1 + exp(slope * value + offset)). Returns false if memory is short. */
+bool fm_couple(const double *values, size_t n_rows, size_t n_classes, const double *slopes,
+               const double *offsets, const int64_t *labels, double *probabilities, size_t n_threads);
+
+/* Fits that sigmoid to held-out values by weighted maximum likelihood. A row's weight is signed:
+ * positive if it belongs to i. */
+void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n_rows, double *slope,
+                    double *offset);
+
+#endif

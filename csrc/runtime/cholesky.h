@@ -1,0 +1,15 @@
+/* The Cholesky factorisation A = U' U of a symmetric matrix, in place in its upper triangle.
+ * Unlike LAPACK's it runs inside a solver's steps, with the same bits on any number of threads. */
+#ifndef FM_CHOLESKY_H
+#define FM_CHOLESKY_H
+
+#include "common.h"
+
+/* Finishes rows [first, end) of U, from which the rows before `first` are already subtracted.
+ * A pivot that rounding has taken below `min_pivot` is raised to it. */
+void fm_cholesky_rows(double *A, size_t n, size_t stride, size_t first, size_t end, double min_pivot);
+
+/* Overwrites x with the solution of U' U x = x. */
+void fm_cholesky_solve(const double *U, size_t n, size_t stride, double *x);
+
+#endif

@@ -1,0 +1,53 @@
+/* Types and small helpers that every part of the core uses. */
+#ifndef FM_COMMON_H
+#define FM_COMMON_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define FM_INLINE static inline __attribute__((always_inline))
+#define FM_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define FM_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+typedef enum { FM_FLOAT32, FM_FLOAT64 } fm_dtype;
+
+typedef enum {
+    FM_RUNNING,
+    FM_CONVERGED,
+    FM_MAX_ITER,
+    FM_STALLED,
+    FM_DIVERGED,
+    FM_INFEASIBLE,
+    FM_NO_MEMORY,
+} fm_status;
+
+FM_INLINE size_t fm_size_of(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 4 : 8; }
+FM_INLINE size_t fm_ceil_div(size_t n, size_t unit) { return (n + unit - 1) / unit; }
+FM_INLINE size_t fm_round_up(size_t n, size_t unit) { return fm_ceil_div(n, unit) * unit; }
+
+FM_INLINE double fm_clip(double x, double lower, double upper) {
+    x = FM_MAX(x, lower);
+    return FM_MIN(x, upper);
+}
+
+/* Elements of an array whose type is known only at run time. */
+FM_INLINE double fm_get(const void *array, fm_dtype dtype, size_t i) {
+    return dtype == FM_FLOAT32 ? ((const float *)array)[i] : ((const double *)array)[i];
+}
+
+FM_INLINE void fm_set(void *array, fm_dtype dtype, size_t i, double value) {
+    if (dtype == FM_FLOAT32) ((float *)array)[i] = (float)value;
+    else ((double *)array)[i] = value;
+}
+
+FM_INLINE void *fm_at(const void *array, fm_dtype dtype, size_t i) {
+    return (char *)array + i * fm_size_of(dtype);
+}
+
+/* A list of indices in which NULL stands for 0, 1, 2, ... */
+FM_INLINE size_t fm_index(const int32_t *indices, size_t i) {
+    return indices ? (size_t)indices[i] : i;
+}
+
+#endif

@@ -1,0 +1,30 @@
+/* Threaded passes over all the rows of a matrix. Their bits do not depend on the thread count. */
+#ifndef FM_PASSES_H
+#define FM_PASSES_H
+
+#include "matrix.h"
+
+bool fm_all_finite(const void *values, fm_dtype dtype, size_t count, size_t n_threads);
+
+/* norms[i] = |x_i - shift|^2, or the L1 norm with `absolute`. `shift` is NULL for sparse rows. */
+void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
+                  size_t n_threads);
+
+/* scores (n_rows, n_units) = X coef' + intercepts, for coef (n_units, n_cols). */
+void fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
+                      size_t n_units, double *scores, size_t n_threads);
+
+/* out[i] = x . w for the i-th of `rows`. */
+void fm_dot_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *w,
+                 double *out, size_t n_threads);
+
+/* w += the sum of factors[i] times the i-th of `rows`. Returns false if memory is short. */
+bool fm_add_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *factors,
+                 double *w, size_t n_threads);
+
+/* Adds the weighted column sums of x - shift, of its square and (if sparse) of 1, over the stored
+ * values, to `moments` (3, n_cols). `weights` may be NULL. Returns false if memory is short. */
+bool fm_column_moments(const fm_matrix *X, const double *weights, const double *shift,
+                       double *moments, size_t n_threads);
+
+#endif

@@ -1,0 +1,27 @@
+/* Seeded random numbers (the SplitMix64 generator), the same on every platform. */
+#ifndef FM_RANDOM_H
+#define FM_RANDOM_H
+
+#include "common.h"
+
+FM_INLINE uint64_t fm_random(uint64_t *state) {
+    uint64_t z = *state += UINT64_C(0x9e3779b97f4a7c15);
+    z = (z ^ z >> 30) * UINT64_C(0xbf58476d1ce4e5b9);
+    z = (z ^ z >> 27) * UINT64_C(0x94d049bb133111eb);
+    return z ^ z >> 31;
+}
+
+/* Steps [first, end) of a Fisher-Yates shuffle of n items, after which items[:end] are final.
+ * Shuffling in pieces keeps each piece of a solver's work short. */
+static inline void fm_shuffle(int32_t *items, size_t n, size_t first, size_t end, uint64_t *state) {
+    uint64_t local = *state;
+    for (size_t i = first; i < end; i++) {
+        size_t j = i + (size_t)((fm_random(&local) >> 32) * (n - i) >> 32);
+        int32_t drawn = items[j];
+        items[j] = items[i];
+        items[i] = drawn;
+    }
+    *state = local;
+}
+
+#endif

@@ -1,0 +1,213 @@
+/* Computes a block of kernel values: products first, then the kernel's function of them. */
+
+/* Packs the panel of dense sources that starts at source `first`. */
+static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
+    const fm_points *points = pack->points;
+    const size_t depth = points->X.n_cols, n = FM_MIN(PANEL, pack->width - first);
+    real *rows = scratch;
+    for (size_t s = 0; s < n; s++) {
+        if (first + s >= pack->count) memset(rows + s * depth, 0, depth * sizeof(real));
+        else copy_shifted(&points->X, (size_t)pack->rows[first + s], points->shift,
+                          pack->kernel->scale, rows + s * depth);
+    }
+    transpose(rows, depth, (real *)pack->panels + first * depth, PANEL, n, depth);
+}
+
+static void dense_products(const fm_kernel_block *block) {
+    const fm_pack *pack = block->pack;
+    const fm_matrix *X = &block->targets->X;
+    real *rows = block->scratch->rows;
+    for (size_t t = 0; t < block->n_rows; t++) {
+        if (t + 2 < block->n_rows) fm_prefetch_row(X, (size_t)block->rows[t + 2]);
+        copy_shifted(X, (size_t)block->rows[t], block->targets->shift, pack->kernel->scale,
+                     rows + t * X->n_cols);
+    }
+    multiply(&(fm_product){
+        .n_rows = block->n_rows, .n_cols = pack->width, .depth = X->n_cols,
+        .a = rows, .a_row_stride = X->n_cols, .a_depth_stride = 1,
+        .b = pack->panels, .b_depth_stride = PANEL, .b_panel_stride = PANEL * X->n_cols,
+        .out = block->values, .out_stride = block->stride,
+        .distance = pack->kernel->metric == FM_L1_DISTANCE,
+    });
+}
+
+/* A target's entries in the scratch: those with a slot first, those with a list last. */
+typedef struct {
+    size_t start, slots_end, lists_start, end;
+} sorted_entries;
+
+FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, size_t start,
+                                      const fm_dtype dtype) {
+    fm_row row = fm_row_of(&block->targets->X, (size_t)block->rows[t]);
+    const int32_t *place_of = block->pack->places;
+    const double scale = block->pack->kernel->scale;
+    int32_t *places = block->scratch->places;
+    real *values = block->scratch->rows;
+    size_t front = start, back = start + row.count;
+    /* Writes to both ends and keeps the one that applies: a branch here would be a coin toss. */
+    for (size_t e = 0; e < row.count; e++) {
+        int32_t place = place_of[row.columns[e]];
+        real value = (real)(fm_get(row.values, dtype, e) * scale);
+        int32_t decoded = place > 0 ? place - 1 : ~place;
+        places[front] = places[back - 1] = decoded;
+        values[front] = values[back - 1] = value;
+        front += place > 0;
+        back -= place < 0;
+    }
+    return (sorted_entries){start, front, back, start + row.count};
+}
+
+FM_INLINE void sparse_products(const fm_kernel_block *block, const bool overlaps) {
+    const fm_pack *pack = block->pack;
+    const int32_t *places = block->scratch->places;
+    const real *values = block->scratch->rows;
+    sorted_entries entries[FM_MAX_BLOCK_ROWS];
+    for (size_t t = 0, start = 0; t < block->n_rows; start = entries[t++].end) {
+        if (t + 2 < block->n_rows) fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
+        entries[t] = block->targets->X.dtype == FM_FLOAT32 ? sort_entries(block, t, start, FM_FLOAT32)
+                                                           : sort_entries(block, t, start, FM_FLOAT64);
+    }
+    for (size_t s = 0; s < pack->width; s += STRIP) {
+        const real *strip = (const real *)pack->panels + s * pack->n_slots;
+        for (size_t t = 0; t < block->n_rows; t++) {
+            size_t start = entries[t].start;
+            vec sums[STRIP_VECTORS] = {{0}};
+            sparse_strip(sums, entries[t].slots_end - start, places + start, values + start, strip,
+                         STRIP, PANEL, STRIP_VECTORS, overlaps);
+            real *out = (real *)block->values + t * block->stride + s;
+            UNROLL for (int v = 0; v < STRIP_VECTORS; v++) store(out + v * LANES, sums[v]);
+        }
+    }
+    const int32_t *sources = pack->list_sources;
+    const real *source_values = pack->list_values;
+    for (size_t t = 0; t < block->n_rows; t++) {
+        real *out = (real *)block->values + t * block->stride;
+        for (size_t e = entries[t].lists_start; e < entries[t].end; e++) {
+            const real x = values[e];
+            for (int32_t at = places[e]; sources[at] >= 0; at++)
+                out[sources[at]] += overlaps ? overlap(splat(x), splat(source_values[at]))[0]
+                                             : x * source_values[at];
+        }
+    }
+}
+
+static void looked_up_products(const fm_kernel_block *block) {
+    const fm_pack *pack = block->pack;
+    const fm_matrix X = block->targets->X;
+    real *out = block->values;
+    if (block->targets == pack->points) {
+        /* A training matrix is symmetric, and along a source's row the targets are neighbours. */
+        for (size_t s = 0; s < pack->count; s++) {
+            const void *row = fm_row_of(&X, (size_t)pack->rows[s]).values;
+            for (size_t t = 0; t < block->n_rows; t++)
+                out[t * block->stride + s] = (real)fm_get(row, X.dtype, (size_t)block->rows[t]);
+        }
+    } else {
+        for (size_t t = 0; t < block->n_rows; t++) {
+            const void *row = fm_row_of(&X, (size_t)block->rows[t]).values;
+            for (size_t s = 0; s < pack->count; s++)
+                out[t * block->stride + s] = (real)fm_get(row, X.dtype, (size_t)pack->rows[s]);
+        }
+    }
+    for (size_t t = 0; t < block->n_rows; t++)
+        for (size_t s = pack->count; s < pack->width; s++) out[t * block->stride + s] = 0;
+}
+
+/* argument[s] = factor * product[s] + offset + source_offsets[s]. */
+typedef struct {
+    real factor, offset;
+    const real *source_offsets;
+} argument_form;
+
+static const real no_offsets[FM_MAX_PACK];
+
+/* Turns a far target's products into arguments, recomputing those that could matter. */
+static __attribute__((noinline)) void refine_far_row(const fm_kernel_block *block, size_t row,
+                                                     argument_form form, real *values) {
+    const fm_pack *pack = block->pack;
+    const fm_matrix *X = &block->targets->X, *sources = &pack->points->X;
+    /* A source that is not negligible has about the target's norm. */
+    const real negligible = (real)(-BY_DTYPE(30, 60) - 256 * EPSILON * block->targets->norms[row]);
+    for (size_t s = 0; s < pack->width; s += LANES) {
+        vec arguments = form.factor * load(values + s) + (form.offset + load(form.source_offsets + s));
+        store(values + s, vec_min(splat(0), arguments));
+        if (max_lane(keep_where(~(arguments < negligible), splat(1))) == 0) continue;
+        for (size_t at = s; at < FM_MIN(s + LANES, pack->width); at++) {
+            if (values[at] < negligible) continue;
+            values[at] = at >= pack->count ? 0 : (real)-fm_exact_distance(
+                pack->kernel, fm_row_of(X, row), X->dtype,
+                fm_row_of(sources, (size_t)pack->rows[at]), sources->dtype);
+        }
+    }
+}
+
+FM_INLINE argument_form form_of_target(const fm_kernel_block *block, size_t row, real *values) {
+    const fm_kernel *kernel = block->pack->kernel;
+    if (kernel->metric == FM_DOT || kernel->metric == FM_LOOKUP)
+        return (argument_form){1, (real)kernel->coef0, no_offsets};
+    const double norm = block->targets->norms[row];
+    argument_form form = {2, (real)-norm, block->pack->offsets};
+    if (kernel->metric == FM_L1_DISTANCE && !fm_is_sparse(&block->targets->X))
+        form = (argument_form){-1, 0, no_offsets};
+    if (norm <= fm_far_norm(DTYPE)) return form;
+    refine_far_row(block, row, form, values);
+    return (argument_form){1, 0, no_offsets};
+}
+
+FM_INLINE void apply_function(const fm_kernel_block *block, const fm_function function,
+                              const bool summing) {
+    const size_t width = block->pack->width;
+    const real *weights = block->pack->weights;
+    const int degree = block->pack->kernel->degree;
+    for (size_t t = 0; t < block->n_rows; t++) {
+        real *values = (real *)block->values + t * block->stride;
+        const argument_form form = form_of_target(block, (size_t)block->rows[t], values);
+        vec sums[2] = {{0}};
+        for (size_t s = 0; s < width; s += 2 * LANES) {
+            UNROLL for (int v = 0; v < 2; v++) {
+                size_t at = s + v * LANES;
+                vec argument = form.factor * load(values + at) + (form.offset + load(form.source_offsets + at));
+                vec value = kernel_function(function, argument, degree);
+                if (summing) sums[v] += value * load(weights + at);
+                else store(values + at, value);
+            }
+        }
+        if (summing) block->sums[t] = sum_lanes(sums[0] + sums[1]);
+    }
+}
+
+static void kernel_block(const fm_kernel_block *block) {
+    const fm_kernel *kernel = block->pack->kernel;
+    if (kernel->metric == FM_LOOKUP) looked_up_products(block);
+    else if (!fm_is_sparse(&block->targets->X)) dense_products(block);
+    else if (kernel->metric == FM_L1_DISTANCE) sparse_products(block, true);
+    else sparse_products(block, false);
+#define APPLY(function)                                       \
+    case function:                                            \
+        if (block->sums) apply_function(block, function, true); \
+        else apply_function(block, function, false);          \
+        break;
+    switch (kernel->function) { EACH_KERNEL_FUNCTION(APPLY) }
+#undef APPLY
+}
+
+/* sums[c] = sum_r weights[r] rows[r][first + c] for c < count, a multiple of 16 up to 1024. */
+static void combine_rows(const void *const *rows, const double *weights, size_t n_rows,
+                         size_t first, size_t count, double *sums) {
+    _Alignas(64) real partial[1024];
+    memset(partial, 0, count * sizeof(real));
+    for (size_t r = 0; r < n_rows; r += 4) {
+        const real *from[4];
+        real factors[4];
+        UNROLL for (size_t k = 0; k < 4; k++) {
+            from[k] = (const real *)rows[FM_MIN(r + k, n_rows - 1)] + first;
+            factors[k] = r + k < n_rows ? (real)weights[r + k] : 0;
+        }
+        for (size_t c = 0; c < count; c += LANES) {
+            vec sum = load(partial + c);
+            UNROLL for (int k = 0; k < 4; k++) sum += factors[k] * load(from[k] + c);
+            store(partial + c, sum);
+        }
+    }
+    for (size_t c = 0; c < count; c++) sums[c] = partial[c];
+}

@@ -1,0 +1,138 @@
+/* The perceptron rule and the delta rule, row by row. */
+
+/* Settling earlier keeps the averaged weights, a difference of large sums, accurate. */
+#define MIN_SCALE 1e-4
+
+FM_INLINE double target_of(const fm_examples *examples, size_t row, const fm_unit *unit) {
+    static const double signs[2] = {-1, 1};
+    if (examples->labels) return signs[examples->labels[row] == unit->target];
+    return examples->targets[row * examples->n_targets + (size_t)unit->target];
+}
+
+FM_INLINE void prefetch_example(const fm_examples *examples, size_t row) {
+    fm_prefetch_row(&examples->X, row);
+    if (examples->labels) __builtin_prefetch(examples->labels + row);
+    else __builtin_prefetch(examples->targets + row * examples->n_targets);
+}
+
+/* Adds the row's loss to the unit's, and returns the size of its step: 0 for none. */
+FM_INLINE double judge(const fm_rule rule, fm_unit *unit, double target, double output, double weight,
+                       double max_rate) {
+    if (rule == FM_PERCEPTRON_RULE) {
+        if (__builtin_expect(target * output > 0, 1)) return 0;
+        weight *= unit->class_weights[target > 0];
+        unit->loss += weight;
+        unit->mistakes += weight > 0;
+        return unit->rate * weight * target;
+    }
+    double error = target - output, rate = unit->rate * weight;
+    unit->loss += weight * error * error;
+    return FM_MIN(rate, max_rate) * error;
+}
+
+/* `plain` promises no penalty, average, centring or batch, and leaves their code out. */
+FM_INLINE void take_step(const fm_learner *learner, const fm_examples *examples, fm_unit *unit, size_t u,
+                         size_t row, double step, const bool plain) {
+    const fm_units *units = &learner->units;
+    const fm_row x = fm_row_of(&examples->X, row);
+    const size_t at = u * units->unit_stride;
+    const double stored_step = plain ? step : step / learner->scale;
+    row_add(x, stored_step, units->weights + at, units->feature_stride);
+    double intercept_step = learner->fit_intercept ? step : 0;
+    if (!plain && examples->centre_dots) {
+        intercept_step *= 1 + examples->centre_norm - examples->centre_dots[row];
+        unit->centre_weight += step;
+        unit->centre_lag += learner->n_averaged * step;
+    }
+    unit->intercept += intercept_step;
+    if (plain || !learner->lags) return;
+    row_add(x, learner->scale_sum * stored_step, learner->lags + at, units->feature_stride);
+    unit->intercept_lag += learner->n_averaged * intercept_step;
+}
+
+static void pay_l1_of_row(fm_learner *learner, fm_row x) {
+    const fm_units units = learner->units;
+    for (size_t u = 0; u < units.count; u++)
+        for (size_t e = 0; e < x.count; e++)
+            if (((const real *)x.values)[e] != 0)
+                fm_pay_l1(learner, u * units.unit_stride + fm_index(x.columns, e) * units.feature_stride);
+}
+
+FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule rule, const bool plain,
+                     const bool single, const bool dense) {
+    /* Local copies stay in registers: the compiler cannot know that weights do not overlap them. */
+    fm_learner local = *shared, *learner = plain ? &local : shared;
+    fm_examples examples = *learner->examples;
+    fm_unit only = learner->states[0];
+    examples.X.dtype = DTYPE;
+    if (dense) examples.X.offsets = NULL;
+    const size_t count = single ? 1 : learner->units.count;
+    for (size_t t = first; t < end; t++) {
+        if (t + 2 * PREFETCH_ROWS < end) prefetch_example(&examples, (size_t)learner->order[t + 2 * PREFETCH_ROWS]);
+        const size_t row = (size_t)learner->order[t];
+        const fm_row x = fm_row_of(&examples.X, row);
+        const double weight = examples.weights ? examples.weights[row] : 1;
+        const double max_rate = !plain && examples.max_rates ? examples.max_rates[row] : INFINITY;
+        if (!plain && learner->l1_paid) pay_l1_of_row(learner, x);
+        double only_dot, *dots = single ? &only_dot : learner->dots;
+        if (single) only_dot = row_dot(x, learner->units.weights);
+        else unit_dots(x, &learner->units, dots);
+        const double scale = learner->scale;
+        if (!plain && (learner->scale *= learner->decay) < MIN_SCALE) fm_learner_settle(learner);
+        for (size_t u = 0; u < count; u++) {
+            fm_unit *unit = single ? &only : &learner->states[u];
+            double output = (plain ? dots[u] : scale * dots[u]) + unit->intercept;
+            if (!plain && examples.centre_dots) output -= unit->centre_weight * examples.centre_dots[row];
+            double step = judge(rule, unit, target_of(&examples, row, unit), output, weight, max_rate);
+            if (!plain && learner->steps) learner->steps[(t - learner->batch_start) * count + u] = step;
+            else if (rule == FM_DELTA_RULE || step != 0) take_step(learner, &examples, unit, u, row, step, plain);
+        }
+        if (plain) continue;
+        learner->l1_owed += learner->l1_step;
+        if (!learner->steps) fm_count_iterate(learner);
+    }
+    if (single) learner->states[0] = only;
+}
+
+FM_INLINE void learn_by_rule(fm_learner *learner, size_t first, size_t end, const fm_rule rule) {
+    const fm_examples *examples = learner->examples;
+    if (learner->decay != 1 || learner->l1_paid || learner->lags || learner->steps || examples->centre_dots ||
+        examples->max_rates)
+        learn(learner, first, end, rule, false, false, false);
+    else if (fm_is_sparse(&examples->X)) learn(learner, first, end, rule, true, false, false);
+    else if (learner->units.count > 1) learn(learner, first, end, rule, true, false, true);
+    else learn(learner, first, end, rule, true, true, true);
+}
+
+/* Learns from rows order[first:end], or with `steps` only works out their steps. */
+static void learn_rows(fm_learner *learner, size_t first, size_t end) {
+    if (learner->rule == FM_PERCEPTRON_RULE) learn_by_rule(learner, first, end, FM_PERCEPTRON_RULE);
+    else learn_by_rule(learner, first, end, FM_DELTA_RULE);
+}
+
+/* Takes the steps that learn_rows has put by. */
+static void apply_steps(fm_learner *learner, size_t first, size_t end) {
+    const size_t count = learner->units.count;
+    for (size_t t = first; t < end; t++) {
+        for (size_t u = 0; u < count; u++)
+            take_step(learner, learner->examples, &learner->states[u], u, (size_t)learner->order[t],
+                      learner->steps[(t - learner->batch_start) * count + u], false);
+    }
+}
+
+/* Adds the losses of the published weights on rows [first, end) to the units'. */
+static void judge_rows(fm_learner *learner, const fm_examples *shared, size_t first, size_t end) {
+    fm_examples examples = *shared;
+    examples.X.dtype = DTYPE;
+    const fm_units published = learner->published;
+    for (size_t row = first; row < end; row++) {
+        unit_dots(fm_row_of(&examples.X, row), &published, learner->dots);
+        for (size_t u = 0; u < published.count; u++) {
+            fm_unit *unit = &learner->states[u];
+            double output = learner->dots[u] + learner->published_intercepts[u];
+            if (examples.centre_dots) output -= learner->published_centre_weights[u] * examples.centre_dots[row];
+            judge(learner->rule, unit, target_of(&examples, row, unit), output,
+                  examples.weights ? examples.weights[row] : 1, 0);
+        }
+    }
+}

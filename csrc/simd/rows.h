@@ -1,0 +1,211 @@
+/* Operations between rows of samples, in either type, and vectors of doubles. */
+
+#define WIDE_LANES (VECTOR_BYTES / 8)
+typedef double wide __attribute__((vector_size(VECTOR_BYTES), aligned(8)));
+
+FM_INLINE wide load_wide(const real *from) {
+#if REAL_BITS == 64
+    return *(const wide *)from;
+#else
+    /* Compilers see one conversion here, where __builtin_convertvector becomes several. */
+    wide widened = {0};
+    UNROLL for (int lane = 0; lane < WIDE_LANES; lane++) widened[lane] = from[lane];
+    return widened;
+#endif
+}
+
+FM_INLINE double sum_wide(wide a) {
+#if REAL_BITS == 64
+    return sum_lanes((vec)a);
+#else
+    UNROLL for (int half = WIDE_LANES / 2; half; half /= 2)
+        UNROLL for (int lane = 0; lane < half; lane++) a[lane] += a[lane + half];
+    return a[0];
+#endif
+}
+
+/* dots[u] = x . w[u] for a constant n_units <= 4, which share the loads of x. */
+FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t stride, double *dots,
+                          const int n_units) {
+    wide even[4] = {{0}}, odd[4] = {{0}};
+    size_t j = 0;
+    for (; j + 2 * WIDE_LANES <= n; j += 2 * WIDE_LANES) {
+        wide first = load_wide(x + j), second = load_wide(x + j + WIDE_LANES);
+        UNROLL for (int u = 0; u < n_units; u++) {
+            even[u] += first * *(const wide *)(w + u * stride + j);
+            odd[u] += second * *(const wide *)(w + u * stride + j + WIDE_LANES);
+        }
+    }
+    if (j + WIDE_LANES <= n) {
+        UNROLL for (int u = 0; u < n_units; u++)
+            even[u] += load_wide(x + j) * *(const wide *)(w + u * stride + j);
+        j += WIDE_LANES;
+    }
+    double rest[4] = {0};
+    /* The constant bound keeps the compiler from vectorising so short a loop. */
+    UNROLL for (int lane = 0; lane < WIDE_LANES - 1; lane++) {
+        if (j + lane >= n) break;
+        UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[j + lane] * w[u * stride + j + lane];
+    }
+    UNROLL for (int u = 0; u < n_units; u++) dots[u] = sum_wide(even[u] + odd[u]) + rest[u];
+}
+
+FM_INLINE void dense_add(const real *x, size_t n, double factor, double *w) {
+    size_t j = 0;
+    for (; j + WIDE_LANES <= n; j += WIDE_LANES) *(wide *)(w + j) += factor * load_wide(x + j);
+    UNROLL for (int lane = 0; lane < WIDE_LANES - 1; lane++) {
+        if (j + lane >= n) break;
+        w[j + lane] += factor * x[j + lane];
+    }
+}
+
+/* The weights of a sparse row's features lie `stride` apart. */
+FM_INLINE double sparse_dot(fm_row row, const double *w, size_t stride) {
+    const real *x = row.values;
+    double sums[4] = {0};
+    size_t e = 0;
+    for (; e + 4 <= row.count; e += 4)
+        UNROLL for (int k = 0; k < 4; k++) sums[k] += x[e + k] * w[row.columns[e + k] * stride];
+    for (; e < row.count; e++) sums[0] += x[e] * w[row.columns[e] * stride];
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+FM_INLINE void sparse_add(fm_row row, double factor, double *w, size_t stride) {
+    const real *x = row.values;
+    for (size_t e = 0; e < row.count; e++) w[row.columns[e] * stride] += factor * x[e];
+}
+
+FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, double *dots,
+                                const int n_vectors) {
+    const real *x = row.values;
+    wide sums[4] = {{0}};
+    for (size_t e = 0; e < row.count; e++)
+        UNROLL for (int v = 0; v < n_vectors; v++)
+            sums[v] += (double)x[e] * *(const wide *)(w + row.columns[e] * stride + v * WIDE_LANES);
+    UNROLL for (int v = 0; v < n_vectors; v++) *(wide *)(dots + v * WIDE_LANES) = sums[v];
+}
+
+/* dots[u] = row . unit u. `dots` has room for n_units + FM_UNIT_PADDING values. */
+FM_INLINE void unit_dots(fm_row row, const fm_units *units, double *dots) {
+    const double *w = units->weights;
+    const size_t n = units->count;
+    if (!row.columns) {
+        const size_t stride = units->unit_stride;
+        size_t u = 0;
+        for (; u + 4 <= n; u += 4) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 4);
+        if (n - u == 3) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 3);
+        if (n - u == 2) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 2);
+        if (n - u == 1) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 1);
+    } else if (units->feature_stride == 1) {
+        for (size_t u = 0; u < n; u++) dots[u] = sparse_dot(row, w + u * units->unit_stride, 1);
+    } else {
+        const size_t stride = units->feature_stride;
+        for (size_t u = 0; u < n; u += 4 * WIDE_LANES) {
+            size_t n_vectors = fm_ceil_div(n - u, WIDE_LANES);
+            if (n_vectors >= 4) sparse_lane_dots(row, w + u, stride, dots + u, 4);
+            else if (n_vectors == 3) sparse_lane_dots(row, w + u, stride, dots + u, 3);
+            else if (n_vectors == 2) sparse_lane_dots(row, w + u, stride, dots + u, 2);
+            else sparse_lane_dots(row, w + u, stride, dots + u, 1);
+        }
+    }
+}
+
+FM_INLINE double row_dot(fm_row row, const double *w) {
+    if (row.columns) return sparse_dot(row, w, 1);
+    double dot;
+    dense_dots(row.values, row.count, w, 0, &dot, 1);
+    return dot;
+}
+
+FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stride) {
+    if (row.columns) sparse_add(row, factor, w, feature_stride);
+    else dense_add(row.values, row.count, factor, w);
+}
+
+/* How many rows ahead to fetch: enough to cover a trip to memory when rows are short. */
+#define PREFETCH_ROWS 8
+
+static void dot_rows(const fm_matrix *matrix, const int32_t *rows, size_t first, size_t end,
+                     const double *w, double *out) {
+    const fm_matrix X = *matrix;
+    for (size_t i = first; i < end; i++) {
+        if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
+        out[i] = row_dot(fm_row_of(&X, fm_index(rows, i)), w);
+    }
+}
+
+static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first, size_t end,
+                     const double *factors, double *w) {
+    const fm_matrix X = *matrix;
+    for (size_t i = first; i < end; i++) {
+        if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
+        if (factors[i] != 0) row_add(fm_row_of(&X, fm_index(rows, i)), factors[i], w, 1);
+    }
+}
+
+static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
+                       const double *intercepts, double *out) {
+    for (size_t i = first; i < end; i++) {
+        double *scores = out + i * units->count;
+        unit_dots(fm_row_of(X, i), units, scores);
+        for (size_t u = 0; u < units->count; u++) scores[u] += intercepts[u];
+    }
+}
+
+static bool all_finite(const void *array, size_t n) {
+    const real *values = array;
+    /* x * 0 is 0 for a finite x and NaN for any other. */
+    vec sums[4] = {{0}};
+    size_t i = 0;
+    for (; i + 4 * LANES <= n; i += 4 * LANES)
+        UNROLL for (int v = 0; v < 4; v++) sums[v] += load(values + i + v * LANES) * 0;
+    real sum = sum_lanes(sums[0] + sums[1] + sums[2] + sums[3]);
+    for (; i < n; i++) sum += values[i] * 0;
+    return sum == 0;
+}
+
+/* |x - shift|^2, or with `absolute` the sum of |x - shift|. A sparse row takes no shift. */
+static double row_norm(fm_row row, const double *shift, bool absolute) {
+    typedef int64_t wide_bits __attribute__((vector_size(VECTOR_BYTES)));
+    const real *x = row.values;
+    wide sums = {0};
+    size_t j = 0;
+    for (; j + WIDE_LANES <= row.count; j += WIDE_LANES) {
+        wide value = shift ? load_wide(x + j) - *(const wide *)(shift + j) : load_wide(x + j);
+        sums += absolute ? (wide)((wide_bits)value & INT64_MAX) : value * value;
+    }
+    double sum = sum_wide(sums);
+    for (; j < row.count; j++) {
+        double value = shift ? x[j] - shift[j] : x[j];
+        sum += absolute ? fabs(value) : value * value;
+    }
+    return sum;
+}
+
+/* moments[0] += weight * (x - shift) and moments[1] += weight * (x - shift)^2, column by column,
+ * over the stored values; moments[2] += weight where a sparse row stores one. */
+static void add_moments(const fm_matrix *X, size_t first, size_t end, const double *weights,
+                        const double *restrict shift, double *moments) {
+    double *restrict sums = moments, *restrict squares = moments + X->n_cols;
+    for (size_t i = first; i < end; i++) {
+        fm_row row = fm_row_of(X, i);
+        const real *restrict x = row.values;
+        const double weight = weights ? weights[i] : 1;
+        if (weight == 0) continue;
+        if (row.columns) {
+            for (size_t e = 0; e < row.count; e++) {
+                size_t j = (size_t)row.columns[e];
+                double value = x[e] - shift[j];
+                sums[j] += weight * value;
+                squares[j] += weight * value * value;
+                moments[2 * X->n_cols + j] += weight;
+            }
+        } else {
+            for (size_t j = 0; j < row.count; j++) {
+                double value = x[j] - shift[j];
+                sums[j] += weight * value;
+                squares[j] += weight * value * value;
+            }
+        }
+    }
+}

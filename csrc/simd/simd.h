@@ -1,0 +1,70 @@
+/* The table of vector code. There is one for each floating type and instruction set, and its
+ * `void *` operands hold that type. Each function is described where it is defined. */
+#ifndef FM_SIMD_H
+#define FM_SIMD_H
+
+#include "../kernel/block.h"
+#include "../mlp/network.h"
+#include "../online/learner.h"
+#include "../runtime/matrix.h"
+#include "../runtime/units.h"
+#include "../smo/subproblem.h"
+#include "product.h"
+
+typedef struct {
+    size_t lanes, panel_cols, strip_cols;
+
+    /* tile.h, copy.h */
+    void (*multiply)(const fm_product *product);
+    void (*transpose)(const void *from, size_t from_stride, void *to, size_t to_stride,
+                      size_t n_rows, size_t n_cols);
+
+    /* rows.h; the type is that of the matrix */
+    bool (*all_finite)(const void *values, size_t count);
+    double (*row_norm)(fm_row row, const double *shift, bool absolute);
+    void (*dot_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
+                     const double *w, double *out);
+    void (*add_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
+                     const double *factors, double *w);
+    void (*score_rows)(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
+                       const double *intercepts, double *out);
+    void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
+                        const double *shift, double *moments);
+
+    /* kernel_block.h, smo_subproblem.h */
+    void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
+    void (*kernel_block)(const fm_kernel_block *block);
+    void (*combine_rows)(const void *const *rows, const double *weights, size_t n_rows,
+                         size_t first, size_t count, double *sums);
+    void (*solve_subproblem)(fm_subproblem *subproblem);
+
+    /* mlp_passes.h, mlp_update.h */
+    void (*network_forward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
+    void (*network_loss)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
+    void (*network_backward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
+    void (*network_output)(const fm_network *network, size_t first, size_t end, void *out);
+    double (*network_update)(const fm_network *network, const fm_batch *batch,
+                             const fm_update *update, const fm_weight_block *block);
+
+    /* online_rules.h; the type is that of the matrix */
+    void (*learn_rows)(fm_learner *learner, size_t first, size_t end);
+    void (*apply_steps)(fm_learner *learner, size_t first, size_t end);
+    void (*judge_rows)(fm_learner *learner, const fm_examples *examples, size_t first, size_t end);
+} fm_simd;
+
+const fm_simd *fm_simd_for(fm_dtype dtype);
+
+/* The instruction sets that this processor has, slowest first; NULL past the last. */
+const char *fm_supported_isa(size_t index);
+/* To be called before any other work. Returns false if the set is not among those. */
+bool fm_use_isa(const char *name);
+
+/* Exported, because threadpoolctl recognises the library by this symbol. */
+#ifdef _WIN32
+__declspec(dllexport)
+#else
+__attribute__((visibility("default")))
+#endif
+const char *fastml_active_isa(void);
+
+#endif

@@ -1,0 +1,48 @@
+/* Compiles the vector code once. The including file defines VECTOR_BYTES, REAL_BITS and TABLE. */
+#include "../runtime/random.h"
+#include "simd.h"
+
+/* In order of dependence. */
+#include "vector.h"
+
+#include "elementary.h"
+#include "tile.h"
+#include "copy.h"
+#include "rows.h"
+
+#include "kernel_functions.h"
+#include "kernel_block.h"
+#include "smo_subproblem.h"
+
+#include "mlp_activations.h"
+#include "mlp_losses.h"
+#include "mlp_passes.h"
+#include "mlp_update.h"
+
+#include "online_rules.h"
+
+const fm_simd TABLE = {
+    .lanes = LANES,
+    .panel_cols = PANEL,
+    .strip_cols = STRIP,
+    .multiply = multiply,
+    .transpose = transpose,
+    .all_finite = all_finite,
+    .row_norm = row_norm,
+    .dot_rows = dot_rows,
+    .add_rows = add_rows,
+    .score_rows = score_rows,
+    .add_moments = add_moments,
+    .pack_dense = pack_dense,
+    .kernel_block = kernel_block,
+    .combine_rows = combine_rows,
+    .solve_subproblem = solve_subproblem,
+    .network_forward = network_forward,
+    .network_loss = network_loss,
+    .network_backward = network_backward,
+    .network_output = network_output,
+    .network_update = network_update,
+    .learn_rows = learn_rows,
+    .apply_steps = apply_steps,
+    .judge_rows = judge_rows,
+};

@@ -1,0 +1,4 @@
+#define VECTOR_BYTES 64
+#define REAL_BITS 64
+#define TABLE fm_simd_avx512_f64
+#include "../variant.h"

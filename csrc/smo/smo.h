@@ -1,0 +1,49 @@
+/* Block sequential minimal optimisation, the one solver behind every soft-margin kernel machine:
+ *     minimise  beta' K beta / 2 + linear' beta   over  lower <= beta <= upper,
+ * keeping the sum of beta in each group as it is at the start. Beta is the dual variable with its
+ * label's sign. Each round optimises a working set exactly enough, then updates the scores K beta.
+ */
+#ifndef FM_SMO_H
+#define FM_SMO_H
+
+#include "../kernel/block.h"
+#include "../runtime/schedule.h"
+#include "subproblem.h"
+
+typedef struct {
+    const fm_kernel *kernel;
+    const fm_points *points;
+    /* Work in float32 where `rounding_error`, that of one kernel value, is not 0. The end is then
+     * verified in float64, and the rest is done in float64 if float32 cannot finish. */
+    double rounding_error;
+    double kernel_bound; /* no kernel value is larger in size */
+    size_t cache_bytes;  /* for each problem under way */
+    int64_t max_iter;
+    bool shrinking;
+    bool groups_by_sign; /* variables with upper > 0 form group 0 and the rest group 1 */
+} fm_smo_options;
+
+typedef struct {
+    fm_problem base; /* `distance` is the KKT violation */
+    const fm_smo_options *options;
+    double tol;
+    const int32_t *rows;
+    size_t n_rows;
+    size_t n_variables; /* n_rows or twice that: variable v belongs to row v % n_rows */
+    const double *linear, *lower, *upper;
+    double *beta; /* in: a feasible start; out: the solution */
+
+    /* On entry `scores` is K `known`, both (n_rows), and `noise` bounds its error. On exit it is
+     * K beta, for rows whose bounds are both zero too, unless `stale`. */
+    const double *known;
+    double *scores;
+    double noise;
+    bool stale;
+
+    double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
+    double objective, duality_gap;
+} fm_smo_problem;
+
+extern const fm_solver fm_smo_solver;
+
+#endif

@@ -1,0 +1,25 @@
+"""Fast perceptrons, multilayer perceptrons and support vector machines."""
+
+from fastml._config import choose_instruction_set, show_config
+from fastml._version import __version__
+from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor, Perceptron
+from fastml.neural_network import MLPClassifier, MLPRegressor
+from fastml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+choose_instruction_set()
+del choose_instruction_set
+
+__all__ = [
+    "SVC",
+    "SVR",
+    "DeltaRuleClassifier",
+    "DeltaRuleRegressor",
+    "MLPClassifier",
+    "MLPRegressor",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "Perceptron",
+    "__version__",
+    "show_config",
+]

@@ -1,0 +1,62 @@
+"""The base of every estimator: its parameters and its saved state."""
+
+import inspect
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator
+from sklearn.callback import CallbackSupportMixin
+from sklearn.utils import Tags
+
+from fastml._parameters import Rule, parameters_section
+from fastml._version import __version__
+
+#: Raise this, and migrate in __setstate__, when fitted state changes its meaning or its layout.
+FORMAT_VERSION = 1
+PARAMETERS_PLACEHOLDER = "{parameters}"
+
+
+class Estimator(CallbackSupportMixin, BaseEstimator):
+    _rules: ClassVar[dict[str, Rule]]
+
+    max_time: float | None
+    n_jobs: int | None
+    verbose: int
+    n_features_in_: int
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if PARAMETERS_PLACEHOLDER in (cls.__doc__ or ""):
+            section = parameters_section(cls.__init__, cls._rules)
+            cls.__doc__ = inspect.cleandoc(str(cls.__doc__)).replace(
+                PARAMETERS_PLACEHOLDER, section
+            )
+
+    def _keep_parameters(self, arguments: dict[str, Any]) -> None:
+        """Stores a constructor's `locals()` untouched, as scikit-learn's protocol asks."""
+        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+
+    def _check_parameters(self) -> None:
+        values = vars(self)
+        for name, rule in self._rules.items():
+            if name in values and not rule.accepts(values[name]):
+                rule.check(name, values[name], type(self).__name__)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        stamp = {"_format_version": FORMAT_VERSION, "_fastml_version": __version__}
+        return super().__getstate__() | stamp
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        saved_format, saved_by = state.pop("_format_version"), state.pop("_fastml_version")
+        if saved_format > FORMAT_VERSION:
+            raise ValueError(
+                f"This {type(self).__name__} was saved by fastml {saved_by} in format "
+                f"{saved_format}, but fastml {__version__} reads formats up to {FORMAT_VERSION}. "
+                "Upgrade fastml-core to open it."
+            )
+        super().__setstate__(state)

@@ -1,0 +1,110 @@
+# Rows as a kernel sees them, and the evaluation of a fitted kernel machine.
+
+cdef extern from "kernel/predictor.h" nogil:
+    ctypedef enum fm_metric:
+        FM_DOT, FM_SQUARED_DISTANCE, FM_L1_DISTANCE, FM_LOOKUP
+    ctypedef enum fm_function:
+        FM_IDENTITY, FM_EXP2, FM_POWER, FM_TANH
+    ctypedef struct fm_kernel:
+        fm_metric metric
+        fm_function function
+        double scale, coef0
+        int degree
+    ctypedef struct fm_points:
+        fm_matrix X
+        const double *shift
+        const double *norms
+        size_t widest_row
+    ctypedef struct fm_predictor
+    double fm_far_norm(fm_dtype)
+    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_points *, const int32_t *,
+                                   const int32_t *, size_t, const double *, fm_dtype, size_t)
+    void fm_predictor_free(fm_predictor *)
+    c_bool fm_predictor_add(const fm_predictor *, const fm_points *, double *, size_t)
+
+FAR_NORM_IN_FLOAT32 = fm_far_norm(FM_FLOAT32)
+cdef dict METRICS = {
+    "dot": FM_DOT, "squared": FM_SQUARED_DISTANCE, "l1": FM_L1_DISTANCE, "lookup": FM_LOOKUP,
+}
+cdef dict KERNEL_FUNCTIONS = {
+    "identity": FM_IDENTITY, "exp2": FM_EXP2, "power": FM_POWER, "tanh": FM_TANH,
+}
+
+
+@cython.no_gc_clear
+cdef class Points:
+    cdef fm_kernel kernel
+    cdef fm_points points
+    cdef object held
+    cdef readonly object norms
+    cdef readonly double largest_norm
+
+    def __cinit__(self, X, form, shift, bint as_sparse, size_t n_threads):
+        metric, function, self.kernel.scale, self.kernel.coef0, self.kernel.degree = form
+        self.kernel.metric, self.kernel.function = METRICS[metric], KERNEL_FUNCTIONS[function]
+        cdef fm_matrix *view = &self.points.X
+        self.held = view_of(X, view), shift
+        if self.kernel.metric == FM_LOOKUP:
+            return
+        if as_sparse and (shift is not None or not view.offsets):
+            self.held = values, columns, offsets = compressed(
+                view, zeros(view.n_cols) if shift is None else shift)
+            view.dtype, view.values = FM_FLOAT64, doubles(values, len(values))
+            view.columns = <const int32_t *>address(columns, INT32, len(values))
+            view.offsets = <const int64_t *>address(offsets, INT64, view.n_rows + 1)
+        elif not as_sparse:
+            if view.offsets or shift is None:
+                raise ValueError("dense points need a dense X and a shift")
+            self.points.shift = doubles(shift, view.n_cols)
+        self.points.widest_row = fm_widest_row(view)
+        cdef bint absolute = self.kernel.metric == FM_L1_DISTANCE
+        self.norms = norms_of(view, shift, absolute, n_threads)
+        cdef double *norms = writable_doubles(self.norms, view.n_rows)
+        cdef size_t i
+        for i in range(view.n_rows):
+            norms[i] *= self.kernel.scale if absolute else self.kernel.scale * self.kernel.scale
+            if not norms[i] <= self.largest_norm and self.largest_norm == self.largest_norm:
+                self.largest_norm = norms[i]
+        self.points.norms = norms
+
+
+@cython.no_gc_clear
+cdef class Predictor:
+    cdef fm_predictor *predictor
+    cdef Points vectors
+    cdef size_t n_pairs
+
+    def __cinit__(self, Points vectors not None, rows, n_support, coef, dtype, size_t n_threads):
+        cdef const fm_matrix *X = &vectors.points.X
+        cdef size_t n_groups = len(n_support), count = len(rows)
+        cdef const int32_t *c_support = indices_below(n_support, n_groups, count + 1)
+        if n_support.sum() != count or n_groups == 0:
+            raise ValueError(f"n_support_ does not add up to the {count} support vectors")
+        cdef const int32_t *c_rows = indices_below(
+            rows, count, X.n_cols if vectors.kernel.metric == FM_LOOKUP else X.n_rows)
+        cdef const double *c_coef = doubles(coef, max(n_groups - 1, 1) * count)
+        cdef fm_dtype precision = c_dtype(dtype)
+        self.vectors, self.n_pairs = vectors, max(n_groups * (n_groups - 1) // 2, 1)
+        with nogil:
+            self.predictor = fm_predictor_new(&vectors.kernel, &vectors.points, c_rows, c_support,
+                                              n_groups, c_coef, precision, n_threads)
+        check_memory(self.predictor != NULL)
+
+    def pair_values(self, Points targets not None, intercepts, size_t n_threads):
+        cdef const fm_matrix *X = &targets.points.X
+        cdef const fm_matrix *own = &self.vectors.points.X
+        if X.n_cols != own.n_cols or (X.offsets == NULL) != (own.offsets == NULL):
+            raise ValueError("the rows and the support vectors are not laid out alike")
+        values = empty((X.n_rows, self.n_pairs))
+        cdef double *out = writable_doubles(values, X.n_rows * self.n_pairs)
+        cdef const double *c_intercepts = doubles(intercepts, self.n_pairs)
+        cdef size_t i
+        with nogil:
+            for i in range(X.n_rows):
+                memcpy(out + i * self.n_pairs, c_intercepts, self.n_pairs * sizeof(double))
+            enough = fm_predictor_add(self.predictor, &targets.points, out, n_threads)
+        check_memory(enough)
+        return values
+
+    def __dealloc__(self):
+        fm_predictor_free(self.predictor)

@@ -1,0 +1,133 @@
+# The view of the samples, and the passes over it.
+
+cdef extern from "runtime/passes.h" nogil:
+    ctypedef struct fm_matrix:
+        size_t n_rows, n_cols
+        fm_dtype dtype
+        const void *values
+        const int32_t *columns
+        const int64_t *offsets
+    c_bool fm_is_canonical(const fm_matrix *, size_t n_stored)
+    size_t fm_widest_row(const fm_matrix *)
+    void fm_compress(const fm_matrix *, const double *, const int32_t *, size_t, int64_t *,
+                     int32_t *, double *)
+    c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
+    void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
+    void fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
+    c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
+    c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
+
+cdef object ndarray = np.ndarray
+
+
+cdef object view_of(X, fm_matrix *view):
+    """Fills the view of an array or a CSR matrix, and returns what must be held meanwhile."""
+    view.n_rows, view.n_cols = X.shape
+    if max(view.n_rows, view.n_cols) > INT32_MAX // 2:
+        raise ValueError(f"X may have at most {INT32_MAX // 2} rows and columns, got {X.shape}")
+    dtype = X.dtype
+    view.dtype = c_dtype(dtype)
+    if isinstance(X, ndarray):
+        view.values = address(X, dtype, view.n_rows * view.n_cols)
+        view.columns, view.offsets = NULL, NULL
+        return X
+    values = np.ascontiguousarray(X.data)
+    columns = np.ascontiguousarray(X.indices, INT32)
+    offsets = np.ascontiguousarray(X.indptr, INT64)
+    view.values = address(values, dtype, len(columns))
+    view.columns = <const int32_t *>address(columns, INT32, len(columns))
+    view.offsets = <const int64_t *>address(offsets, INT64, view.n_rows + 1)
+    return values, columns, offsets
+
+
+def is_canonical(X):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    return fm_is_canonical(&view, len(held[0]))
+
+
+def all_finite(values, size_t n_threads):
+    cdef size_t count = values.size
+    cdef fm_dtype dtype = c_dtype(values.dtype)
+    cdef const void *start = address(values, values.dtype, count)
+    with nogil:
+        finite = fm_all_finite(start, dtype, count, n_threads)
+    return finite
+
+
+cdef tuple compressed(const fm_matrix *X, shift):
+    shifted = shift.nonzero()[0].astype(INT32) if X.offsets else None
+    cdef size_t n_shifted = len(shifted) if X.offsets else 0
+    cdef const int32_t *c_shifted = <const int32_t *>address(shifted, INT32, n_shifted)
+    cdef const double *c_shift = doubles(shift, X.n_cols)
+    offsets = empty(X.n_rows + 1, INT64)
+    cdef int64_t *c_offsets = <int64_t *>address(offsets, INT64, X.n_rows + 1, True)
+    with nogil:
+        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, NULL, NULL)
+    cdef size_t room = c_offsets[X.n_rows] + 1
+    values, columns = empty(room), empty(room, INT32)
+    cdef double *c_values = writable_doubles(values, room)
+    cdef int32_t *c_columns = <int32_t *>address(columns, INT32, room, True)
+    with nogil:
+        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, c_columns, c_values)
+    return values[:room - 1], columns[:room - 1], offsets
+
+
+def compress(X, shift):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    return compressed(&view, shift)
+
+
+cdef object norms_of(const fm_matrix *X, shift, bint absolute, size_t n_threads):
+    norms = empty(X.n_rows)
+    cdef const double *c_shift = doubles(None if X.offsets else shift, X.n_cols)
+    cdef double *c_norms = writable_doubles(norms, X.n_rows)
+    with nogil:
+        fm_row_norms(X, c_shift, absolute, c_norms, n_threads)
+    return norms
+
+
+def squared_row_norms(X, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    return norms_of(&view, None, False, n_threads)
+
+
+def linear_scores(X, coef, intercepts, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    cdef size_t n_units = len(coef)
+    scores = empty((view.n_rows, n_units))
+    cdef const double *c_coef = doubles(coef, n_units * view.n_cols)
+    cdef const double *c_intercepts = doubles(intercepts, n_units)
+    cdef double *c_scores = writable_doubles(scores, view.n_rows * n_units)
+    if n_units:
+        with nogil:
+            fm_linear_scores(&view, c_coef, c_intercepts, n_units, c_scores, n_threads)
+    return scores
+
+
+def combine_rows(X, factors, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    total = zeros(view.n_cols)
+    cdef const double *c_factors = doubles(factors, view.n_rows)
+    cdef double *c_total = writable_doubles(total, view.n_cols)
+    with nogil:
+        enough = fm_add_rows(&view, NULL, view.n_rows, c_factors, c_total, n_threads)
+    check_memory(enough)
+    return total
+
+
+def column_moments(X, weights, shift, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    moments = zeros((3, view.n_cols))
+    cdef const double *c_weights = doubles(weights, view.n_rows)
+    cdef const double *c_shift = doubles(shift, view.n_cols)
+    cdef double *c_moments = writable_doubles(moments, 3 * view.n_cols)
+    with nogil:
+        enough = fm_column_moments(&view, c_weights, c_shift, c_moments, n_threads)
+    check_memory(enough)
+    return moments

@@ -1,0 +1,146 @@
+# A multilayer perceptron, and one pass of it over the rows.
+
+cdef extern from "mlp/trainer.h" nogil:
+    ctypedef enum fm_activation:
+        FM_LINEAR, FM_RELU, FM_LEAKY_RELU, FM_LOGISTIC, FM_TANH_UNITS, FM_GELU
+    ctypedef enum fm_loss:
+        FM_SOFTMAX_LOSS, FM_LOGISTIC_LOSS, FM_POISSON_LOSS, FM_SQUARED_LOSS, FM_ABSOLUTE_LOSS
+        FM_HUBER_LOSS
+    ctypedef enum fm_optimiser:
+        FM_GRADIENT_ONLY, FM_SGD, FM_NESTEROV, FM_ADAM
+    ctypedef enum fm_vector:
+        FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS
+    ctypedef struct fm_network:
+        fm_dtype dtype
+        fm_activation activation
+        fm_loss loss
+        double huber_delta
+        size_t n_layers
+    ctypedef struct fm_batch:
+        const fm_matrix *X
+        const int32_t *labels
+        const void *targets
+        const double *weights
+        c_bool training
+        double dropout
+    ctypedef struct fm_update:
+        fm_optimiser optimiser
+        double rate, momentum, second_momentum, epsilon
+    ctypedef struct fm_trainer:
+        fm_network network
+    ctypedef struct fm_epoch:
+        fm_problem base
+        fm_trainer *trainer
+        fm_batch data
+        int32_t *order
+        size_t n_rows, batch_size, n_done
+        c_bool shuffle
+        uint64_t seed
+        fm_update update
+        double alpha, data_loss, penalty_loss
+        int64_t n_steps
+        void *outputs
+    fm_trainer *fm_trainer_new(fm_network, const int64_t *, size_t, c_bool, c_bool)
+    void fm_trainer_free(fm_trainer *)
+    c_bool fm_trainer_copy(fm_trainer *, fm_vector, size_t, void *, void *, c_bool)
+    const fm_solver fm_epoch_solver
+
+ACTIVATIONS = {
+    "identity": FM_LINEAR, "relu": FM_RELU, "leaky_relu": FM_LEAKY_RELU, "logistic": FM_LOGISTIC,
+    "tanh": FM_TANH_UNITS, "gelu": FM_GELU,
+}
+cdef dict LOSSES = {
+    "softmax": FM_SOFTMAX_LOSS, "logistic": FM_LOGISTIC_LOSS, "poisson": FM_POISSON_LOSS,
+    "squared_error": FM_SQUARED_LOSS, "absolute_error": FM_ABSOLUTE_LOSS, "huber": FM_HUBER_LOSS,
+}
+cdef dict OPTIMISERS = {
+    "gradient": FM_GRADIENT_ONLY, "sgd": FM_SGD, "nesterov": FM_NESTEROV, "adam": FM_ADAM,
+}
+cdef dict VECTORS = {
+    "parameters": FM_PARAMETERS, "gradient": FM_GRADIENT, "first_moments": FM_FIRST_MOMENTS,
+    "second_moments": FM_SECOND_MOMENTS,
+}
+
+
+cdef class Network:
+    cdef fm_trainer *trainer
+    cdef readonly tuple sizes
+    cdef readonly object dtype
+    cdef bint sparse, learns
+
+    def __cinit__(self, tuple sizes, dtype, str activation, str loss, double huber_delta,
+                  size_t batch_size, bint sparse, bint learns):
+        if len(sizes) < 2 or min(sizes) < 1 or max(sizes) > INT32_MAX or batch_size < 1:
+            raise ValueError(f"a network's layers need between 1 and {INT32_MAX} units, got {sizes}")
+        cdef fm_network shape = fm_network(
+            dtype=c_dtype(dtype), activation=ACTIVATIONS[activation], loss=LOSSES[loss],
+            huber_delta=huber_delta, n_layers=len(sizes) - 1)
+        array = np.array(sizes, INT64)
+        self.sizes, self.dtype, self.sparse, self.learns = sizes, dtype, sparse, learns
+        self.trainer = fm_trainer_new(
+            shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns)
+        check_memory(self.trainer != NULL)
+
+    cdef copy(self, str vector, list weights, list biases, bint inwards):
+        cdef size_t layer
+        if not len(weights) == len(biases) == len(self.sizes) - 1:
+            raise ValueError(f"expected weights and biases for {len(self.sizes) - 1} layers")
+        for layer in range(len(weights)):
+            fan_in, fan_out = self.sizes[layer], self.sizes[layer + 1]
+            check_memory(fm_trainer_copy(
+                self.trainer, VECTORS[vector], layer,
+                address(weights[layer], self.dtype, fan_in * fan_out, not inwards),
+                address(biases[layer], self.dtype, fan_out, not inwards), inwards))
+
+    def write(self, str vector, weights, biases):
+        self.copy(vector, [np.ascontiguousarray(array, self.dtype) for array in weights],
+                  [np.ascontiguousarray(array, self.dtype) for array in biases], True)
+
+    def read(self, str vector):
+        weights = [empty(shape, self.dtype) for shape in zip(self.sizes, self.sizes[1:])]
+        biases = [empty(size, self.dtype) for size in self.sizes[1:]]
+        self.copy(vector, weights, biases, False)
+        return weights, biases
+
+    def __dealloc__(self):
+        fm_trainer_free(self.trainer)
+
+
+cdef class Epoch(Solver):
+    cdef fm_matrix X
+    cdef fm_epoch *epoch
+
+    def __init__(self, Network network not None, X, size_t n_threads, *, targets=None, weights=None,
+                 order=None, outputs=None, tuple step=None, size_t batch_size=INT32_MAX,
+                 double alpha=0, double dropout=0, bint shuffle=False, uint64_t seed=0,
+                 int64_t n_steps=0):
+        cdef fm_epoch *e = <fm_epoch *>self.allocate(1, sizeof(fm_epoch))
+        self.epoch = e
+        self.held = network, view_of(X, &self.X), targets, weights, order, outputs
+        cdef size_t n_outputs = network.sizes[-1]
+        if (self.X.n_cols != network.sizes[0] or self.X.dtype != network.trainer.network.dtype
+                or (self.X.offsets != NULL) != network.sparse):
+            raise ValueError("X is not of the shape, type or layout that the network expects")
+        if (targets is not None and not network.learns) or (step is not None and targets is None):
+            raise ValueError("a loss needs a learning network, and a step needs targets")
+        e.trainer, e.data.X, e.data.dropout = network.trainer, &self.X, dropout
+        if network.trainer.network.loss == FM_SOFTMAX_LOSS:
+            e.data.labels = indices_below(targets, self.X.n_rows, n_outputs)
+        else:
+            e.data.targets = address(targets, network.dtype, self.X.n_rows * n_outputs)
+        e.data.weights = doubles(weights, self.X.n_rows)
+        e.n_rows = self.X.n_rows if order is None else len(order)
+        if e.n_rows == 0 or batch_size == 0:
+            raise ValueError("an epoch needs at least one row")
+        e.order = <int32_t *>indices_below(order, e.n_rows, self.X.n_rows)
+        e.outputs = address(outputs, network.dtype, e.n_rows * n_outputs, True)
+        e.batch_size, e.alpha, e.n_steps = min(batch_size, e.n_rows), alpha, n_steps
+        e.shuffle, e.seed = shuffle and order is not None, seed
+        if step is not None:
+            name, e.update.rate, e.update.momentum, e.update.second_momentum, e.update.epsilon = step
+            e.update.optimiser, e.data.training = OPTIMISERS[name], True
+        self.begin(&fm_epoch_solver, n_threads)
+
+    def result(self):
+        cdef fm_epoch *e = self.epoch
+        return STATUS_NAMES[e.base.status], e.data_loss, e.penalty_loss, e.n_done, e.n_steps

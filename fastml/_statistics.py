@@ -1,0 +1,96 @@
+"""Column statistics, row blocks and splits, alike for dense and sparse samples."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _core
+from fastml._typing import Array, Matrix
+
+_SAMPLE_ROWS = 63
+
+
+def dense(X: Matrix) -> Array:
+    return X.toarray() if type(X) is not np.ndarray and sparse.issparse(X) else X
+
+
+def stored_per_row(X: Matrix) -> float:
+    return X.shape[1] if isinstance(X, np.ndarray) else X.nnz / max(X.shape[0], 1)
+
+
+def sample_rows(X: Matrix, rows: Array | None = None) -> Matrix:
+    """A few evenly spaced rows, from among `rows` if given."""
+    count = X.shape[0] if rows is None else len(rows)
+    picks = np.arange(min(count, _SAMPLE_ROWS)) * count // min(count, _SAMPLE_ROWS)
+    return X[picks if rows is None else rows[picks]]
+
+
+def column_medians(sample: Matrix) -> Array:
+    """A value of each column itself, so that subtracting it is exact and leaves zeros."""
+    middle = sample.shape[0] // 2
+    if isinstance(sample, np.ndarray):
+        return np.sort(sample, axis=0)[middle].astype(np.float64)
+    medians = np.zeros(sample.shape[1])
+    columns, counts = np.unique(sample.indices, return_counts=True)
+    mostly_stored = columns[counts > middle]
+    if len(mostly_stored):
+        medians[mostly_stored] = column_medians(sample[:, mostly_stored].toarray())
+    return medians
+
+
+def column_mean_and_variance(
+    X: Matrix, weights: Array | None, n_threads: int
+) -> tuple[Array, Array]:
+    total = X.shape[0] if weights is None else weights.sum()
+    # Summing about a typical value keeps a large offset from swamping the variance.
+    shift = column_medians(sample_rows(X, None if weights is None else np.flatnonzero(weights)))
+    sums, squares, stored = _core.column_moments(X, weights, shift, n_threads)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if sparse.issparse(X):
+            missing = np.where(total - stored > 1e-12 * total, total - stored, 0)
+            sums, squares = sums - missing * shift, squares + missing * shift**2
+        variances = np.maximum(squares / total - (sums / total) ** 2, 0)
+    if not np.isfinite(variances).all():
+        raise ValueError("X has values too large to square in float64; scale it first.")
+    return shift + sums / total, variances
+
+
+def shifted_sparse(X: Matrix, shift: Array) -> Matrix:
+    """X - shift as a float64 CSR matrix."""
+    return sparse.csr_array(_core.compress(X, shift), shape=X.shape)
+
+
+def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: float) -> Array:
+    """`function(X)` a block at a time, which bounds its memory and lets Ctrl-C in."""
+    n_rows, size = X.shape[0], max(1, int(block_rows))
+    if n_rows <= size:
+        return function(X)
+    first = function(X[:size])
+    result = np.empty((n_rows, *first.shape[1:]), first.dtype)
+    result[:size] = first
+    for start in range(size, n_rows, size):
+        result[start : start + size] = function(X[start : start + size])
+    return result
+
+
+def shuffled_ranks(strata: Array, seed: int) -> Array:
+    """Each row's place when the rows are shuffled and then grouped by stratum."""
+    order = np.random.default_rng(seed).permutation(len(strata))
+    ranks = np.empty(len(strata), np.intp)
+    ranks[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata))
+    return ranks
+
+
+def validation_split(strata: Array, fraction: float, seed: int) -> tuple[Array, Array]:
+    """Training and validation rows, with about `fraction` of each stratum held out."""
+    n_rows = len(strata)
+    n_held = int(np.ceil(fraction * n_rows))
+    if not 0 < n_held < n_rows:
+        raise ValueError(
+            f"validation_fraction={fraction} of {n_rows} samples leaves the training set or the "
+            "validation set empty."
+        )
+    ranks = shuffled_ranks(strata, seed)
+    is_held = (ranks + 1) * n_held // n_rows > ranks * n_held // n_rows
+    return np.flatnonzero(~is_held).astype(np.int32), np.flatnonzero(is_held).astype(np.int32)

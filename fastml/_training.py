@@ -1,0 +1,132 @@
+"""The driver of every fit: Ctrl-C, max_time, progress, callbacks, warnings and recovery."""
+
+import warnings
+from collections.abc import Callable
+from math import inf
+from time import perf_counter
+from types import TracebackType
+from typing import Any, Self
+
+from sklearn.exceptions import ConvergenceWarning
+from tqdm.auto import tqdm
+
+from fastml import _core
+from fastml._base import Estimator
+from fastml._threads import thread_count
+from fastml._typing import Data
+
+#: Python acts on Ctrl-C between slices. Where a slice ends never changes a result.
+SLICE_SECONDS = 0.04
+
+
+def run_to_end(solver: _core.Solver) -> None:
+    """For work outside a fit, which only Ctrl-C may stop."""
+    while not solver.advance(SLICE_SECONDS):
+        pass
+
+
+class Training:
+    """The context of one call that trains. If it fails, the estimator is left as it was.
+
+    With `data`, the (X, y) of a whole fit, the estimator's callbacks are called too; that `fit`
+    must be decorated with `with_callbacks`.
+    """
+
+    def __init__(
+        self, estimator: Estimator, data: tuple[Data, Data] | None = None, max_epochs: int = 0
+    ) -> None:
+        estimator._check_parameters()
+        self.estimator = estimator
+        self.n_threads = thread_count(estimator.n_jobs)
+        self.timed_out = False
+        self._deadline = inf if estimator.max_time is None else perf_counter() + estimator.max_time
+        self._complaint: str | None = None
+        self._bar: tqdm | None = None
+        self._counts_own_steps = False
+        self._iterations = 0
+        self._task = None
+        if data is not None:
+            self._data = {"estimator": estimator, "X": data[0], "y": data[1]}
+            self._task = estimator._init_callback_context(max_subtasks=max_epochs)
+
+    def __enter__(self) -> Self:
+        self._earlier_state = vars(self.estimator).copy()
+        if self._task is not None:
+            self._task.call_on_fit_task_begin(**self._data)
+        if self.estimator.verbose:
+            self._bar = tqdm(desc=type(self.estimator).__name__)
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if self._bar is not None:
+            self._bar.close()
+        if kind is not None:
+            self.estimator.__dict__ = self._earlier_state
+            return
+        if self.timed_out:
+            self._complaint = (
+                f"stopped at max_time={self.estimator.max_time} s, before it had converged. "
+                "The model is usable but not the best; raise max_time to finish."
+            )
+        if self._complaint:
+            message = f"{type(self.estimator).__name__} {self._complaint}"
+            warnings.warn(message, ConvergenceWarning, stacklevel=3 if self._task is None else 4)
+        if self._task is not None:
+            self._task.call_on_fit_task_end(**self._data, reconstruction_attributes={})
+
+    def complain(self, complaint: str) -> None:
+        """Sets the ConvergenceWarning, to follow the estimator's name. The first one stands."""
+        self._complaint = self._complaint or complaint
+
+    def has_time(self) -> bool:
+        self.timed_out = perf_counter() >= self._deadline
+        return not self.timed_out
+
+    def run(self, solver: _core.Solver, measure: str = "") -> bool:
+        """Advances the solver to its end, and returns False if max_time comes first."""
+        try:
+            while not solver.advance(min(SLICE_SECONDS, self._deadline - perf_counter())):
+                self._show(solver, measure)
+                if not self.has_time():
+                    return False
+            self._iterations = self._show(solver, measure)
+            return True
+        finally:
+            solver.stop()
+
+    def _show(self, solver: _core.Solver, measure: str) -> int:
+        if self._bar is None or self._counts_own_steps:
+            return 0
+        n_finished, n_problems, iterations, distance = solver.progress()
+        note = f"{measure} {distance:.2g}"
+        if (tol := getattr(self.estimator, "tol", None)) is not None:
+            note += f", tol {tol:g}"
+        if n_problems > 1:
+            note += f", {n_finished}/{n_problems} problems"
+        self._bar.set_postfix_str(note, refresh=False)
+        self._bar.update(self._iterations + iterations - self._bar.n)
+        return self._iterations + iterations
+
+    def count_steps(self, total: int, unit: str) -> None:
+        """Makes the bar count calls to `report`, in place of the solvers' iterations."""
+        self._counts_own_steps = True
+        if self._bar is not None:
+            self._bar.total, self._bar.unit = total, unit
+
+    def report(self, n_steps: int = 1, **figures: float) -> None:
+        if self._bar is not None:
+            self._bar.set_postfix(figures, refresh=False)
+            self._bar.update(n_steps)
+
+    def begin_epoch(self) -> None:
+        if self._task is not None:
+            self._epoch_task = self._task.subcontext(task_name="epoch")
+            self._epoch_task.call_on_fit_task_begin(**self._data)
+
+    def end_epoch(self, fitted_attributes: Callable[[], dict[str, Any]]) -> bool:
+        """Returns True if a callback asks to stop."""
+        return self._task is not None and self._epoch_task.call_on_fit_task_end(
+            **self._data, reconstruction_attributes=fitted_attributes
+        )

@@ -1,0 +1,123 @@
+"""Checks samples, numeric targets and weights, and puts them in the form that the core reads.
+
+Plain, valid arrays take a short path. Everything else goes through scikit-learn, which also words
+the errors.
+"""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, check_random_state, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from fastml import _core
+from fastml._base import Estimator
+from fastml._parameters import INTEGERS
+from fastml._typing import Array, Data, Matrix
+
+FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+CSR_TYPES = (sparse.csr_array, sparse.csr_matrix)
+_ARRAY_OPTIONS: dict[str, Any] = {"accept_sparse": "csr", "dtype": FLOATS, "order": "C"}
+
+
+def canonical(X: Matrix) -> Matrix:
+    if isinstance(X, np.ndarray):
+        return np.require(X, requirements="CAE")
+    wraps_in_int32 = X.indices.dtype != np.int32 and X.nnz and np.abs(X.indices).max() >= X.shape[1]
+    if not wraps_in_int32 and _core.is_canonical(X):
+        return X
+    X = X.copy()
+    X.check_format(full_check=True)
+    X.sum_duplicates()
+    return X
+
+
+def _plain_samples(X: Data, n_threads: int) -> Matrix | None:
+    """X in checked form, if that takes no more than a cast."""
+    if type(X) is np.ndarray:
+        if X.ndim != 2 or X.size == 0 or X.dtype.kind not in "fiub":
+            return None
+        if X.dtype not in FLOATS or not X.flags.c_contiguous or not X.flags.aligned:
+            X = np.array(X, X.dtype if X.dtype in FLOATS else np.float64, order="C")
+        return X if _core.all_finite(X, n_threads) else None
+    if type(X) in CSR_TYPES and X.ndim == 2 and 0 not in X.shape and X.dtype in FLOATS:
+        X = canonical(X)
+        return X if _core.all_finite(np.ascontiguousarray(X.data), n_threads) else None
+    return None
+
+
+def check_matrix(X: Data, name: str = "X", n_threads: int = 1, **options: Any) -> Matrix:
+    """Samples that belong to no estimator."""
+    plain = _plain_samples(X, n_threads)
+    if plain is not None:
+        return plain
+    return canonical(check_array(X, input_name=name, **_ARRAY_OPTIONS, **options))
+
+
+def check_samples(estimator: Estimator, X: Data, n_threads: int, *, reset: bool = False) -> Matrix:
+    """Samples for an estimator. `reset` records their features; otherwise they must match."""
+    state = vars(estimator)
+    if not reset and "n_features_in_" not in state:
+        check_is_fitted(estimator, "n_features_in_")
+    plain = None if "feature_names_in_" in state else _plain_samples(X, n_threads)
+    if plain is not None and (reset or plain.shape[1] == estimator.n_features_in_):
+        if reset:
+            estimator.n_features_in_ = plain.shape[1]
+        return plain
+    return canonical(validate_data(estimator, X, reset=reset, **_ARRAY_OPTIONS))
+
+
+def require_targets(y: Data) -> None:
+    if y is None:
+        raise ValueError("This estimator requires y to be passed, but the target y is None.")
+
+
+def check_length(values: Array, n_rows: int, name: str) -> None:
+    if len(values) != n_rows:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "
+            f"but {name} has {len(values)}."
+        )
+
+
+def _finite_floats(values: Data, name: str, dtype: Any = np.float64) -> Array:
+    if type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub":
+        with np.errstate(over="ignore"):
+            plain = np.require(values, dtype, "CA")
+        if plain.size and _core.all_finite(plain, 1):
+            return plain
+    checked = check_array(values, ensure_2d=False, dtype=dtype, order="C", input_name=name)
+    return np.require(checked, requirements="CAE")
+
+
+def check_targets(y: Data, n_rows: int, *, multi_output: bool, dtype: Any = np.float64) -> Array:
+    require_targets(y)
+    y = _finite_floats(y, "y", dtype)
+    if y.ndim > 1 and not multi_output:
+        y = column_or_1d(y, warn=True)
+    check_length(y, n_rows, "y")
+    return y
+
+
+def check_weights(sample_weight: Data, n_rows: int) -> Array | None:
+    if sample_weight is None:
+        return None
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = _finite_floats(sample_weight, "sample_weight")
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must have one dimension, but has shape {weights.shape}.")
+    check_length(weights, n_rows, "sample_weight")
+    if weights.min() < 0:
+        raise ValueError("Negative values in data passed to sample_weight; weights must be >= 0.")
+    if not weights.any():
+        raise ValueError("Every sample weight is zero, so there is nothing to learn from.")
+    return weights
+
+
+def seed_from(random_state: Any) -> int:
+    """An integer is its own seed: building a RandomState would take longer than a small fit."""
+    if isinstance(random_state, INTEGERS):
+        return int(random_state)
+    return int(check_random_state(random_state).randint(2**32, dtype=np.int64))

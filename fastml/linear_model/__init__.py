@@ -1,0 +1,6 @@
+"""The perceptron and the delta rule."""
+
+from fastml.linear_model._delta_rule import DeltaRuleClassifier, DeltaRuleRegressor
+from fastml.linear_model._perceptron import Perceptron
+
+__all__ = ["DeltaRuleClassifier", "DeltaRuleRegressor", "Perceptron"]

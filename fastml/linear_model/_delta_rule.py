@@ -1,0 +1,360 @@
+"""The delta rule of Widrow and Hoff: gradient descent on the sum of squared errors."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.callback import with_callbacks
+from sklearn.utils import Tags
+
+from fastml import _core
+from fastml._labels import classes_for_partial_fit, encode_labels, refuse_balanced, weigh_by_class
+from fastml._linear import LinearClassifier, LinearRegressor
+from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, NONE, POSITIVE, integer, one_of
+from fastml._training import Training
+from fastml._typing import Array, Data
+from fastml._validation import check_samples, check_targets, check_weights
+from fastml.linear_model._conjugate import descend
+from fastml.linear_model._coordinates import Standardised, Statistics, updated_statistics
+from fastml.linear_model._online import ONLINE_RULES, Examples, History, OnlineModel, count_units
+
+# The error, as a multiple of that of zero weights, at which a run has certainly diverged.
+_RUNAWAY = 1e8
+# A whole fit that ends this many times worse than zero weights has not been descending.
+_ASTRAY = 4
+# The share of the largest stable rate that "auto" starts with.
+_RATE_SHARE = 0.5
+# In partial_fit the rate halves over the first three times this many rows for each feature.
+_DECAY_ROWS = 200
+
+
+class DeltaRule(OnlineModel):
+    _rules = ONLINE_RULES | {
+        "learning_rate": (one_of("auto") | POSITIVE).means(
+            "A float is the textbook rule, ``w += learning_rate * sum((t - o) * x)`` over each "
+            "batch. 'auto' descends in standardised coordinates with rates of its own, and reaches "
+            "the least-squares fit on data of any scale."
+        ),
+        "batch_size": (integer(1) | NONE).means("Rows for each step. None takes all of them."),
+        "tol": (NONE | NON_NEGATIVE).means(
+            "The fall in the squared error, as a share of the targets' own, that counts as "
+            "progress. None runs `max_iter` epochs."
+        ),
+        "class_weight": CLASS_WEIGHT,
+    }
+    _PATIENCE_ROWS = 2_000
+
+    learning_rate: Any
+    batch_size: int | None
+    loss_curve_: list[float]
+    _statistics: Statistics | None
+    #: The largest target in any call so far, which sets the scale of a sensible error.
+    _target_size: float
+
+    def _learn(
+        self,
+        training: Training,
+        examples: Examples,
+        resumes: bool,
+        whole_fit: bool,
+        flat: bool = False,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+    ) -> None:
+        current = self._starting_vectors(
+            examples.targets.shape[1], resumes, coef_init, intercept_init
+        )
+        if not resumes:
+            self._statistics, self._target_size, self.loss_curve_ = None, 0.0, []
+        start = current.copy()
+        if self.learning_rate == "auto":
+            is_cold = not resumes and coef_init is None and intercept_init is None
+            history, result, path = self._descend_standardised(
+                training, examples, current, whole_fit, is_cold
+            )
+        else:
+            history, result = self._descend_raw(training, examples, current, whole_fit), current
+            path = history.path(start) if self.record_path else None
+        self._publish(training, history, examples, result, path, whole_fit, flat)
+        self._iterates = None if result is current else current
+        self.loss_curve_.extend(history.total(0).tolist())
+
+    def _spreads(self, examples: Examples) -> tuple[Array, Array]:
+        """Each target's level, and its squared error about that level, which is never zero."""
+        targets, weights = examples.targets.T, 1.0 if examples.weights is None else examples.weights
+        levels = (weights * targets).sum(1) * (self.fit_intercept / examples.total_weight())
+        with np.errstate(over="ignore"):
+            spreads = (weights * (targets - levels[:, None]) ** 2).sum(1)
+        if not np.isfinite(spreads).all():
+            raise ValueError("y has values too large to square in float64; scale it first.")
+        return levels, np.where(spreads > 0, spreads, np.maximum(levels**2, 1))
+
+    def _descend_raw(
+        self, training: Training, examples: Examples, current: Array, whole_fit: bool
+    ) -> History:
+        total_weight = examples.total_weight()
+        self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
+        size = self._target_size
+        if whole_fit and current.any():
+            scores = _core.linear_scores(
+                examples.X, current[:, :-2].copy(), current[:, -2].copy(), training.n_threads
+            )
+            size += float(np.abs(scores).max())
+        worst_sensible_loss = total_weight * (size * size or np.inf)
+        scales = (
+            self._spreads(examples)[1]
+            if whole_fit and self.tol is not None
+            else np.ones(len(current))
+        )
+        history = self._run(
+            training,
+            examples,
+            current,
+            current,
+            whole_fit,
+            rule="delta",
+            rate=self.learning_rate,
+            judged=examples,
+            loss_scales=scales,
+            batch_size=self.batch_size or len(examples.targets),
+            divergence=min(_RUNAWAY * worst_sensible_loss / float(scales.min()), 1e300),
+        )
+        ends_astray = whole_fit and any(
+            len(record) and record[-1, 0] > _ASTRAY * worst_sensible_loss
+            for record in history.records
+        )
+        if "diverged" in history.statuses or ends_astray:
+            raise ValueError(
+                f"The delta rule diverged: learning_rate={self.learning_rate} is too large for the "
+                "scale of X and the batch size. Lower it, scale X, or use learning_rate='auto'."
+            )
+        return history
+
+    def _descend_standardised(
+        self, training: Training, raw: Examples, current: Array, whole_fit: bool, is_cold: bool
+    ) -> tuple[History, Array, Array | None]:
+        earlier = None if whole_fit else self._statistics
+        self._statistics = updated_statistics(earlier, raw, training.n_threads)
+        space = Standardised(raw, self._statistics, self.fit_intercept, training.n_threads)
+        levels, spreads = self._spreads(space.examples)
+        if is_cold:
+            current[:, -2] = levels
+        iterates = space.inwards(current)
+        start, result = iterates.copy(), iterates.copy()
+        n_rows, n_seen = len(raw.targets), self._statistics[0]
+        batch_size = min(self.batch_size or n_rows, n_rows)
+        if whole_fit and batch_size == n_rows:
+            history, iterates = self._descend_conjugate(training, space, result, spreads), result
+        else:
+            # The largest stable rate for a sum of gradients (Ma, Bassily and Belkin, 2018).
+            curvature = (batch_size - 1) * space.largest_curvature() if batch_size > 1 else 0
+            slowing = np.sqrt(1 + (n_seen - n_rows) / (_DECAY_ROWS * space.mean_squared_norm))
+            history = self._run(
+                training,
+                space.examples,
+                iterates,
+                result,
+                whole_fit,
+                rule="delta",
+                rate=_RATE_SHARE / (space.mean_squared_norm * slowing + curvature),
+                batch_size=batch_size,
+                averaging="epoch",
+                judged=space.examples,
+                loss_scales=spreads,
+                keeps_best=whole_fit,
+            )
+        for record in history.records:
+            record[:, 0] *= space.mean_weight
+        current[:], result = space.outwards(iterates), space.outwards(result)
+        if earlier is not None:
+            # An average over calls that weighs the later rows more, and so forgets the start.
+            coef, intercepts = self._weights()
+            forgotten = (1 - n_rows / n_seen) ** 3
+            result[:, :-2] += forgotten * (coef - result[:, :-2])
+            result[:, -2] += forgotten * (intercepts - result[:, -2])
+        return history, result, space.outwards(history.path(start)) if self.record_path else None
+
+    def _descend_conjugate(
+        self, training: Training, space: Standardised, vectors: Array, spreads: Array
+    ) -> History:
+        training.count_steps(self.max_iter * len(vectors), "epoch")
+        outcomes = [
+            descend(
+                training,
+                space,
+                space.examples.targets[:, unit],
+                vector,
+                max_iter=self.max_iter,
+                patience=self.n_iter_no_change,
+                records_path=self.record_path,
+                min_gain=None if self.tol is None else self.tol * spreads[unit],
+            )
+            for unit, vector in enumerate(vectors)
+        ]
+        return History([status for status, _ in outcomes], [record for _, record in outcomes])
+
+
+class DeltaRuleRegressor(LinearRegressor, DeltaRule):
+    """A linear unit for each output, trained by gradient descent on the sum of squared errors.
+
+    {parameters}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
+    intercept_ : ndarray of shape (n_outputs,)
+    loss_curve_ : list of float
+        The weighted sum of squared errors after each epoch, over all outputs.
+    n_iter_ : int
+        Epochs in the last call.
+    t_ : float
+        One more than the rows seen.
+    """
+
+    def __init__(
+        self,
+        *,
+        learning_rate: Any = "auto",
+        batch_size: int | None = 1,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-5,
+        n_iter_no_change: int = 5,
+        shuffle: bool = True,
+        random_state: Any = 0,
+        warm_start: bool = False,
+        record_path: bool = False,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @with_callbacks
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+        sample_weight: Data = None,
+    ) -> Self:
+        """Learn from the rows of X, starting from `coef_init` and `intercept_init` if given."""
+        with Training(self, (X, y)) as training:
+            resumes = self.warm_start and self._is_fitted()
+            examples, flat = self._examples(training, X, y, sample_weight, resumes)
+            self._learn(training, examples, resumes, True, flat, coef_init, intercept_init)
+        return self
+
+    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Learn from one epoch over these rows."""
+        with Training(self) as training:
+            resumes = self._is_fitted()
+            examples, flat = self._examples(training, X, y, sample_weight, resumes)
+            self._learn(training, examples, resumes, False, flat)
+        return self
+
+    def _examples(
+        self, training: Training, X: Data, y: Data, sample_weight: Data, resumes: bool
+    ) -> tuple[Examples, bool]:
+        X = check_samples(self, X, training.n_threads, reset=not resumes)
+        y = check_targets(y, X.shape[0], multi_output=True)
+        return Examples(X, y.reshape(len(y), -1), check_weights(sample_weight, len(y))), y.ndim == 1
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+
+class DeltaRuleClassifier(LinearClassifier, DeltaRule):
+    """Linear units trained by the delta rule towards +1 for their class and -1 for the rest.
+
+    Unlike the perceptron it converges whether or not the classes are separable.
+
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    loss_curve_ : list of float
+        The weighted sum of squared errors after each epoch, over all units.
+    n_iter_ : int
+        Epochs in the last call.
+    t_ : float
+        One more than the rows seen.
+    """
+
+    class_weight: Any
+
+    def __init__(
+        self,
+        *,
+        learning_rate: Any = "auto",
+        batch_size: int | None = 1,
+        fit_intercept: bool = True,
+        max_iter: int = 1000,
+        tol: float | None = 1e-5,
+        n_iter_no_change: int = 5,
+        shuffle: bool = True,
+        random_state: Any = 0,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        record_path: bool = False,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+        verbose: int = 0,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @with_callbacks
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+        sample_weight: Data = None,
+    ) -> Self:
+        """Learn from the rows of X, starting from `coef_init` and `intercept_init` if given."""
+        with Training(self, (X, y)) as training:
+            resumes = self.warm_start and self._is_fitted()
+            examples = self._examples(
+                training, X, y, sample_weight, resumes, self.classes_ if resumes else None
+            )
+            self._learn(training, examples, resumes, True, False, coef_init, intercept_init)
+        return self
+
+    def partial_fit(
+        self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
+    ) -> Self:
+        """Learn from one epoch over these rows. The first call must list all the `classes`."""
+        with Training(self) as training:
+            refuse_balanced(self.class_weight)
+            resumes = self._is_fitted()
+            classes = classes_for_partial_fit(self.classes_ if resumes else None, classes)
+            self._learn(
+                training,
+                self._examples(training, X, y, sample_weight, resumes, classes),
+                resumes,
+                False,
+            )
+        return self
+
+    def _examples(
+        self,
+        training: Training,
+        X: Data,
+        y: Data,
+        sample_weight: Data,
+        resumes: bool,
+        classes: Array | None,
+    ) -> Examples:
+        X = check_samples(self, X, training.n_threads, reset=not resumes)
+        self.classes_, labels = encode_labels(y, X.shape[0], classes)
+        weights = weigh_by_class(
+            self.class_weight, self.classes_, labels, check_weights(sample_weight, len(labels))
+        )
+        own_classes = np.arange(len(self.classes_))[-count_units(self.classes_) :]
+        return Examples(X, np.where(labels[:, None] == own_classes, 1.0, -1.0), weights)

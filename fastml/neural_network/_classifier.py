@@ -1,0 +1,166 @@
+"""The multilayer perceptron for classes and for sets of labels."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+
+from fastml._labels import classes_for_partial_fit, encode_labels, refuse_balanced, weigh_by_class
+from fastml._statistics import dense
+from fastml._training import Training
+from fastml._typing import Array, Data, Matrix
+from fastml._validation import check_targets
+from fastml.neural_network._mlp import MultilayerPerceptron
+
+
+def _has_label_columns(y: Data) -> bool:
+    shape = y.shape if sparse.issparse(y) or type(y) is np.ndarray else np.asarray(y).shape
+    return len(shape) == 2 and shape[1] > 1
+
+
+class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
+    """A multilayer perceptron trained on the log loss. y may be a 0/1 matrix of several labels.
+
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    coefs_, intercepts_ : list of ndarray
+        Each layer's weights (fan_in, fan_out) and biases, in the floating type of X.
+    loss_, best_loss_ : float
+        The last and the lowest epoch's training loss. `best_loss_` is None with `early_stopping`.
+    loss_curve_ : list of float
+        The training loss of every epoch so far.
+    validation_losses_, validation_scores_, best_validation_score_
+        With `early_stopping`: each epoch's loss and accuracy on the held-out rows, and the best
+        accuracy. Otherwise None.
+    n_iter_ : int
+        Epochs in the last call.
+    t_ : int
+        Rows seen so far.
+    n_layers_, n_outputs_ : int
+    out_activation_ : str
+    """
+
+    class_weight: Any
+    classes_: Array
+    _is_multilabel: bool
+
+    def __init__(
+        self,
+        hidden_layer_sizes: Any = (100,),
+        activation: str = "relu",
+        *,
+        solver: str = "adam",
+        alpha: float = 0.0001,
+        batch_size: Any = "auto",
+        learning_rate: str = "constant",
+        learning_rate_init: float = 0.001,
+        power_t: float = 0.5,
+        max_iter: int = 200,
+        shuffle: bool = True,
+        random_state: Any = None,
+        tol: float = 1e-4,
+        verbose: int = False,
+        warm_start: bool = False,
+        momentum: float = 0.9,
+        nesterovs_momentum: bool = True,
+        early_stopping: bool = False,
+        validation_fraction: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = 1e-8,
+        n_iter_no_change: float = 10,
+        max_fun: int = 15000,
+        dropout: float = 0.0,
+        class_weight: Any = None,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @available_if(MultilayerPerceptron._is_stochastic)
+    def partial_fit(
+        self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
+    ) -> Self:
+        """Train for one epoch over these rows. The first call must list all the `classes`."""
+        with Training(self) as training:
+            refuse_balanced(self.class_weight)
+            self.classes_ = classes_for_partial_fit(
+                self.classes_ if self._is_fitted() else None, classes
+            )
+            self._partial_fit(training, X, y, sample_weight)
+        return self
+
+    def predict(self, X: Data) -> Array:
+        """The likeliest class, or for several labels a 0/1 matrix."""
+        return self._predict(X, self._labels_of)
+
+    def predict_proba(self, X: Data) -> Array:
+        """The probability (n_samples, n_classes) of each class or label."""
+        return self._predict(
+            X, lambda p: np.concatenate([1 - p, p], axis=1) if p.shape[1] == 1 else p
+        )
+
+    def predict_log_proba(self, X: Data) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
+
+    def _labels_of(self, outputs: Array) -> Array:
+        if self._is_multilabel:
+            return (outputs > 0.5).astype(int)
+        return self.classes_.take(
+            outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
+        )
+
+    def _forget(self) -> None:
+        vars(self).pop("classes_", None)
+
+    def _loss(self) -> tuple[str, float]:
+        return "logistic" if self._is_multilabel or len(self.classes_) == 2 else "softmax", 0.0
+
+    def _encode(
+        self, X: Matrix, y: Data, weights: Array | None, first_call: bool
+    ) -> tuple[Array, Array | None]:
+        if first_call:
+            self._is_multilabel = _has_label_columns(y)
+        if self._is_multilabel:
+            return self._encode_label_columns(X, y), weights
+        self.classes_, labels = encode_labels(y, X.shape[0], vars(self).get("classes_"))
+        weights = weigh_by_class(self.class_weight, self.classes_, labels, weights)
+        return labels if len(self.classes_) > 2 else labels[:, None].astype(X.dtype), weights
+
+    def _encode_label_columns(self, X: Matrix, y: Data) -> Array:
+        if self.class_weight is not None:
+            raise ValueError(
+                "class_weight needs one label for each row; use sample_weight instead."
+            )
+        targets = check_targets(dense(y), X.shape[0], multi_output=True, dtype=X.dtype)
+        if targets.ndim != 2 or not ((targets == 0) | (targets == 1)).all():
+            raise ValueError("Several labels for each row must be given as a matrix of 0 and 1.")
+        self.classes_ = np.arange(targets.shape[1])
+        return targets
+
+    def _count_outputs(self, targets: Array) -> int:
+        return len(self.classes_) if targets.ndim == 1 else targets.shape[1]
+
+    def _strata(self, targets: Array) -> Array:
+        return targets if targets.ndim == 1 else targets[:, 0]
+
+    def _validation_score(self, outputs: Array, targets: Array, weights: Array | None) -> float:
+        is_right = (
+            outputs.argmax(1) == targets
+            if targets.ndim == 1
+            else ((outputs > 0.5) == targets).all(1)
+        )
+        return float(np.average(is_right, weights=weights))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags

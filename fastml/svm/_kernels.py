@@ -1,0 +1,118 @@
+"""The kernels, and the layout in which the core reads their rows."""
+
+from collections.abc import Callable
+from math import e, log2, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml import _core
+from fastml._statistics import column_medians, dense, sample_rows, stored_per_row
+from fastml._typing import Array, Matrix
+
+_FLOAT32_ROUNDING = 2.0**-24
+# A stored value costs about this many times as much in a sparse row as in a dense one.
+_SPARSE_COST = 2.5
+# Fewer values, or fewer columns, leave a sparse layout nothing to win.
+_MIN_SPARSE_VALUES = 1 << 16
+_MIN_SPARSE_COLUMNS = 24
+
+
+class Form(NamedTuple):
+    """A kernel as the core takes it: a function of a metric between rows multiplied by `scale`."""
+
+    metric: str
+    function: str
+    scale: float = 1.0
+    coef0: float = 0.0
+    degree: int = 1
+
+    @property
+    def is_distance(self) -> bool:
+        return self.metric in ("squared", "l1")
+
+
+#: From gamma, coef0 and degree.
+KERNELS: dict[str, Callable[[float, float, int], Form]] = {
+    "rbf": lambda gamma, *_: Form("squared", "exp2", sqrt(gamma * log2(e))),
+    "laplacian": lambda gamma, *_: Form("l1", "exp2", gamma * log2(e)),
+    "linear": lambda *_: Form("dot", "identity"),
+    "poly": lambda gamma, coef0, degree: Form("dot", "power", sqrt(gamma), coef0, degree),
+    "sigmoid": lambda gamma, coef0, _: Form("dot", "tanh", sqrt(gamma), coef0),
+    "precomputed": lambda *_: Form("lookup", "identity"),
+}
+
+
+class Frame:
+    """Where the origin lies for a set of rows, and whether they are read as sparse.
+
+    A distance does not care where the origin is, but rounding does. The columns' medians put it
+    among the rows whatever the outliers, and turn a column's commonest value into zeros.
+    """
+
+    def __init__(self, form: Form, X: Matrix, rows: Array | None = None) -> None:
+        self.form = form
+        self.shift: Array | None = None
+        self.is_sparse = False
+        if form.metric == "lookup":
+            return
+        n_rows, n_columns = X.shape
+        may_be_sparse = (
+            n_rows * n_columns >= _MIN_SPARSE_VALUES and n_columns >= _MIN_SPARSE_COLUMNS
+        )
+        if may_be_sparse and stored_per_row(X) * _SPARSE_COST < n_columns:
+            self.is_sparse = True
+            medians = column_medians(sample_rows(X, rows)) if form.is_distance else np.zeros(0)
+            # Shifting sparse rows means copying them, which an offset within the kernel's width is not worth.
+            self.shift = medians if np.abs(medians).max(initial=0) * form.scale > 1 else None
+            return
+        self.shift = np.zeros(n_columns)
+        if n_rows and (form.is_distance or may_be_sparse):
+            sample = dense(sample_rows(X, rows))
+            if form.is_distance:
+                self.shift = column_medians(sample)
+            self.is_sparse = may_be_sparse and np.mean(sample != self.shift) * _SPARSE_COST < 1
+
+    def points(self, X: Matrix, n_threads: int) -> _core.Points:
+        points = _core.Points(
+            X if self.is_sparse else dense(X), self.form, self.shift, self.is_sparse, n_threads
+        )
+        if (
+            not value_bound(self.form, points.largest_norm) < 1e150
+            or not points.largest_norm < 1e300
+        ):
+            raise ValueError(
+                "The kernel's values overflow: X, gamma or degree is too large. Scale X first."
+            )
+        return points
+
+
+def value_bound(form: Form, largest_norm: float) -> float:
+    """No kernel value between rows within this norm is larger in size."""
+    if form.function in ("exp2", "tanh"):
+        return 1.0
+    try:
+        return float(largest_norm + abs(form.coef0)) ** form.degree
+    except OverflowError:
+        return np.inf
+
+
+def float32_error(form: Form, points: _core.Points, X: Matrix) -> float:
+    """The typical error of a kernel value in float32; infinite where float32 will not do."""
+    if (
+        form.metric == "lookup"
+        or max(points.largest_norm, value_bound(form, points.largest_norm)) > 1e20
+    ):
+        return np.inf
+    sum_growth = 1 + sqrt(stored_per_row(X)) / 8
+    if form.is_distance:
+        is_near = points.norms <= _core.FAR_NORM_IN_FLOAT32
+        if is_near.mean() < 0.9:  # far rows are right in float32 too, but slow
+            return np.inf
+        return _FLOAT32_ROUNDING * (2 + sum_growth * float(points.norms.mean(where=is_near)))
+    argument = points.largest_norm + abs(form.coef0)
+    if argument < 1e-10:
+        return np.inf
+    if form.function == "tanh":
+        return _FLOAT32_ROUNDING * (2 + sum_growth * argument)
+    return _FLOAT32_ROUNDING * (1 + sum_growth * form.degree) * argument**form.degree
