@@ -21,6 +21,8 @@ typedef struct {
     double scale; /* multiplies every row, which is how gamma gets in */
     double coef0;
     int degree;
+    /* In float32, dense products may round rows to 16-bit integers, which multiply twice as fast. */
+    bool quantised;
 } fm_kernel;
 
 /* Rows as a kernel sees them. Distances are expanded as norms and products, which cancel unless
@@ -31,13 +33,14 @@ typedef struct {
     const double *shift; /* (n_cols); NULL for sparse rows and for FM_LOOKUP */
     const double *norms; /* (n_rows): the metric's norm of each shifted, scaled row */
     size_t widest_row;
+    int16_t *quantised; /* (n_rows, n_cols rounded up to even), if the kernel is quantised */
 } fm_points;
 
 /* A row is far if the expansion would lose too many digits. Its few values that are not
  * negligible are computed from plain differences. */
 FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 : 1e6; }
 
-enum { FM_MAX_PACK = 1024, FM_MAX_BLOCK_ROWS = 96 };
+enum { FM_MAX_PACK = 2048, FM_MAX_BLOCK_ROWS = 96 };
 
 /* Up to FM_MAX_PACK source rows, laid out so that vector lanes run across them.
  * Sparse columns that many sources use get a dense slot in the panels; the others get a list of
@@ -49,6 +52,7 @@ typedef struct {
     size_t count, width; /* width is count, padded with zero rows */
     int32_t *rows;
     void *offsets, *weights; /* (width): the source's term of the argument; its weight in sums */
+    float *quanta;           /* (width): the value of 1 in each source, if they are quantised */
     void *panels;            /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
     size_t n_slots;
     int32_t *places; /* (n_cols): 0 if unused, slot + 1, or -1 - the start of the list */
@@ -58,6 +62,18 @@ typedef struct {
     size_t contents_bytes;
     void *contents_memory;
 } fm_pack;
+
+FM_INLINE bool fm_is_quantised(const fm_kernel *kernel, fm_dtype dtype) {
+    return kernel->quantised && dtype == FM_FLOAT32;
+}
+
+/* With a row's length at about 2^15 quanta, no entry overflows 16 bits and no product 32. */
+FM_INLINE double fm_quantum(double squared_norm) { return __builtin_sqrt(squared_norm) / 32700 + 1e-18; }
+
+/* Values in a packed row. Two quantised entries take the place of one. */
+FM_INLINE size_t fm_pack_depth(const fm_pack *pack) {
+    return fm_ceil_div(pack->points->X.n_cols, fm_is_quantised(pack->kernel, pack->dtype) ? 2 : 1);
+}
 
 /* One thread's working memory, sized for doubles. */
 typedef struct {

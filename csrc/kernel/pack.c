@@ -7,9 +7,24 @@
 #include "../simd/simd.h"
 
 /* A slot costs every source one vector lane; a list costs each user about this many. */
-#define LIST_ENTRY_COST 16
+#define LIST_ENTRY_COST 32
 /* Below this many values, packing is over before another thread has joined in. */
 #define PARALLEL_PACK_VALUES 32768
+
+static size_t rows_per_task(const fm_points *points) { return PARALLEL_PACK_VALUES / points->X.n_cols + 1; }
+
+static void quantise_task(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const fm_pack *job = context;
+    size_t size = rows_per_task(job->points);
+    fm_simd_for(FM_FLOAT32)->quantise_rows(job->kernel, job->points, task * size,
+                                           FM_MIN(job->points->X.n_rows, (task + 1) * size));
+}
+
+void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads) {
+    fm_parallel_for(fm_ceil_div(points->X.n_rows, rows_per_task(points)), n_threads, quantise_task,
+                    &(fm_pack){.kernel = kernel, .points = points});
+}
 
 fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype) {
     return (fm_pack){.kernel = kernel, .points = points, .dtype = dtype};
@@ -62,7 +77,7 @@ static void pack_panel(void *context, size_t panel, size_t thread) {
 static bool fill_dense(fm_pack *pack, const fm_kernel_scratch *scratch, size_t n_threads) {
     size_t panel_cols = fm_simd_for(pack->dtype)->panel_cols;
     size_t n_panels = fm_ceil_div(pack->width, panel_cols);
-    size_t n_values = n_panels * panel_cols * pack->points->X.n_cols;
+    size_t n_values = n_panels * panel_cols * fm_pack_depth(pack);
     if (!reserve(pack, n_values, 0)) return false;
     fm_parallel_for(n_panels, n_values < PARALLEL_PACK_VALUES ? 1 : n_threads, pack_panel,
                     &(dense_job){pack, scratch});
@@ -146,6 +161,7 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         pack->rows = fm_empty(&pack->arena, FM_MAX_PACK, sizeof(int32_t));
         pack->offsets = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
         pack->weights = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
+        if (fm_is_quantised(pack->kernel, pack->dtype)) pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
         if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, points->X.n_cols);
     }
     if (pack->arena.failed) return false;
@@ -156,6 +172,7 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         if (s < count) pack->rows[s] = rows[fm_index(index, s)];
         fm_set(pack->offsets, pack->dtype, s, s < count && !looked_up ? -points->norms[pack->rows[s]] : 0);
         fm_set(pack->weights, pack->dtype, s, s < count && weights ? weights[s] : 0);
+        if (pack->quanta && s < count) pack->quanta[s] = (float)fm_quantum(points->norms[pack->rows[s]]);
     }
     return looked_up || (sparse ? fill_sparse(pack) : fill_dense(pack, scratch, n_threads));
 }

@@ -4,6 +4,9 @@
 
 #include "block.h"
 
+/* Fills the points' `quantised` from their rows, shift and norms. */
+void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads);
+
 /* A pack starts empty and takes memory as it is filled. It borrows the kernel and the points. */
 fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype);
 

@@ -11,8 +11,8 @@
 #define CACHED_VALUE_COST 100
 #define STEP_COST 400000000
 #define COLUMNS_PER_TASK 1024
-/* Short rows keep a pack of this many in the nearest caches. */
-#define SOURCES_PER_PACK 512
+/* Enough to spread the cost of reading a target; few enough to stay in the nearer caches. */
+#define SOURCES_PER_PACK 1024
 
 bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points) {
     return fm_value_cost(kernel, points) >= CACHED_VALUE_COST;
@@ -58,7 +58,7 @@ void fm_source_update(fm_source *s, fm_dtype dtype, const int32_t *targets, size
     queue(s, (fm_source_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
 }
 
-void fm_source_update_active(fm_source *s, fm_weighted_rows changes) {
+void fm_source_update_active(fm_source *s, fm_weighted_rows changes, size_t n_recurring) {
     if (!s->has_cache) {
         fm_source_update(s, s->dtype, s->active, s->n_active, changes);
         return;
@@ -68,7 +68,7 @@ void fm_source_update_active(fm_source *s, fm_weighted_rows changes) {
     s->cached.count = s->uncached.count = 0;
     for (size_t i = 0; i < changes.count; i++) {
         int32_t row = changes.index[i];
-        bool has_slot = cache->slot_of[row] >= 0 || fm_cache_admit(cache, row);
+        bool has_slot = cache->slot_of[row] >= 0 || (i < n_recurring && fm_cache_admit(cache, row));
         fm_append_row(has_slot ? &s->cached : &s->uncached, row, changes.weights[i]);
     }
     fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL, cache->n_slots - first_new_slot};

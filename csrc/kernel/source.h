@@ -61,8 +61,9 @@ bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points);
  * `active`, which ascends, stays borrowed until it is replaced. */
 void fm_source_activate(fm_source *source, fm_dtype dtype, const int32_t *active, size_t n_active);
 
-/* scores[t] += sum_s weights[s] K(t, s), for the active rows (at most FM_MAX_PACK sources)... */
-void fm_source_update_active(fm_source *source, fm_weighted_rows changes);
+/* scores[t] += sum_s weights[s] K(t, s), for the active rows (at most FM_MAX_PACK sources,
+ * of which the first n_recurring are likely to change again)... */
+void fm_source_update_active(fm_source *source, fm_weighted_rows changes, size_t n_recurring);
 /* ...or for any rows, in either precision. */
 void fm_source_update(fm_source *source, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes);

@@ -26,6 +26,6 @@ size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points);
 
 /* Targets in a block: few if they are short, so that their values stay in the nearest caches;
  * many if they are long, to spread the cost of reading the sources. */
-FM_INLINE size_t fm_block_rows(size_t value_cost) { return value_cost < 100 ? 24 : 48; }
+FM_INLINE size_t fm_block_rows(size_t value_cost) { return value_cost < 24 ? 24 : FM_MAX_BLOCK_ROWS; }
 
 #endif

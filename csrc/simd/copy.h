@@ -48,3 +48,20 @@ static void copy_shifted(const fm_matrix *X, size_t i, const double *restrict sh
         for (size_t j = 0; j < n; j++) to[j] = (real)((from[j] - shift[j]) * scale);
     }
 }
+
+/* The same, rounded to 16-bit integers and padded to a whole number of pairs. */
+static void copy_quantised(const fm_matrix *X, size_t i, const double *restrict shift, double scale,
+                           int16_t *restrict to) {
+    const size_t n = X->n_cols;
+    /* Truncating a positive number plus a half rounds it, in a form that compilers vectorise. */
+#define ROUNDED(x) (int16_t)((int32_t)((x - shift[j]) * scale + 32768.5) - 32768)
+    if (X->dtype == FM_FLOAT32) {
+        const float *restrict from = (const float *)X->values + i * n;
+        for (size_t j = 0; j < n; j++) to[j] = ROUNDED(from[j]);
+    } else {
+        const double *restrict from = (const double *)X->values + i * n;
+        for (size_t j = 0; j < n; j++) to[j] = ROUNDED(from[j]);
+    }
+#undef ROUNDED
+    if (n % 2) to[n] = 0;
+}

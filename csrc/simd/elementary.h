@@ -4,8 +4,9 @@
 /* Results stay normal even when squared or weighted: denormals are slow on many cores. */
 #define EXP2_LIMIT BY_DTYPE(60, 500)
 
-/* 2^x for x <= EXP2_LIMIT, as 2^round(x) times a minimax polynomial of the remainder. */
-FM_INLINE vec exp2_capped(vec x) {
+/* 2^x for x <= EXP2_LIMIT, as 2^round(x) times a minimax polynomial of the remainder.
+ * Up to four vectors go through in step, because one alone waits on its own latency. */
+FM_INLINE void exp2_in_place(vec *x, const int count) {
     static const real coefficients[] = {
 #if REAL_BITS == 32
         1.3264733331e-3f, 9.6715126430e-3f, 5.5507337243e-2f, 2.4022242086e-1f, 6.9314697761e-1f,
@@ -19,15 +20,29 @@ FM_INLINE vec exp2_capped(vec x) {
     /* Adding 1.5 * 2^mantissa_bits rounds to an integer and leaves it in the low bits. */
     const real rounder = BY_DTYPE(0x1.8p23f, 0x1.8p52);
     typedef BY_DTYPE(uint32_t, uint64_t) bits __attribute__((vector_size(VECTOR_BYTES)));
-    x = vec_max(splat(-EXP2_LIMIT), x);
-    vec rounded = x + rounder, remainder = x - (rounded - rounder);
-    vec power = splat(coefficients[0]);
-    UNROLL for (size_t k = 1; k < sizeof coefficients / sizeof(real); k++)
-        power = power * remainder + coefficients[k];
-    return (vec)((bits)power + ((bits)rounded << BY_DTYPE(23, 52)));
+    vec rounded[4], powers[4];
+    UNROLL for (int v = 0; v < count; v++) {
+        x[v] = vec_max(splat(-EXP2_LIMIT), x[v]);
+        rounded[v] = x[v] + rounder;
+        x[v] -= rounded[v] - rounder;
+        powers[v] = splat(coefficients[0]);
+    }
+    UNROLL for (size_t k = 1; k < sizeof coefficients / sizeof(real); k++) {
+        UNROLL for (int v = 0; v < count; v++) {
+            powers[v] = powers[v] * x[v] + coefficients[k];
+            PIN(powers[v]);
+        }
+    }
+    UNROLL for (int v = 0; v < count; v++)
+        x[v] = (vec)((bits)powers[v] + ((bits)rounded[v] << BY_DTYPE(23, 52)));
 }
 
-FM_INLINE vec vec_exp(vec x) { return exp2_capped(vec_min(splat(EXP2_LIMIT), x * (real)LOG2_E)); }
+FM_INLINE vec vec_exp(vec x) {
+    x = vec_min(splat(EXP2_LIMIT), x * (real)LOG2_E);
+    exp2_in_place(&x, 1);
+    return x;
+}
+
 FM_INLINE vec vec_logistic(vec x) { return 1 / (1 + vec_exp(-x)); }
 
 FM_INLINE vec vec_tanh(vec x) {

@@ -1,40 +1,66 @@
 /* Computes a block of kernel values: products first, then the kernel's function of them. */
 
+FM_INLINE void read_dense(const fm_kernel *kernel, const fm_points *points, size_t row, real *to) {
+    const size_t n_pairs = fm_ceil_div(points->X.n_cols, 2);
+    if (fm_is_quantised(kernel, DTYPE))
+        memcpy(to, points->quantised + 2 * row * n_pairs, 2 * n_pairs * sizeof(int16_t));
+    else
+        copy_shifted(&points->X, row, points->shift, kernel->scale, to);
+}
+
 /* Packs the panel of dense sources that starts at source `first`. */
 static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
-    const fm_points *points = pack->points;
-    const size_t depth = points->X.n_cols, n = FM_MIN(PANEL, pack->width - first);
+    const size_t depth = fm_pack_depth(pack), n = FM_MIN(PANEL, pack->width - first);
     real *rows = scratch;
     for (size_t s = 0; s < n; s++) {
         if (first + s >= pack->count) memset(rows + s * depth, 0, depth * sizeof(real));
-        else copy_shifted(&points->X, (size_t)pack->rows[first + s], points->shift,
-                          pack->kernel->scale, rows + s * depth);
+        else read_dense(pack->kernel, pack->points, (size_t)pack->rows[first + s], rows + s * depth);
     }
     transpose(rows, depth, (real *)pack->panels + first * depth, PANEL, n, depth);
 }
 
+static void quantise_rows(const fm_kernel *kernel, const fm_points *points, size_t first, size_t end) {
+    const size_t width = fm_round_up(points->X.n_cols, 2);
+    for (size_t row = first; row < end; row++)
+        copy_quantised(&points->X, row, points->shift, kernel->scale / fm_quantum(points->norms[row]),
+                       points->quantised + row * width);
+}
+
+static void dequantise(const fm_kernel_block *block) {
+    const real *quanta = (const void *)block->pack->quanta;
+    for (size_t t = 0; t < block->n_rows; t++) {
+        real *values = (real *)block->values + t * block->stride;
+        const real quantum = (real)fm_quantum(block->targets->norms[block->rows[t]]);
+        for (size_t s = 0; s < block->pack->width; s += LANES)
+            store(values + s, __builtin_convertvector((mask)load(values + s), vec) * quantum * load(quanta + s));
+    }
+}
+
 static void dense_products(const fm_kernel_block *block) {
     const fm_pack *pack = block->pack;
-    const fm_matrix *X = &block->targets->X;
+    const size_t depth = fm_pack_depth(pack);
+    const bool quantised = fm_is_quantised(pack->kernel, DTYPE);
     real *rows = block->scratch->rows;
     for (size_t t = 0; t < block->n_rows; t++) {
-        if (t + 2 < block->n_rows) fm_prefetch_row(X, (size_t)block->rows[t + 2]);
-        copy_shifted(X, (size_t)block->rows[t], block->targets->shift, pack->kernel->scale,
-                     rows + t * X->n_cols);
+        if (t + 2 < block->n_rows && !quantised) fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
+        read_dense(pack->kernel, block->targets, (size_t)block->rows[t], rows + t * depth);
     }
     multiply(&(fm_product){
-        .n_rows = block->n_rows, .n_cols = pack->width, .depth = X->n_cols,
-        .a = rows, .a_row_stride = X->n_cols, .a_depth_stride = 1,
-        .b = pack->panels, .b_depth_stride = PANEL, .b_panel_stride = PANEL * X->n_cols,
+        .n_rows = block->n_rows, .n_cols = pack->width, .depth = depth,
+        .a = rows, .a_row_stride = depth, .a_depth_stride = 1,
+        .b = pack->panels, .b_depth_stride = PANEL, .b_panel_stride = PANEL * depth,
         .out = block->values, .out_stride = block->stride,
-        .distance = pack->kernel->metric == FM_L1_DISTANCE,
+        .term = quantised ? FM_SHORT_PAIRS : pack->kernel->metric == FM_L1_DISTANCE ? FM_DISTANCES : FM_PRODUCTS,
     });
+    if (quantised) dequantise(block);
 }
 
 /* A target's entries in the scratch: those with a slot first, those with a list last. */
 typedef struct {
     size_t start, slots_end, lists_start, end;
 } sorted_entries;
+
+#define LOOKUPS 256
 
 FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, size_t start,
                                       const fm_dtype dtype) {
@@ -44,15 +70,20 @@ FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, si
     int32_t *places = block->scratch->places;
     real *values = block->scratch->rows;
     size_t front = start, back = start + row.count;
-    /* Writes to both ends and keeps the one that applies: a branch here would be a coin toss. */
-    for (size_t e = 0; e < row.count; e++) {
-        int32_t place = place_of[row.columns[e]];
-        real value = (real)(fm_get(row.values, dtype, e) * scale);
-        int32_t decoded = place > 0 ? place - 1 : ~place;
-        places[front] = places[back - 1] = decoded;
-        values[front] = values[back - 1] = value;
-        front += place > 0;
-        back -= place < 0;
+    for (size_t first = 0; first < row.count; first += LOOKUPS) {
+        const size_t count = FM_MIN(LOOKUPS, row.count - first);
+        /* Looked up first, so that the cache misses overlap. */
+        int32_t found[LOOKUPS];
+        for (size_t e = 0; e < count; e++) found[e] = place_of[row.columns[first + e]];
+        /* Writes to both ends and keeps the one that applies: a branch would be a coin toss. */
+        for (size_t e = 0; e < count; e++) {
+            real value = (real)(fm_get(row.values, dtype, first + e) * scale);
+            places[front] = found[e] - 1, values[front] = value;
+            front += found[e] > 0;
+            if (front == back) break;
+            places[back - 1] = ~found[e], values[back - 1] = value;
+            back -= found[e] < 0;
+        }
     }
     return (sorted_entries){start, front, back, start + row.count};
 }
@@ -126,8 +157,9 @@ static __attribute__((noinline)) void refine_far_row(const fm_kernel_block *bloc
                                                      argument_form form, real *values) {
     const fm_pack *pack = block->pack;
     const fm_matrix *X = &block->targets->X, *sources = &pack->points->X;
+    const double rounding = fm_is_quantised(pack->kernel, DTYPE) ? 1e-3 : 256 * EPSILON;
     /* A source that is not negligible has about the target's norm. */
-    const real negligible = (real)(-BY_DTYPE(30, 60) - 256 * EPSILON * block->targets->norms[row]);
+    const real negligible = (real)(-BY_DTYPE(30, 60) - rounding * block->targets->norms[row]);
     for (size_t s = 0; s < pack->width; s += LANES) {
         vec arguments = form.factor * load(values + s) + (form.offset + load(form.source_offsets + s));
         store(values + s, vec_min(splat(0), arguments));
@@ -154,25 +186,35 @@ FM_INLINE argument_form form_of_target(const fm_kernel_block *block, size_t row,
     return (argument_form){1, 0, no_offsets};
 }
 
+FM_INLINE vec apply_to_vectors(const fm_pack *pack, argument_form form, real *values, size_t first,
+                               const fm_function function, const bool summing, const int n_vectors) {
+    vec results[4], sum = {0};
+    UNROLL for (int v = 0; v < n_vectors; v++) {
+        size_t at = first + v * LANES;
+        results[v] = form.factor * load(values + at) + (form.offset + load(form.source_offsets + at));
+    }
+    kernel_function(function, results, n_vectors, pack->kernel->degree);
+    UNROLL for (int v = 0; v < n_vectors; v++) {
+        size_t at = first + v * LANES;
+        if (!summing) store(values + at, results[v]);
+        else if (v == 0) sum = results[v] * load((const real *)pack->weights + at);
+        else sum += results[v] * load((const real *)pack->weights + at);
+    }
+    return sum;
+}
+
 FM_INLINE void apply_function(const fm_kernel_block *block, const fm_function function,
                               const bool summing) {
-    const size_t width = block->pack->width;
-    const real *weights = block->pack->weights;
-    const int degree = block->pack->kernel->degree;
+    const fm_pack *pack = block->pack;
     for (size_t t = 0; t < block->n_rows; t++) {
         real *values = (real *)block->values + t * block->stride;
         const argument_form form = form_of_target(block, (size_t)block->rows[t], values);
-        vec sums[2] = {{0}};
-        for (size_t s = 0; s < width; s += 2 * LANES) {
-            UNROLL for (int v = 0; v < 2; v++) {
-                size_t at = s + v * LANES;
-                vec argument = form.factor * load(values + at) + (form.offset + load(form.source_offsets + at));
-                vec value = kernel_function(function, argument, degree);
-                if (summing) sums[v] += value * load(weights + at);
-                else store(values + at, value);
-            }
-        }
-        if (summing) block->sums[t] = sum_lanes(sums[0] + sums[1]);
+        vec sum = {0};
+        size_t s = 0;
+        for (size_t width = pack->width; s + 4 * LANES <= width; s += 4 * LANES)
+            sum += apply_to_vectors(pack, form, values, s, function, summing, 4);
+        if (s < pack->width) sum += apply_to_vectors(pack, form, values, s, function, summing, 2);
+        if (summing) block->sums[t] = sum_lanes(sum);
     }
 }
 

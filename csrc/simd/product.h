@@ -19,6 +19,12 @@ typedef enum {
     FM_STORE_TIMES,          /* result * gate */
 } fm_last_step;
 
+typedef enum {
+    FM_PRODUCTS,
+    FM_DISTANCES,   /* |a - b| in place of a b */
+    FM_SHORT_PAIRS, /* each float holds two 16-bit integers, and each sum is a 32-bit integer */
+} fm_term;
+
 /* out = last_step(first_step + A B), with A (n_rows, depth) and B (depth, n_cols).
  * B lies in panels of the variant's `panel_cols` columns: element (k, j) is at
  *     b[j / panel_cols * b_panel_stride + k * b_depth_stride + j % panel_cols].
@@ -35,7 +41,7 @@ typedef struct {
     const void *gate; /* laid out as `out` */
     fm_first_step first_step;
     fm_last_step last_step;
-    bool distance; /* sum |a - b| in place of a b */
+    fm_term term;
 } fm_product;
 
 #endif

@@ -13,6 +13,7 @@
 
 typedef struct {
     size_t lanes, panel_cols, strip_cols;
+    bool has_short_pairs;
 
     /* tile.h, copy.h */
     void (*multiply)(const fm_product *product);
@@ -32,6 +33,7 @@ typedef struct {
                         const double *shift, double *moments);
 
     /* kernel_block.h, smo_subproblem.h */
+    void (*quantise_rows)(const fm_kernel *kernel, const fm_points *points, size_t first, size_t end);
     void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
     void (*kernel_block)(const fm_kernel_block *block);
     void (*combine_rows)(const void *const *rows, const double *weights, size_t n_rows,

@@ -31,7 +31,7 @@ FM_INLINE void finish_tile(const fm_product *p, vec sums[][TILE_VECTORS], size_t
 
 /* One tile of the product: `a` is its first row, `b` its panel, `at` its place in `out`. */
 FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at, const int n_rows,
-                    const int n_vectors, const bool distance) {
+                    const int n_vectors, const fm_term term) {
     const size_t a_row = p->a_row_stride, a_step = p->a_depth_stride, b_step = p->b_depth_stride;
     vec sums[FM_TILE_ROWS][TILE_VECTORS];
     if (p->first_step == FM_FROM_OUT) {
@@ -48,15 +48,16 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
         vec right[TILE_VECTORS];
         UNROLL for (int v = 0; v < n_vectors; v++) right[v] = load(b + v * LANES);
         UNROLL for (int r = 0; r < n_rows; r++) {
-            vec left = splat(a[r * a_row]);
+            vec left = term == FM_SHORT_PAIRS ? splat_bits(a + r * a_row) : splat(a[r * a_row]);
             UNROLL for (int v = 0; v < n_vectors; v++) {
-                if (distance) sums[r][v] += vec_abs(left - right[v]);
+                if (term == FM_DISTANCES) sums[r][v] += vec_abs(left - right[v]);
+                else if (term == FM_SHORT_PAIRS) sums[r][v] = add_short_pairs(sums[r][v], left, right[v]);
                 else sums[r][v] += left * right[v];
             }
         }
     }
 #define FINISH(step) case step: finish_tile(p, sums, at, n_rows, n_vectors, step); break
-    switch (p->last_step) {
+    switch (term == FM_PRODUCTS ? p->last_step : FM_STORE) {
         FINISH(FM_STORE);
         FINISH(FM_STORE_POSITIVE);
         FINISH(FM_STORE_WHERE_POSITIVE);
@@ -67,38 +68,39 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
 
 /* All the tiles down one panel, which stays in the nearest cache meanwhile. */
 FM_INLINE void panel_tiles(const fm_product *p, const real *b, size_t at, const int n_vectors,
-                           const bool distance) {
+                           const fm_term term) {
     const real *a = p->a;
     for (size_t left = p->n_rows, rows; left; left -= rows) {
         /* Short tiles wait on the multiplier's latency, so eight rows split as four and four. */
-        rows = left == 8 || distance ? 4 : FM_TILE_ROWS;
+        rows = left == 8 || term == FM_DISTANCES ? 4 : FM_TILE_ROWS;
         if (rows > left) rows = left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (rows == FM_TILE_ROWS && !distance) tile(p, a, b, at, FM_TILE_ROWS, n_vectors, false);
-        else if (rows == 4) tile(p, a, b, at, 4, n_vectors, distance);
-        else if (rows == 2) tile(p, a, b, at, 2, n_vectors, distance);
-        else tile(p, a, b, at, 1, n_vectors, distance);
+        if (rows == FM_TILE_ROWS && term != FM_DISTANCES) tile(p, a, b, at, FM_TILE_ROWS, n_vectors, term);
+        else if (rows == 4) tile(p, a, b, at, 4, n_vectors, term);
+        else if (rows == 2) tile(p, a, b, at, 2, n_vectors, term);
+        else tile(p, a, b, at, 1, n_vectors, term);
         a += rows * p->a_row_stride;
         at += rows * p->out_stride;
     }
 }
 
-FM_INLINE void all_tiles(const fm_product *p, const bool distance) {
+FM_INLINE void all_tiles(const fm_product *p, const fm_term term) {
     const real *b = p->b;
     for (size_t col = 0; col < p->n_cols; col += PANEL, b += p->b_panel_stride) {
         size_t n_vectors = fm_ceil_div(p->n_cols - col, LANES);
-        if (n_vectors >= TILE_VECTORS) panel_tiles(p, b, col, TILE_VECTORS, distance);
+        if (n_vectors >= TILE_VECTORS) panel_tiles(p, b, col, TILE_VECTORS, term);
 #if TILE_VECTORS == 4
-        else if (n_vectors == 3) panel_tiles(p, b, col, 3, distance);
-        else if (n_vectors == 2) panel_tiles(p, b, col, 2, distance);
+        else if (n_vectors == 3) panel_tiles(p, b, col, 3, term);
+        else if (n_vectors == 2) panel_tiles(p, b, col, 2, term);
 #endif
-        else panel_tiles(p, b, col, 1, distance);
+        else panel_tiles(p, b, col, 1, term);
     }
 }
 
 static __attribute__((noinline)) void multiply(const fm_product *product) {
     const fm_product p = *product; /* a local copy cannot alias the output */
-    if (p.distance) all_tiles(&p, true);
-    else all_tiles(&p, false);
+    if (p.term == FM_DISTANCES) all_tiles(&p, FM_DISTANCES);
+    else if (p.term == FM_SHORT_PAIRS && HAS_SHORT_PAIRS) all_tiles(&p, FM_SHORT_PAIRS);
+    else all_tiles(&p, FM_PRODUCTS);
 }
 
 /* The part of z that lies between 0 and x, in absolute value:
@@ -114,6 +116,7 @@ FM_INLINE void sparse_strip(vec *sums, size_t count, const int32_t *columns, con
                             const int n_vectors, const bool overlaps) {
     for (size_t e = 0; e < count; e++) {
         const real *row = b + (size_t)columns[e] * b_depth_stride;
+        __asm__("" : "+r"(row)); /* or GCC works out each vector's address afresh */
         vec left = splat(values[e]);
         UNROLL for (int v = 0; v < n_vectors; v++) {
             vec right = load(row + v / TILE_VECTORS * b_panel_stride + v % TILE_VECTORS * LANES);

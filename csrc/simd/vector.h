@@ -37,12 +37,17 @@ typedef real loose_vec __attribute__((vector_size(VECTOR_BYTES), aligned(sizeof(
 #else
 #define NATIVE(op) BY_DTYPE(_mm_##op##_ps, _mm_##op##_pd)
 #endif
+#define VECTOR_REGISTER "+v"
 #elif defined(__aarch64__)
+#define VECTOR_REGISTER "+w"
 #include <arm_neon.h>
 #define NATIVE(op) BY_DTYPE(v##op##q_f32, v##op##q_f64)
 #else
 #error "fastml supports x86-64 and aarch64"
 #endif
+
+/* Keeps the compiler from reordering the steps that are pinned. */
+#define PIN(vector) __asm__ volatile("" : VECTOR_REGISTER(vector))
 
 /* A NaN in `b` comes through on every target. */
 FM_INLINE vec vec_min(vec a, vec b) { return NATIVE(min)(a, b); }
@@ -86,3 +91,29 @@ FM_INLINE real max_lane(vec a) {
         a = vec_max(a, swap_lanes(a, distance));
     return a[0];
 }
+
+FM_INLINE vec splat_bits(const real *from) {
+    real_bits bits;
+    memcpy(&bits, from, sizeof bits);
+    return (vec)((mask){0} + bits);
+}
+
+/* sums += a0 b0 + a1 b1 in each lane, which holds two 16-bit integers in `a` and `b` and one of 32
+ * bits in `sums`. Only x86 does this faster than it multiplies floats. */
+#if defined(__x86_64__) && REAL_BITS == 32
+#define HAS_SHORT_PAIRS true
+FM_INLINE vec add_short_pairs(vec sums, vec a, vec b) {
+#if VECTOR_BYTES == 64
+    sums = (vec)_mm512_add_epi32((__m512i)sums, _mm512_madd_epi16((__m512i)a, (__m512i)b));
+#elif VECTOR_BYTES == 32
+    sums = (vec)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)a, (__m256i)b));
+#else
+    sums = (vec)_mm_add_epi32((__m128i)sums, _mm_madd_epi16((__m128i)a, (__m128i)b));
+#endif
+    PIN(sums); /* or GCC gathers all the products first, and runs out of registers */
+    return sums;
+}
+#else
+#define HAS_SHORT_PAIRS false
+#define add_short_pairs(sums, a, b) (sums)
+#endif

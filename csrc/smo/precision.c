@@ -5,11 +5,16 @@
 
 #include "state.h"
 
-/* A score whose error is below this share of the tolerance counts as exact. */
-#define EXACT_SHARE 0.04
+/* Up to this share of the tolerance, solving past an error is cheaper than recomputing. */
+#define BEARABLE_SHARE 0.3
+/* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
+#define SAMPLE_ROWS 128
+#define MEASURED_MARGIN 4
 
 double fm_smo_score_error(const smo_state *s, size_t row) {
-    return s->error_per_move * sqrt(s->travel - s->verified_at[row]);
+    const fm_smo_options *options = s->problem->options;
+    double remoteness = (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
+    return s->error_per_move * sqrt(s->travel - s->verified_at[row]) * fm_clip(remoteness / 2, 1, 64);
 }
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {
@@ -20,36 +25,44 @@ static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_
     fm_source_update(&s->source, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
-/* Queues the active rows that are in doubt, and returns false if there is none. */
+/* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due. */
 bool fm_smo_start_verifying(smo_state *s) {
     const double tol = s->problem->tol;
     if (s->source.dtype == FM_FLOAT64) return false;
-    extremes worst = fm_smo_extremes(s, true), seen = fm_smo_extremes(s, false);
+    const bool is_first = s->n_verifications == 0;
+    if (!is_first && fm_smo_extremes(s, true).gap <= tol) return false;
+    const extremes seen = fm_smo_extremes(s, false);
+    double largest_borne = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
         bool in_doubt = false;
         for (size_t v = row; v < s->n_variables; v += s->n_rows) in_doubt |= violates(s, &seen, row, v, error);
-        /* Free variables fix the intercept, so they are checked in float64 at least once. */
-        bool is_due = worst.gap > tol ? error > EXACT_SHARE * tol : s->n_verifications == 0;
-        if (!in_doubt || !is_due) continue;
-        s->unverified_scores[s->n_verifying] = s->problem->scores[row];
-        s->targets[s->n_verifying++] = (int32_t)row;
+        if (in_doubt && (is_first || error > BEARABLE_SHARE * tol)) s->targets[s->n_verifying++] = (int32_t)row;
+        else if (in_doubt) largest_borne = FM_MAX(largest_borne, error);
     }
-    if (!s->n_verifying) return false;
+    if (!s->n_verifying) {
+        s->target = FM_MIN(s->target, tol - 2.1 * largest_borne);
+        return seen.gap > s->target;
+    }
+    if (is_first && s->n_verifying > SAMPLE_ROWS) {
+        for (size_t t = 0; t < SAMPLE_ROWS; t++) s->targets[t] = s->targets[t * s->n_verifying / SAMPLE_ROWS];
+        s->n_verifying = SAMPLE_ROWS;
+    }
+    for (size_t t = 0; t < s->n_verifying; t++) s->unverified_scores[t] = s->problem->scores[s->targets[t]];
     s->n_verifications++;
     recompute_in_float64(s, s->targets, s->n_verifying);
     return true;
 }
 
-/* Widens the error bound if any error that it has just seen came near to it. */
+/* Fits the error bound to the errors just seen. Only the first, large sample may narrow it. */
 void fm_smo_end_verifying(smo_state *s) {
-    double widening = 1;
+    double widening = s->n_verifications == 1 && s->n_verifying >= SAMPLE_ROWS ? 1.0 / 32 : 1;
     for (size_t t = 0; t < s->n_verifying; t++) {
         size_t row = (size_t)s->targets[t];
         double bound = fm_smo_score_error(s, row);
         double error = fabs(s->problem->scores[row] - s->unverified_scores[t]);
-        if (bound > 0) widening = FM_MAX(widening, 2 * error / bound);
+        if (bound > 0) widening = FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
         s->verified_at[row] = s->travel;
     }
     s->error_per_move *= widening;

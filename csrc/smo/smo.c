@@ -1,8 +1,6 @@
 /* The rounds of block SMO, and the decision to stop. */
 #include <float.h>
 #include <math.h>
-#include <stdlib.h>
-#include <stdio.h>
 
 #include "../simd/simd.h"
 #include "state.h"
@@ -14,11 +12,14 @@
 #define TARGET_SHARE 0.9
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
-#define MAX_VERIFICATIONS 12
+#define MAX_VERIFICATIONS 60
 
+/* A larger set needs fewer rounds, but its block must stay cheap beside the update of all rows.
+ * With a cache the updates are cheap themselves. */
 static size_t working_set_capacity(const smo_state *s) {
-    if (getenv("Q")) return FM_MIN(s->n_variables, (size_t)atoi(getenv("Q")));
-    return FM_MIN(s->n_variables, 256);
+    size_t share = fm_round_up(s->n_rows / (s->source.has_cache ? 16 : 6), 64);
+    size_t capacity = FM_MIN(FM_MAX(share, 128), FM_MAX_WORKING_SET / (s->source.has_cache ? 2 : 1));
+    return FM_MIN(s->n_variables, capacity);
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
@@ -29,20 +30,22 @@ static void *start(fm_problem *base, size_t n_threads) {
     smo_state *s = FM_NEW(&arena, smo_state, 1);
     if (!s) return NULL;
     *s = (smo_state){.arena = arena, .problem = p, .n_rows = n, .n_variables = p->n_variables,
-                     .n_groups = options->groups_by_sign ? 2 : 1, .gap_at_progress = INFINITY};
+                     .n_groups = options->groups_by_sign ? 2 : 1, .target = TARGET_SHARE * p->tol,
+                     .gap_at_progress = INFINITY};
     fm_arena *memory = &s->arena;
     fm_source_init(&s->source, memory, options->kernel, options->points, p->rows, n, p->scores,
                    options->cache_bytes, n_threads);
     s->capacity = working_set_capacity(s);
+    s->whole_capacity = FM_MIN(FM_MIN(s->n_variables, 2 * s->capacity), FM_MAX_WORKING_SET);
     s->changes = fm_weighted_rows_new(memory, s->n_variables);
     s->targets = fm_empty(memory, n, sizeof(int32_t));
     s->active = fm_empty(memory, n + 1, sizeof(int32_t));
     s->depths = FM_NEW(memory, uint8_t, n);
     s->snapshots = fm_empty(memory, 4 * n, sizeof(double)); /* the sum of a geometric series */
-    s->members = fm_empty(memory, s->capacity, sizeof(int32_t));
+    s->members = fm_empty(memory, s->whole_capacity, sizeof(int32_t));
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
     s->candidates = fm_empty(memory, 4 * s->capacity, sizeof(candidate));
-    s->block = fm_empty(memory, s->capacity * fm_values_stride(s->capacity), sizeof(double));
+    s->block = fm_empty(memory, s->whole_capacity * fm_values_stride(s->whole_capacity), sizeof(double));
     s->verified_at = FM_NEW(memory, double, n);
     s->unverified_scores = fm_empty(memory, n, sizeof(double));
     if (memory->failed) {
@@ -80,26 +83,28 @@ static fm_status run_round(smo_state *s, const extremes *e) {
     if (!fm_source_block(&s->source, rows, s->size, s->block, stride)) return FM_NO_MEMORY;
     bool is_whole = s->size == s->n_active * (s->n_variables / s->n_rows);
     double share = is_whole ? ROUND_GAP_SHARE * ROUND_GAP_SHARE * ROUND_GAP_SHARE : ROUND_GAP_SHARE;
-    if (getenv("SH") && !is_whole) share = atof(getenv("SH"));
     fm_subproblem inner = {
         .size = s->size, .kernel = s->block, .stride = stride, .beta = beta, .lower = lower,
         .upper = upper, .gradient = gradient, .groups = groups, .n_groups = s->n_groups,
-        .gap = e->gap, .tol = FM_MAX(share * e->gap, 0.5 * p->tol),
+        .gap = e->gap, .tol = FM_MAX(share * e->gap, s->target / 2),
         .max_iter = FM_MIN(p->options->max_iter - p->base.iterations, ROUND_MAX_ITER),
     };
     fm_simd_for(s->source.dtype)->solve_subproblem(&inner);
     p->base.iterations += inner.iterations;
     s->total_gain += inner.gain;
     s->changes.count = 0;
-    for (size_t i = 0; i < s->size; i++) {
-        double change = beta[i] - p->beta[s->members[i]];
-        if (change == 0) continue;
-        p->beta[s->members[i]] = beta[i];
-        s->travel += change * change;
-        fm_append_row(&s->changes, rows[i], change);
+    size_t n_free = 0;
+    for (int at_bound = 0; at_bound < 2; at_bound++) {
+        n_free = s->changes.count;
+        for (size_t i = 0; i < s->size; i++) {
+            double change = beta[i] - p->beta[s->members[i]];
+            if (change == 0 || at_bound == (lower[i] < beta[i] && beta[i] < upper[i])) continue;
+            p->beta[s->members[i]] = beta[i];
+            s->travel += change * change;
+            fm_append_row(&s->changes, rows[i], change);
+        }
     }
-    if (getenv("TRACE")) printf("round active %zu level %zu size %zu moved %zu iter %ld gap %g slots %zu\n", s->n_active, s->level, s->size, s->changes.count, (long)inner.iterations, e->gap, s->source.cache.n_slots);
-    fm_source_update_active(&s->source, s->changes);
+    fm_source_update_active(&s->source, s->changes, n_free);
     return s->changes.count ? FM_RUNNING : FM_STALLED;
 }
 
@@ -115,8 +120,8 @@ static void note_progress(smo_state *s, double gap) {
 static bool has_stalled(smo_state *s, double gap) {
     if (gap < s->gap_at_progress / 2 || s->total_gain > 1.1 * s->gain_at_progress) note_progress(s, gap);
     int64_t n = (int64_t)s->n_variables;
-    return ++s->rounds_since_progress > 20000 + n ||
-           s->problem->base.iterations - s->iterations_at_progress > 2000000 + 500 * n;
+    return ++s->rounds_since_progress > 2000 + 500 * n / (int64_t)s->capacity ||
+           s->problem->base.iterations - s->iterations_at_progress > 2000000 + 200 * n;
 }
 
 /* One step towards the optimum of the active rows, or a verdict on why there can be none. */
@@ -143,7 +148,7 @@ static fm_status step(void *state) {
     const bool in_float32 = s->source.dtype == FM_FLOAT32;
     p->base.distance = e.gap;
 
-    if (s->verdict == FM_RUNNING && !(e.gap <= TARGET_SHARE * p->tol)) {
+    if (s->verdict == FM_RUNNING && !(e.gap <= s->target)) {
         fm_status status = isnan(e.gap) ? FM_DIVERGED : improve(s, &e);
         if (status == FM_RUNNING || status == FM_NO_MEMORY) return status;
         if (in_float32 && status != FM_MAX_ITER) {
@@ -155,34 +160,18 @@ static fm_status step(void *state) {
         return FM_RUNNING;
     }
     note_progress(s, INFINITY);
-    if (s->verdict == FM_RUNNING && in_float32 && s->n_verifications > MAX_VERIFICATIONS + s->level * 0 + 40)
+    const bool has_succeeded = s->verdict == FM_RUNNING;
+    if (has_succeeded && in_float32 && s->n_verifications > MAX_VERIFICATIONS) {
         fm_smo_restart_in_float64(s);
-    else if (s->verdict == FM_RUNNING && fm_smo_start_verifying(s)) {
-        if (getenv("TRACE")) printf("verify %zu x %zu err %g\n", s->n_verifying, s->changes.count, s->error_per_move*sqrt(s->travel));
-    } else if (s->level) {
+        return FM_RUNNING;
+    }
+    if (has_succeeded && fm_smo_start_verifying(s)) return FM_RUNNING;
+    if (s->level) {
         fm_smo_unshrink(s);
-        if (getenv("TRACE")) printf("unshrink %zu x %zu\n", s->source.n_jobs ? s->source.jobs[0].n_targets : 0, s->changes.count);
-    } else if (s->verdict != FM_RUNNING) return e.gap <= p->tol ? FM_CONVERGED : s->verdict;
-    else return is_below_resolution(s) ? FM_STALLED : FM_CONVERGED;
-    return FM_RUNNING;
-}
-
-static void find_levels(const smo_state *s) {
-    fm_smo_problem *p = s->problem;
-    const extremes e = fm_smo_extremes(s, false);
-    double sums[FM_MAX_GROUPS] = {0}, counts[FM_MAX_GROUPS] = {0};
-    FOR_ACTIVE_VARIABLES(s) {
-        if (!can_rise(p, v) || !can_fall(p, v)) continue;
-        sums[group_of(s, v)] += gradient_of(p, row, v);
-        counts[group_of(s, v)]++;
+        return FM_RUNNING;
     }
-    for (size_t g = 0; g < s->n_groups; g++) {
-        /* With no free variable any level between the two extremes is optimal. */
-        double low = e.highest_faller[g], high = e.lowest_riser[g];
-        if (counts[g]) p->levels[g] = sums[g] / counts[g];
-        else if (isfinite(low) && isfinite(high)) p->levels[g] = (low + high) / 2;
-        else p->levels[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
-    }
+    if (is_below_resolution(s)) return has_succeeded ? FM_STALLED : s->verdict;
+    return has_succeeded || (!in_float32 && e.gap <= p->tol) ? FM_CONVERGED : s->verdict;
 }
 
 static void finish(void *state) {
@@ -190,7 +179,8 @@ static void finish(void *state) {
     fm_smo_problem *p = s->problem;
     if (s->n_verifying && fm_source_busy(&s->source))
         for (size_t t = 0; t < s->n_verifying; t++) p->scores[s->targets[t]] = s->unverified_scores[t];
-    find_levels(s);
+    const extremes e = fm_smo_extremes(s, false);
+    fm_smo_levels(s, &e, p->levels);
     p->stale = s->level || fm_source_busy(&s->source);
     p->noise = s->error_per_move * sqrt(s->travel);
     p->objective = p->duality_gap = 0;

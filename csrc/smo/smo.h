@@ -15,7 +15,7 @@ typedef struct {
     const fm_points *points;
     /* Work in float32 where `rounding_error`, that of one kernel value, is not 0. The end is then
      * verified in float64, and the rest is done in float64 if float32 cannot finish. */
-    double rounding_error;
+    double rounding_error, typical_norm; /* rows of greater norm have more */
     double kernel_bound; /* no kernel value is larger in size */
     size_t cache_bytes;  /* for each problem under way */
     int64_t max_iter;

@@ -34,6 +34,7 @@ typedef struct {
 
     /* The working set, newest first. */
     size_t capacity, size;
+    size_t whole_capacity; /* up to this many active variables are all taken at once */
     int32_t *members;
     uint8_t *is_member;
     candidate *candidates;
@@ -42,6 +43,7 @@ typedef struct {
     /* Rounding in float32. A score's error grows with the root of the squared moves since it was
      * last computed in float64. */
     double error_per_move, travel;
+    double target; /* the gap to reach: the tolerance, less room for that error */
     double *verified_at, *unverified_scores;
     size_t n_verifying, n_verifications;
 
@@ -84,6 +86,8 @@ FM_INLINE bool violates(const smo_state *s, const extremes *e, size_t row, size_
 
 /* working_set.c */
 extremes fm_smo_extremes(const smo_state *s, bool with_errors);
+/* The gradient that the free variables of each group share at the optimum. */
+void fm_smo_levels(const smo_state *s, const extremes *e, double *levels);
 void fm_smo_choose_working_set(smo_state *s, const extremes *e);
 
 /* shrinking.c */

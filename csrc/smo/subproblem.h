@@ -4,7 +4,7 @@
 
 #include "../runtime/common.h"
 
-enum { FM_MAX_WORKING_SET = 1024, FM_MAX_GROUPS = 2 };
+enum { FM_MAX_WORKING_SET = 2048, FM_MAX_GROUPS = 2 };
 
 /* Moves `beta` within its bounds, keeping each group's sum, until the KKT violation is at most
  * `tol` or `max_iter` pairs have moved. */

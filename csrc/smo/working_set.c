@@ -29,6 +29,23 @@ extremes fm_smo_extremes(const smo_state *s, bool with_errors) {
     return s->n_groups == 1 ? scan(s, 1, false) : scan(s, 2, false);
 }
 
+void fm_smo_levels(const smo_state *s, const extremes *e, double *levels) {
+    const fm_smo_problem *p = s->problem;
+    double sums[FM_MAX_GROUPS] = {0}, counts[FM_MAX_GROUPS] = {0};
+    FOR_ACTIVE_VARIABLES(s) {
+        if (!(can_rise(p, v) & can_fall(p, v))) continue;
+        sums[group_of(s, v)] += gradient_of(p, row, v);
+        counts[group_of(s, v)]++;
+    }
+    for (size_t g = 0; g < s->n_groups; g++) {
+        /* With no free variable any level between the two extremes is optimal. */
+        double low = e->highest_faller[g], high = e->lowest_riser[g];
+        if (counts[g]) levels[g] = sums[g] / counts[g];
+        else if (isfinite(low) && isfinite(high)) levels[g] = (low + high) / 2;
+        else levels[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
+    }
+}
+
 /* Moves the `keep` most urgent to the front, and returns the least urgency among them. */
 static double keep_most_urgent(candidate *list, size_t count, size_t keep) {
     ptrdiff_t low = 0, high = (ptrdiff_t)count - 1, wanted = (ptrdiff_t)keep - 1;
@@ -74,18 +91,36 @@ static void enrol(smo_state *s, int32_t *members, size_t *size, int32_t v) {
     members[(*size)++] = v;
 }
 
+/* The very worst violators crowd where the scores are furthest off, and one of them would do for
+ * all. So a violation is multiplied by 1 / sqrt(u), for a u that is uniform and new in each round. */
+FM_INLINE double luck(uint32_t seed, size_t v) {
+    uint32_t hash = ((uint32_t)v + seed) * 0x9e3779b9u;
+    hash = (hash ^ hash >> 15) * 0x85ebca6bu;
+    return 1 / sqrtf((float)((hash >> 8) + 1));
+}
+
 static size_t enrol_violators(smo_state *s, const extremes *e, size_t room, int32_t *members) {
     const fm_smo_problem *p = s->problem;
     const size_t keep = room / (2 * s->n_groups);
+    /* With a cache, it pays more to come back to the same rows. */
+    const bool draws = !s->source.has_cache && s->n_active > 4 * s->capacity;
+    const uint32_t seed = (uint32_t)p->base.iterations * 0x632be5abu;
     shortlist risers[FM_MAX_GROUPS], fallers[FM_MAX_GROUPS];
+    double levels[FM_MAX_GROUPS] = {0};
+    if (draws) fm_smo_levels(s, e, levels);
     for (size_t g = 0; g < s->n_groups; g++) {
-        risers[g] = (shortlist){s->candidates + 8 * g * keep, 0, keep, -e->highest_faller[g]};
-        fallers[g] = (shortlist){risers[g].list + 4 * keep, 0, keep, e->lowest_riser[g]};
+        risers[g] = (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
+        fallers[g] = (shortlist){risers[g].list + 4 * keep, 0, keep, draws ? 0 : e->lowest_riser[g]};
+        levels[g] = fm_clip(levels[g], e->lowest_riser[g] + e->gap / 20, e->highest_faller[g] - e->gap / 20);
     }
     FOR_ACTIVE_VARIABLES(s) {
         double gradient = gradient_of(p, row, v);
         bool outside = !s->is_member[v];
         size_t group = group_of(s, v);
+        if (draws) {
+            bool is_worst = gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
+            gradient = (gradient - levels[group]) * (luck(seed, v) + is_worst);
+        }
         offer(&risers[group], -gradient - barrier[can_rise(p, v) & outside], v);
         offer(&fallers[group], gradient - barrier[can_fall(p, v) & outside], v);
     }
@@ -104,7 +139,7 @@ void fm_smo_choose_working_set(smo_state *s, const extremes *e) {
     int32_t kept[FM_MAX_WORKING_SET];
     size_t n_kept = 0;
     for (size_t i = 0; i < s->size; i++) s->is_member[s->members[i]] = false;
-    if (s->n_active * (s->n_variables / s->n_rows) <= s->capacity) {
+    if (s->n_active * (s->n_variables / s->n_rows) <= s->whole_capacity) {
         s->size = 0;
         FOR_ACTIVE_VARIABLES(s) enrol(s, s->members, &s->size, (int32_t)v);
         return;

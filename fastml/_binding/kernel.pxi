@@ -10,17 +10,22 @@ cdef extern from "kernel/predictor.h" nogil:
         fm_function function
         double scale, coef0
         int degree
+        c_bool quantised
     ctypedef struct fm_points:
         fm_matrix X
         const double *shift
         const double *norms
         size_t widest_row
+        int16_t *quantised
     ctypedef struct fm_predictor
     double fm_far_norm(fm_dtype)
     fm_predictor *fm_predictor_new(const fm_kernel *, const fm_points *, const int32_t *,
                                    const int32_t *, size_t, const double *, fm_dtype, size_t)
     void fm_predictor_free(fm_predictor *)
     c_bool fm_predictor_add(const fm_predictor *, const fm_points *, double *, size_t)
+
+cdef extern from "kernel/pack.h" nogil:
+    void fm_quantise(const fm_kernel *, const fm_points *, size_t)
 
 FAR_NORM_IN_FLOAT32 = fm_far_norm(FM_FLOAT32)
 cdef dict METRICS = {
@@ -35,11 +40,11 @@ cdef dict KERNEL_FUNCTIONS = {
 cdef class Points:
     cdef fm_kernel kernel
     cdef fm_points points
-    cdef object held
+    cdef object held, quantised
     cdef readonly object norms
     cdef readonly double largest_norm
 
-    def __cinit__(self, X, form, shift, bint as_sparse, size_t n_threads):
+    def __cinit__(self, X, form, shift, bint as_sparse, bint may_quantise, size_t n_threads):
         metric, function, self.kernel.scale, self.kernel.coef0, self.kernel.degree = form
         self.kernel.metric, self.kernel.function = METRICS[metric], KERNEL_FUNCTIONS[function]
         cdef fm_matrix *view = &self.points.X
@@ -56,6 +61,8 @@ cdef class Points:
             if view.offsets or shift is None:
                 raise ValueError("dense points need a dense X and a shift")
             self.points.shift = doubles(shift, view.n_cols)
+            self.kernel.quantised = (may_quantise and self.kernel.metric != FM_L1_DISTANCE
+                                     and fm_simd_for(FM_FLOAT32).has_short_pairs)
         self.points.widest_row = fm_widest_row(view)
         cdef bint absolute = self.kernel.metric == FM_L1_DISTANCE
         self.norms = norms_of(view, shift, absolute, n_threads)
@@ -66,6 +73,15 @@ cdef class Points:
             if not norms[i] <= self.largest_norm and self.largest_norm == self.largest_norm:
                 self.largest_norm = norms[i]
         self.points.norms = norms
+        if self.kernel.quantised:
+            self.quantised = empty((view.n_rows, view.n_cols + view.n_cols % 2), np.int16)
+            self.points.quantised = <int16_t *>address(self.quantised, np.int16, self.quantised.size, True)
+            with nogil:
+                fm_quantise(&self.kernel, &self.points, n_threads)
+
+    @property
+    def is_quantised(self):
+        return self.kernel.quantised
 
 
 @cython.no_gc_clear

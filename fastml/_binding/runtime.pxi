@@ -1,6 +1,9 @@
 # The instruction set, and the base of every resumable solver.
 
 cdef extern from "simd/simd.h":
+    ctypedef struct fm_simd:
+        c_bool has_short_pairs
+    const fm_simd *fm_simd_for(fm_dtype)
     const char *fm_supported_isa(size_t index)
     c_bool fm_use_isa(const char *name)
     const char *fastml_active_isa()

@@ -7,7 +7,7 @@ cdef extern from "smo/smo.h":
     ctypedef struct fm_smo_options:
         const fm_kernel *kernel
         const fm_points *points
-        double rounding_error, kernel_bound
+        double rounding_error, typical_norm, kernel_bound
         size_t cache_bytes
         int64_t max_iter
         c_bool shrinking, groups_by_sign
@@ -32,7 +32,7 @@ cdef class Smo(Solver):
     cdef fm_smo_options options
 
     def __init__(self, Points points not None, list duals, *, double rounding_error,
-                 double kernel_bound, size_t cache_bytes, int64_t max_iter, bint shrinking,
+                 double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter, bint shrinking,
                  bint groups_by_sign, size_t n_threads):
         cdef fm_smo_problem *p = <fm_smo_problem *>self.allocate(len(duals), sizeof(fm_smo_problem))
         cdef const fm_matrix *X = &points.points.X
@@ -57,7 +57,7 @@ cdef class Smo(Solver):
         cdef size_t share = <size_t>min(<double>cache_bytes / min(len(duals), 2), 4 * largest)
         self.options = fm_smo_options(
             kernel=&points.kernel, points=&points.points, rounding_error=rounding_error,
-            kernel_bound=kernel_bound, cache_bytes=share, max_iter=max_iter, shrinking=shrinking,
+            typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share, max_iter=max_iter, shrinking=shrinking,
             groups_by_sign=groups_by_sign)
         cdef bint caches = share and fm_source_wants_cache(&points.kernel, &points.points)
         self.begin(&fm_smo_solver, n_threads, cache_bytes // share if caches else n_threads)

@@ -1,6 +1,7 @@
 """Evaluates a fitted kernel machine."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,14 @@ from fastml import _core
 from fastml._statistics import in_row_blocks, stored_per_row
 from fastml._typing import Array, Matrix
 from fastml._validation import canonical
-from fastml.svm._kernels import Form, Frame, float32_error
+from fastml.svm._kernels import FLOAT32_ROUNDING, Form, Frame, float32_error, typical_norm
 
 # In multiply-adds: a block between two chances for Ctrl-C, and one worth trying in float32.
 _BLOCK_COST = 2e9
 _SCREENING_COST = 1e6
 _BLOCK_VALUES = 1 << 21
 # Standard deviations of rounding error that a value in float32 is allowed for.
-_ERROR_MARGIN = 32
+_ERROR_MARGIN = 12
 
 
 class Expansion:
@@ -97,30 +98,26 @@ class Expansion:
         frame, points = self._frame_and_points(n_threads)
         targets = frame.points(X, n_threads)
         error = max(float32_error(self.form, part, X) for part in (points, targets))
-        errors = error * self._error_growth()
-        if not np.median(errors) < 0.1:
+        lengths, sizes = self._coef_norms
+        errors = _ERROR_MARGIN * error * lengths + 2 * FLOAT32_ROUNDING * sizes
+        if not errors.mean() < 0.25:
             return _core.vote(self._values(X, n_threads, targets=targets), self.n_classes)[1]
         labels = _core.vote(
             self._values(X, n_threads, np.float32, targets), self.n_classes, errors
         )[1]
+        labels[targets.norms > 2 + 3 * typical_norm(self.form, targets)] = -1
         if len(in_doubt := np.flatnonzero(labels < 0)):
             labels[in_doubt] = _core.vote(self._values(X[in_doubt], n_threads), self.n_classes)[1]
         return labels
 
-    def _error_growth(self) -> Array:
-        """For each pair, the error of its value over that of one kernel value."""
-        if "_growth" not in vars(self):
-            parts = np.split(self.coef, np.cumsum(self.n_support)[:-1], axis=1)
-            first, second = np.triu_indices(len(self.n_support), 1)
+    @cached_property
+    def _coef_norms(self) -> tuple[Array, Array]:
+        """Each pair's l2 norm, by which errors of kernel values add up, and l1 norm, for sums'."""
+        parts = np.split(self.coef, np.cumsum(self.n_support)[:-1], axis=1)
+        first, second = np.triu_indices(len(self.n_support), 1)
 
-            def per_pair(by_class: Array) -> Array:
-                return (
-                    by_class[first, second - 1] + by_class[second, first]
-                    if len(first)
-                    else by_class[0]
-                )
+        def per_pair(power: int) -> Array:
+            by_class = np.array([(np.abs(part) ** power).sum(1) for part in parts])
+            return by_class[first, second - 1] + by_class[second, first] if len(first) else by_class[0]
 
-            squares = per_pair(np.array([np.square(part).sum(1) for part in parts]))
-            sizes = per_pair(np.array([np.abs(part).sum(1) for part in parts]))
-            self._growth = _ERROR_MARGIN * np.sqrt(squares) + sizes / 4 + 1e-20
-        return self._growth
+        return np.sqrt(per_pair(2)) + 1e-12, per_pair(1)

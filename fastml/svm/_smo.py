@@ -6,10 +6,10 @@ from fastml import _core
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Dual
-from fastml.svm._kernels import Form, Frame, float32_error, value_bound
+from fastml.svm._kernels import Form, Frame, float32_error, typical_norm, value_bound
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
-_FLOAT32_LIMIT = 1e-3
+_FLOAT32_LIMIT = 1e-2
 # Smaller problems are over before float32 has repaid its verification.
 _MIN_FLOAT32_ROWS = 200
 
@@ -27,7 +27,7 @@ class SmoSolver:
         shrinking: bool,
         max_iter: int,
     ) -> None:
-        self.training, self.precision = training, precision
+        self.training, self.form, self.precision = training, form, precision
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
         self.shrinking, self.max_iter = shrinking, max_iter
         self.points = Frame(form, X, rows).points(X, training.n_threads)
@@ -54,6 +54,7 @@ class SmoSolver:
             self.points,
             duals,
             rounding_error=self._rounding_error(duals),
+            typical_norm=typical_norm(self.form, self.points) if self.error < np.inf else 0,
             kernel_bound=self.kernel_bound,
             cache_bytes=self.cache_bytes,
             max_iter=2**62 if self.max_iter < 0 else self.max_iter,
