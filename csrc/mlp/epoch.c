@@ -1,7 +1,6 @@
 /* One pass of a network over the rows. Each part of a batch takes two parallel loops: forward and
  * backward over blocks of rows, then gradient and update over blocks of weights. */
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "../runtime/denormals.h"
@@ -11,14 +10,14 @@
 #include "trainer.h"
 
 /* Forward multiply-adds in a part below which moving data between cores costs more than it saves. */
-#define PARALLEL_COST (getenv("PC") ? atof(getenv("PC")) : 200000)
+#define PARALLEL_COST 200000
 #define MAX_TASK_ROWS 108
 
 typedef struct {
     fm_arena arena;
     fm_epoch *epoch;
     const fm_simd *simd;
-    size_t n_threads, task_rows;
+    size_t n_threads, task_rows, n_shards;
     int32_t *numbered_rows;
     fm_batch part;
     fm_update update;
@@ -73,6 +72,10 @@ static void pass_rows(void *state, size_t task, size_t thread) {
     s->simd->network_forward(network, &s->part, first, end);
     if (has_targets(&s->part)) s->simd->network_loss(network, &s->part, first, end);
     if (s->part.training) s->simd->network_backward(network, &s->part, first, end);
+    if (s->n_shards) {
+        fm_update shard = {.first_row = first, .end_row = end, .gradient = s->epoch->trainer->shard_gradients[task]};
+        s->simd->network_gradient(network, &s->part, &shard);
+    }
     if (s->epoch->outputs) {
         size_t n_outputs = network->layers[network->n_layers - 1].fan_out;
         s->simd->network_output(network, first, end, fm_at(s->epoch->outputs, network->dtype, s->cursor * n_outputs));
@@ -125,7 +128,9 @@ static void open_batch(epoch_state *s) {
 static void plan_update(epoch_state *s, bool is_last) {
     fm_epoch *epoch = s->epoch;
     s->update = epoch->update;
-    s->update.adds_stored = s->cursor > epoch->n_done;
+    s->update.end_row = s->n_shards ? 0 : s->part.n_rows;
+    for (size_t i = 0; i < s->n_shards; i++) s->update.stored[s->update.n_stored++] = epoch->trainer->shard_gradients[i];
+    if (s->cursor > epoch->n_done) s->update.stored[s->update.n_stored++] = s->update.gradient;
     s->update.penalty = is_last ? epoch->alpha * s->part.scale : 0;
     if (!is_last) s->update.optimiser = FM_GRADIENT_ONLY;
     if (s->update.optimiser != FM_ADAM) return;
@@ -136,7 +141,7 @@ static void plan_update(epoch_state *s, bool is_last) {
 static fm_status step(void *state) {
     epoch_state *s = state;
     fm_epoch *epoch = s->epoch;
-    const fm_trainer *t = epoch->trainer;
+    fm_trainer *t = epoch->trainer;
     fm_batch *part = &s->part;
     if (s->cursor == s->batch_end) open_batch(s);
     part->n_rows = FM_MIN(t->capacity, s->batch_end - s->cursor);
@@ -144,9 +149,13 @@ static fm_status step(void *state) {
     for (size_t i = 0; !epoch->order && i < part->n_rows; i++) s->numbered_rows[i] = (int32_t)(s->cursor + i);
     if (part->dropout > 0) part->dropout_seed = fm_random(&epoch->seed);
 
-    size_t n_tasks = fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), s->n_threads);
+    const size_t n_threads = s->n_threads > 1 && fm_governor_allows(&t->governor) ? s->n_threads : 1;
+    const bool is_sharded = part->training && t->n_shards;
+    size_t n_tasks = is_sharded ? t->n_shards : fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), n_threads);
     s->task_rows = fm_round_up(fm_ceil_div(part->n_rows, n_tasks), 2);
-    fm_parallel_for(fm_ceil_div(part->n_rows, s->task_rows), s->n_threads, pass_rows, s);
+    n_tasks = fm_ceil_div(part->n_rows, s->task_rows);
+    s->n_shards = is_sharded ? n_tasks : 0;
+    fm_parallel_for(n_tasks, n_threads, pass_rows, s);
     for (size_t i = 0; has_targets(part) && i < part->n_rows; i++) s->batch_loss += part->row_losses[i];
     if (!isfinite(s->batch_loss)) return FM_DIVERGED;
 
@@ -154,8 +163,9 @@ static fm_status step(void *state) {
     if (part->training) {
         if (fm_is_sparse(part->X)) index_by_column(part);
         plan_update(s, is_last);
-        fm_parallel_for(t->n_blocks, s->n_threads, update_weights, s);
+        fm_parallel_for(t->n_blocks, n_threads, update_weights, s);
     }
+    if (s->n_threads > 1) fm_governor_note(&t->governor, (double)part->n_rows * (part->training ? 3 : 1));
     s->cursor += part->n_rows;
     if (!is_last) return FM_RUNNING;
 

@@ -58,15 +58,22 @@ typedef struct {
     void *column_values;
 } fm_batch;
 
+enum { FM_MAX_SHARDS = 4 };
+
 typedef enum { FM_GRADIENT_ONLY, FM_SGD, FM_NESTEROV, FM_ADAM } fm_optimiser;
 
 typedef struct {
     fm_optimiser optimiser;
     double rate; /* with Adam's bias correction */
     double momentum, second_momentum, epsilon;
-    double penalty;   /* the gradient gains penalty * weights */
-    bool adds_stored; /* the gradient gains `gradient`, from earlier parts of the batch */
-    void *gradient, *first_moments, *second_moments;
+    /* The gradient is that of rows [first_row, end_row), if there are any, plus the stored
+     * gradients, plus penalty * weights. */
+    size_t first_row, end_row;
+    const void *stored[FM_MAX_SHARDS + 1];
+    size_t n_stored;
+    double penalty;
+    void *gradient; /* where FM_GRADIENT_ONLY leaves it */
+    void *first_moments, *second_moments;
 } fm_update;
 
 /* Rows [first, end) of a layer's parameters, where row fan_in is the biases. */

@@ -9,6 +9,7 @@
 #define MAX_CAPACITY 384
 /* Multiply-adds of a forward pass over one part, which has to stay a short step. */
 #define MAX_PART_COST 400000000
+#define SHARD_ROWS 108
 #define MAX_BLOCKS_PER_LAYER 64
 
 /* An odd number of cache lines, so that a column's values spread over the cache's sets. */
@@ -44,6 +45,17 @@ static void allocate_layer(fm_trainer *t, size_t index, bool sparse, bool learns
         t->blocks[t->n_blocks++] = (fm_weight_block){index, first, FM_MIN(n_rows, first + block_rows)};
 }
 
+static void allocate_shards(fm_trainer *t) {
+    size_t row_values = 0;
+    for (size_t i = 0; i < t->network.n_layers; i++)
+        row_values += t->network.layers[i].fan_in + t->network.layers[i].fan_out;
+    size_t n_shards = t->capacity > 2 * SHARD_ROWS ? FM_MAX_SHARDS : 2;
+    if (n_shards * t->n_packed > t->capacity * row_values / 3) return;
+    t->n_shards = n_shards;
+    for (size_t i = 0; i < n_shards; i++)
+        t->shard_gradients[i] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
+}
+
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
                            bool learns) {
     fm_arena arena = {0};
@@ -64,6 +76,7 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
         t->network.layers[i] = (fm_layer){.fan_in = (size_t)sizes[i], .fan_out = (size_t)sizes[i + 1]};
         allocate_layer(t, i, sparse, learns);
     }
+    if (learns && !sparse && !t->arena.failed) allocate_shards(t);
     t->network.parameters = fm_trainer_vector(t, FM_PARAMETERS);
     if (!t->arena.failed) return t;
     fm_trainer_free(t);

@@ -3,6 +3,7 @@
 #define FM_TRAINER_H
 
 #include "../runtime/arena.h"
+#include "../runtime/governor.h"
 #include "../runtime/schedule.h"
 #include "network.h"
 
@@ -15,6 +16,11 @@ typedef struct {
     size_t capacity; /* rows that the buffers hold; a larger batch goes through in parts */
     size_t n_packed;
     void *vectors[4]; /* allocated on first use */
+    /* Where the gradient is smaller than the layers' outputs, each shard of the rows gets one of
+     * its own, so that less has to cross between cores. The number depends on the shape alone. */
+    size_t n_shards;
+    void *shard_gradients[FM_MAX_SHARDS];
+    fm_governor governor;
     fm_weight_block *blocks;
     size_t n_blocks;
     double *block_squares, *row_losses;

@@ -1,18 +1,18 @@
 /* The gradient of a block of weights, used by the optimiser while it is still in the cache. */
 
 /* gradient (end - first, PANEL) = inputs[:, first:end]' deltas[:, one panel]. The biases' input is 1. */
-static void panel_gradient(const fm_layer *layer, const fm_batch *batch, size_t first, size_t end,
-                           size_t col, real *gradient) {
+static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const fm_update *update,
+                           size_t first, size_t end, size_t col, real *gradient) {
     static const real one = 1;
     const size_t weights_end = FM_MIN(end, layer->fan_in);
-    const real *deltas = (const real *)layer->deltas + col;
+    const real *deltas = (const real *)layer->deltas + update->first_row * layer->stride + col;
     fm_product product = {
-        .n_cols = FM_MIN(PANEL, layer->fan_out - col), .depth = batch->n_rows,
+        .n_cols = FM_MIN(PANEL, layer->fan_out - col), .depth = update->end_row - update->first_row,
         .b = deltas, .b_depth_stride = layer->stride, .out = gradient, .out_stride = PANEL,
     };
     if (layer->inputs) {
         product.n_rows = weights_end - first;
-        product.a = (const real *)layer->inputs + first;
+        product.a = (const real *)layer->inputs + update->first_row * layer->input_stride + first;
         product.a_row_stride = 1, product.a_depth_stride = layer->input_stride;
         multiply(&product);
     } else {
@@ -30,24 +30,30 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, size_t 
     multiply(&product);
 }
 
+static void add_stored(const fm_update *update, size_t offset, size_t count, bool to_existing, real *gradient) {
+    for (size_t k = 0; k < update->n_stored; k++) {
+        const real *stored = (const real *)update->stored[k] + offset;
+        for (size_t at = 0; at < count; at += LANES)
+            store(gradient + at, k || to_existing ? load(gradient + at) + load(stored + at) : load(stored + at));
+    }
+}
+
 /* Steps n_rows rows of a panel, from `offset` in the packed vectors. Returns their old squares. */
 FM_INLINE vec step_rows(const fm_update *update, real *parameters, const real *gradients, size_t offset,
                         size_t n_rows, size_t n_cols, real penalty, const fm_optimiser optimiser) {
-    real *stored = update->gradient, *first_moments = update->first_moments, *second_moments = update->second_moments;
+    real *out = update->gradient, *first_moments = update->first_moments, *second_moments = update->second_moments;
     const real rate = (real)update->rate, epsilon = (real)FM_MAX(update->epsilon, FLT_MIN);
     const real keep = (real)update->momentum, take = (real)(1 - update->momentum);
     const real keep_second = (real)update->second_momentum, take_second = (real)(1 - update->second_momentum);
-    const bool adds_stored = update->adds_stored;
     vec squares[TILE_VECTORS] = {{0}};
     for (size_t row = 0; row < n_rows * PANEL; row += PANEL) {
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
             if (v * LANES >= n_cols) break;
             const size_t at = offset + row + v * LANES;
             vec weights = load(parameters + at), gradient = load(gradients + row + v * LANES) + penalty * weights;
-            if (adds_stored) gradient += load(stored + at);
             squares[v] += weights * weights;
             if (optimiser == FM_GRADIENT_ONLY) {
-                store(stored + at, gradient);
+                store(out + at, gradient);
             } else if (optimiser == FM_ADAM) {
                 vec mean = keep * load(first_moments + at) + take * gradient;
                 vec square = keep_second * load(second_moments + at) + take_second * gradient * gradient;
@@ -91,12 +97,14 @@ static double network_update(const fm_network *network, const fm_batch *batch, c
     const fm_layer *layer = &network->layers[block->layer];
     real *parameters = network->parameters;
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];
+    const bool has_rows = update->first_row < update->end_row;
     double squares = 0;
     for (size_t col = 0, panel = layer->offset; col < layer->fan_out; col += PANEL, panel += layer->panel_stride) {
         for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS), n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
-            panel_gradient(layer, batch, first, end, col, gradient);
+            if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);
+            if (update->n_stored) add_stored(update, panel + first * PANEL, (end - first) * PANEL, has_rows, gradient);
             squares += sum_lanes(step_panel(update, parameters, gradient, panel + first * PANEL, n_weights,
                                             n_cols, (real)update->penalty));
             if (end > layer->fan_in)
@@ -106,4 +114,14 @@ static double network_update(const fm_network *network, const fm_batch *batch, c
         }
     }
     return squares;
+}
+
+/* Stores the plain gradient of the update's rows, for all the layers. */
+static void network_gradient(const fm_network *network, const fm_batch *batch, const fm_update *update) {
+    for (size_t l = network->n_layers; l-- > 0;) {
+        const fm_layer *layer = &network->layers[l];
+        real *gradient = (real *)update->gradient + layer->offset;
+        for (size_t col = 0; col < layer->fan_out; col += PANEL, gradient += layer->panel_stride)
+            panel_gradient(layer, batch, update, 0, layer->fan_in + 1, col, gradient);
+    }
 }

@@ -24,6 +24,11 @@ FM_INLINE double sum_wide(wide a) {
 #endif
 }
 
+/* The columns left over after whole vectors. The constant bound keeps the compiler from
+ * vectorising so short a loop. */
+#define FOR_LAST_COLUMNS(j, first, n) \
+    UNROLL for (size_t lane_ = 0, j = (first); lane_ < WIDE_LANES - 1; lane_++, j++) if (j >= (n)) break; else
+
 /* dots[u] = x . w[u] for a constant n_units <= 4, which share the loads of x. */
 FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t stride, double *dots,
                           const int n_units) {
@@ -42,21 +47,14 @@ FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t strid
         j += WIDE_LANES;
     }
     double rest[4] = {0};
-    /* The constant bound keeps the compiler from vectorising so short a loop. */
-    UNROLL for (int lane = 0; lane < WIDE_LANES - 1; lane++) {
-        if (j + lane >= n) break;
-        UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[j + lane] * w[u * stride + j + lane];
-    }
+    FOR_LAST_COLUMNS(k, j, n) UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[k] * w[u * stride + k];
     UNROLL for (int u = 0; u < n_units; u++) dots[u] = sum_wide(even[u] + odd[u]) + rest[u];
 }
 
 FM_INLINE void dense_add(const real *x, size_t n, double factor, double *w) {
     size_t j = 0;
     for (; j + WIDE_LANES <= n; j += WIDE_LANES) *(wide *)(w + j) += factor * load_wide(x + j);
-    UNROLL for (int lane = 0; lane < WIDE_LANES - 1; lane++) {
-        if (j + lane >= n) break;
-        w[j + lane] += factor * x[j + lane];
-    }
+    FOR_LAST_COLUMNS(k, j, n) w[k] += factor * x[k];
 }
 
 /* The weights of a sparse row's features lie `stride` apart. */

@@ -45,6 +45,7 @@ typedef struct {
     void (*network_loss)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
     void (*network_backward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
     void (*network_output)(const fm_network *network, size_t first, size_t end, void *out);
+    void (*network_gradient)(const fm_network *network, const fm_batch *batch, const fm_update *update);
     double (*network_update)(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block);
 

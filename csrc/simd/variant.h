@@ -43,6 +43,7 @@ const fm_simd TABLE = {
     .network_loss = network_loss,
     .network_backward = network_backward,
     .network_output = network_output,
+    .network_gradient = network_gradient,
     .network_update = network_update,
     .learn_rows = learn_rows,
     .apply_steps = apply_steps,

@@ -79,7 +79,7 @@ class Frame:
 
     def points(self, X: Matrix, n_threads: int) -> _core.Points:
         points = _core.Points(
-            X if self.is_sparse else dense(X), self.form, self.shift, self.is_sparse, X.shape[1] >= int(__import__("os").environ.get("QD",_MIN_QUANTISED_COLUMNS)), n_threads
+            X if self.is_sparse else dense(X), self.form, self.shift, self.is_sparse, X.shape[1] >= _MIN_QUANTISED_COLUMNS, n_threads
         )
         if (
             not value_bound(self.form, points.largest_norm) < 1e150
