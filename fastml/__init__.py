@@ -4,7 +4,17 @@ from fastml._config import choose_instruction_set, show_config
 from fastml._version import __version__
 from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor, Perceptron
 from fastml.neural_network import MLPClassifier, MLPRegressor
-from fastml.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from fastml.svm import (
+    SVC,
+    SVR,
+    HardMarginSVC,
+    LinearSVC,
+    LinearSVR,
+    NotSeparableError,
+    NuSVC,
+    NuSVR,
+    OneClassSVM,
+)
 
 choose_instruction_set()
 del choose_instruction_set
@@ -14,8 +24,12 @@ __all__ = [
     "SVR",
     "DeltaRuleClassifier",
     "DeltaRuleRegressor",
+    "HardMarginSVC",
+    "LinearSVC",
+    "LinearSVR",
     "MLPClassifier",
     "MLPRegressor",
+    "NotSeparableError",
     "NuSVC",
     "NuSVR",
     "OneClassSVM",

@@ -101,6 +101,24 @@ def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Arr
     return factors
 
 
+def weigh_classes(
+    y: Data, n_rows: int, weights: Array | None, class_weight: Any
+) -> tuple[Array, Array, Array]:
+    """The classes that have any weight, their factors, and each row's class, or -1 if it has no weight."""
+    classes, labels = encode_labels(y, n_rows)
+    factors = class_factors(class_weight, classes, labels, weights)
+    if weights is None and factors.all():
+        return classes, factors, labels
+    is_present = (factors > 0) & (np.bincount(labels, weights, len(classes)) > 0)
+    require_two_classes(classes[is_present], " whose weight is not zero")
+    labels = np.where(is_present, is_present.cumsum() - 1, -1)[labels]
+    return (
+        classes[is_present],
+        factors[is_present],
+        labels if weights is None else np.where(weights > 0, labels, -1),
+    )
+
+
 def weigh_by_class(
     class_weight: Any, classes: Array, labels: Array, weights: Array | None
 ) -> Array | None:

@@ -1,5 +1,6 @@
 """Prediction for every model that is a `coef_` and an `intercept_`."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +19,24 @@ from fastml._validation import check_samples
 _BLOCK_COST = 1e8
 
 
+def linear_scores(
+    X: Matrix,
+    coef: Array,
+    intercepts: Array,
+    n_threads: int,
+    then: Callable[[Array], Array] = lambda scores: scores,
+) -> Array:
+    """`then` of X @ coef.T + intercepts, a block of rows at a time."""
+
+    def scores_of(block: Matrix) -> Array:
+        scores = _core.linear_scores(block, coef, intercepts, n_threads)
+        if not _core.all_finite(scores, 1):
+            raise ValueError("The scores overflow: X has values too large for this model.")
+        return then(scores)
+
+    return in_row_blocks(scores_of, X, _BLOCK_COST / (len(coef) * (stored_per_row(X) + 8)))
+
+
 class LinearModel(Estimator):
     coef_: Any
     intercept_: Any
@@ -33,12 +52,7 @@ class LinearModel(Estimator):
     def _scores(self, X: Data) -> Array:
         n_threads = thread_count(self.n_jobs)
         X = check_samples(self, X, n_threads)
-        coef, intercepts = self._weights()
-
-        def scores_of(block: Matrix) -> Array:
-            return _core.linear_scores(block, coef, intercepts, n_threads)
-
-        return in_row_blocks(scores_of, X, _BLOCK_COST / (len(coef) * (stored_per_row(X) + 8)))
+        return linear_scores(X, *self._weights(), n_threads)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller if most of it is zero."""

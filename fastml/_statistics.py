@@ -61,6 +61,18 @@ def shifted_sparse(X: Matrix, shift: Array) -> Matrix:
     return sparse.csr_array(_core.compress(X, shift), shape=X.shape)
 
 
+def shifted(X: Matrix, shift: Array) -> Matrix:
+    """X - shift in float64, sparse if X is."""
+    return X - shift if isinstance(X, np.ndarray) else shifted_sparse(X, shift)
+
+
+def columns_divided(X: Matrix, sizes: Array) -> Matrix:
+    """X / sizes in float64, sparse if X is."""
+    if isinstance(X, np.ndarray):
+        return X / sizes
+    return sparse.csr_array((X.data / sizes[X.indices], X.indices, X.indptr), shape=X.shape)
+
+
 def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: float) -> Array:
     """`function(X)` a block at a time, which bounds its memory and lets Ctrl-C in."""
     n_rows, size = X.shape[0], max(1, int(block_rows))
@@ -74,9 +86,9 @@ def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: fl
     return result
 
 
-def shuffled_ranks(strata: Array, seed: int) -> Array:
+def shuffled_ranks(strata: Array, rng: np.random.Generator) -> Array:
     """Each row's place when the rows are shuffled and then grouped by stratum."""
-    order = np.random.default_rng(seed).permutation(len(strata))
+    order = rng.permutation(len(strata))
     ranks = np.empty(len(strata), np.intp)
     ranks[order[np.argsort(strata[order], kind="stable")]] = np.arange(len(strata))
     return ranks
@@ -91,6 +103,6 @@ def validation_split(strata: Array, fraction: float, seed: int) -> tuple[Array, 
             f"validation_fraction={fraction} of {n_rows} samples leaves the training set or the "
             "validation set empty."
         )
-    ranks = shuffled_ranks(strata, seed)
+    ranks = shuffled_ranks(strata, np.random.default_rng(seed))
     is_held = (ranks + 1) * n_held // n_rows > ranks * n_held // n_rows
     return np.flatnonzero(~is_held).astype(np.int32), np.flatnonzero(is_held).astype(np.int32)

@@ -15,7 +15,7 @@
 
 typedef struct {
     fm_online_unit *unit;
-    double best_loss, loss_at_progress, epoch_mistakes;
+    double best_loss, last_loss, loss_at_progress, epoch_mistakes;
     int64_t epochs_since_progress;
 } record;
 
@@ -49,7 +49,7 @@ static void load_unit(online_state *s, size_t u, fm_online_unit *unit) {
     *state = (fm_unit){.intercept = unit->current[d], .centre_weight = unit->current[d + 1],
                        .rate = s->options->rate, .target = unit->target,
                        .class_weights = {unit->class_weights[0], unit->class_weights[1]}};
-    s->records[u] = (record){unit, INFINITY, INFINITY, 0, 0};
+    s->records[u] = (record){unit, INFINITY, INFINITY, INFINITY, 0, 0};
     copy_weights(unit_in(s, learner->units.weights, u), stride, unit->current, 1, d, 1);
     if (s->options->averaging != FM_AVERAGE_ALL) return;
     copy_weights(unit_in(s, learner->lags, u), stride, unit->sums, 1, d, -1);
@@ -168,10 +168,16 @@ static fm_status verdict_on(online_state *s, size_t u) {
     const double loss = state->loss / r->unit->loss_scale;
     if (!(loss <= options->divergence)) return FM_DIVERGED;
     if (loss <= r->best_loss && options->keeps_best) write_published(s, u, 1, r->unit->result);
-    if (loss >= r->best_loss && options->averaging == FM_AVERAGE_EPOCH) state->rate /= 2;
     r->best_loss = FM_MIN(r->best_loss, loss);
     r->epochs_since_progress++;
-    if (loss < r->loss_at_progress - options->tol) r->loss_at_progress = loss, r->epochs_since_progress = 0;
+    double progress = r->loss_at_progress - loss;
+    if (options->averaging == FM_AVERAGE_EPOCH) {
+        /* A loss that rises shows the noise of too high a rate, which has to die down too. */
+        if (loss >= r->last_loss) state->rate /= 2;
+        progress = fabs(progress);
+    }
+    if (progress > options->tol) r->loss_at_progress = loss, r->epochs_since_progress = 0;
+    r->last_loss = loss;
     if (options->tol >= 0) {
         if (options->rule == FM_PERCEPTRON_RULE && r->epoch_mistakes == 0) return FM_CONVERGED;
         if (r->epochs_since_progress >= options->patience) return FM_STALLED;

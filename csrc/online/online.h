@@ -9,7 +9,7 @@
 typedef enum {
     FM_NO_AVERAGE,
     FM_AVERAGE_ALL,   /* publish the mean of all iterates */
-    FM_AVERAGE_EPOCH, /* that of the last epoch's; and halve the rate when it stops improving */
+    FM_AVERAGE_EPOCH, /* that of the last epoch's; and halve the rate when its loss rises */
 } fm_averaging;
 
 typedef struct {

@@ -5,9 +5,8 @@
 
 #include "common.h"
 
-/* Finishes rows [first, end) of U, from which the rows before `first` are already subtracted.
- * A pivot that rounding has taken below `min_pivot` is raised to it. */
-void fm_cholesky_rows(double *A, size_t n, size_t stride, size_t first, size_t end, double min_pivot);
+/* Finishes rows [first, end) of U, from which the rows before `first` are already subtracted. */
+void fm_cholesky_rows(double *A, size_t n, size_t stride, size_t first, size_t end);
 
 /* Overwrites x with the solution of U' U x = x. */
 void fm_cholesky_solve(const double *U, size_t n, size_t stride, double *x);

@@ -31,9 +31,18 @@ FM_INLINE fm_row fm_row_of(const fm_matrix *X, size_t i) {
                     fm_is_sparse(X) ? X->columns + start : NULL};
 }
 
+/* The view without its first rows. */
+FM_INLINE fm_matrix fm_rows_from(const fm_matrix *X, size_t first) {
+    fm_matrix rest = *X;
+    rest.n_rows -= first;
+    if (fm_is_sparse(X)) rest.offsets += first;
+    else rest.values = fm_at(X->values, X->dtype, first * X->n_cols);
+    return rest;
+}
+
 /* Stored values in an average row, at least 1: the unit in which solvers size their steps. */
 FM_INLINE size_t fm_mean_row_size(const fm_matrix *X) {
-    return fm_row_start(X, X->n_rows) / FM_MAX(X->n_rows, 1) + 1;
+    return (fm_row_start(X, X->n_rows) - fm_row_start(X, 0)) / FM_MAX(X->n_rows, 1) + 1;
 }
 
 /* Starts to fetch a row that is needed soon. The hardware follows on from the first lines. */

@@ -120,6 +120,15 @@ FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stri
     else dense_add(row.values, row.count, factor, w);
 }
 
+/* The same for solvers that are compiled once. */
+static double dot_one_row(fm_row row, const double *w) { return row_dot(row, w); }
+static void add_one_row(fm_row row, double factor, double *w) { row_add(row, factor, w, 1); }
+static void dot_with_units(fm_row row, const fm_units *units, double *dots) { unit_dots(row, units, dots); }
+
+static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t u) {
+    row_add(row, factor, units->weights + u * units->unit_stride, units->feature_stride);
+}
+
 /* How many rows ahead to fetch: enough to cover a trip to memory when rows are short. */
 #define PREFETCH_ROWS 8
 
@@ -147,6 +156,21 @@ static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_un
         double *scores = out + i * units->count;
         unit_dots(fm_row_of(X, i), units, scores);
         for (size_t u = 0; u < units->count; u++) scores[u] += intercepts[u];
+    }
+}
+
+/* Columns [first, first + width) of dense rows that end with an extra 1, as they are and times
+ * their weights. Both outputs are (count, width), and what lies past the 1 is left alone. */
+static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights, size_t count,
+                           size_t first, size_t width, double *restrict plain, double *restrict weighted) {
+    const size_t n = FM_MIN(width, X->n_cols - first);
+    const real *values = (const real *)X->values + first;
+    for (size_t i = 0; i < count; i++, plain += width, weighted += width) {
+        const real *restrict x = values + (size_t)rows[i] * X->n_cols;
+        const char *next = (const char *)(values + (size_t)rows[FM_MIN(i + PREFETCH_ROWS, count - 1)] * X->n_cols);
+        for (size_t at = 0; at < n * sizeof(real); at += 64) __builtin_prefetch(next + at);
+        for (size_t j = 0; j < n; j++) weighted[j] = weights[i] * (plain[j] = x[j]);
+        if (n < width) plain[n] = 1, weighted[n] = weights[i];
     }
 }
 

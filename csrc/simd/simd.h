@@ -4,6 +4,7 @@
 #define FM_SIMD_H
 
 #include "../kernel/block.h"
+#include "../linear/losses.h"
 #include "../mlp/network.h"
 #include "../online/learner.h"
 #include "../runtime/matrix.h"
@@ -23,6 +24,12 @@ typedef struct {
     /* rows.h; the type is that of the matrix */
     bool (*all_finite)(const void *values, size_t count);
     double (*row_norm)(fm_row row, const double *shift, bool absolute);
+    double (*row_dot)(fm_row row, const double *w);
+    void (*row_add)(fm_row row, double factor, double *w);
+    void (*unit_dots)(fm_row row, const fm_units *units, double *dots);
+    void (*unit_add)(fm_row row, double factor, const fm_units *units, size_t u);
+    void (*gather_columns)(const fm_matrix *X, const int32_t *rows, const double *weights, size_t count,
+                           size_t first, size_t width, double *plain, double *weighted);
     void (*dot_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
                      const double *w, double *out);
     void (*add_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
@@ -39,6 +46,13 @@ typedef struct {
     void (*combine_rows)(const void *const *rows, const double *weights, size_t n_rows,
                          size_t first, size_t count, double *sums);
     void (*solve_subproblem)(fm_subproblem *subproblem);
+
+    /* linear_losses.h */
+    fm_loss_sums (*sum_losses)(const fm_losses *losses);
+    void (*slope_of_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,
+                            double step, double *slope, double *curvature);
+    void (*step_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,
+                        double step, double *out);
 
     /* mlp_passes.h, mlp_update.h */
     void (*network_forward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);

@@ -14,6 +14,8 @@
 #include "kernel_block.h"
 #include "smo_subproblem.h"
 
+#include "linear_losses.h"
+
 #include "mlp_activations.h"
 #include "mlp_losses.h"
 #include "mlp_passes.h"
@@ -30,6 +32,11 @@ const fm_simd TABLE = {
     .transpose = transpose,
     .all_finite = all_finite,
     .row_norm = row_norm,
+    .row_dot = dot_one_row,
+    .row_add = add_one_row,
+    .unit_dots = dot_with_units,
+    .unit_add = add_to_unit,
+    .gather_columns = gather_columns,
     .dot_rows = dot_rows,
     .add_rows = add_rows,
     .score_rows = score_rows,
@@ -39,6 +46,9 @@ const fm_simd TABLE = {
     .kernel_block = kernel_block,
     .combine_rows = combine_rows,
     .solve_subproblem = solve_subproblem,
+    .sum_losses = sum_losses,
+    .slope_of_losses = slope_of_losses,
+    .step_losses = step_losses,
     .network_forward = network_forward,
     .network_loss = network_loss,
     .network_backward = network_backward,

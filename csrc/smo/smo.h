@@ -46,4 +46,7 @@ typedef struct {
 
 extern const fm_solver fm_smo_solver;
 
+/* Moves beta a little, so that it lies within its bounds, which enclose 0, and sums to `total`. */
+void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n, double total);
+
 #endif

@@ -24,7 +24,9 @@ cdef extern from "kernel/predictor.h" nogil:
     void fm_predictor_free(fm_predictor *)
     c_bool fm_predictor_add(const fm_predictor *, const fm_points *, double *, size_t)
 
-cdef extern from "kernel/pack.h" nogil:
+cdef extern from "kernel/sweep.h" nogil:
+    c_bool fm_kernel_matrix(const fm_kernel *, const fm_points *, const int32_t *, size_t,
+                            const int32_t *, size_t, double *, size_t)
     void fm_quantise(const fm_kernel *, const fm_points *, size_t)
 
 FAR_NORM_IN_FLOAT32 = fm_far_norm(FM_FLOAT32)
@@ -78,6 +80,20 @@ cdef class Points:
             self.points.quantised = <int16_t *>address(self.quantised, np.int16, self.quantised.size, True)
             with nogil:
                 fm_quantise(&self.kernel, &self.points, n_threads)
+
+    def kernel_matrix(self, targets, sources, size_t n_threads):
+        cdef size_t n_targets = len(targets), n_sources = len(sources), n_rows = self.points.X.n_rows
+        if self.kernel.metric == FM_LOOKUP:
+            n_rows = min(n_rows, self.points.X.n_cols)
+        cdef const int32_t *c_targets = indices_below(targets, n_targets, n_rows)
+        cdef const int32_t *c_sources = indices_below(sources, n_sources, n_rows)
+        matrix = empty((n_targets, n_sources))
+        cdef double *out = writable_doubles(matrix, n_targets * n_sources)
+        with nogil:
+            enough = fm_kernel_matrix(&self.kernel, &self.points, c_targets, n_targets, c_sources,
+                                      n_sources, out, n_threads)
+        check_memory(enough)
+        return matrix
 
     @property
     def is_quantised(self):

@@ -26,6 +26,14 @@ cdef extern from "smo/smo.h":
         c_bool stale
         double levels[2]
     const fm_solver fm_smo_solver
+    void fm_make_feasible(double *, const double *, const double *, size_t, double)
+
+
+def feasible(wanted, lower, upper, double total):
+    cdef size_t n = len(wanted)
+    beta = wanted.copy()
+    fm_make_feasible(writable_doubles(beta, n), doubles(lower, n), doubles(upper, n), n, total)
+    return beta
 
 
 cdef class Smo(Solver):

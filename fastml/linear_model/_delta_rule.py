@@ -21,6 +21,7 @@ from fastml.linear_model._online import ONLINE_RULES, Examples, History, OnlineM
 _RUNAWAY = 1e8
 # A whole fit that ends this many times worse than zero weights has not been descending.
 _ASTRAY = 4
+_ROUNDING = 1e-9
 # The share of the largest stable rate that "auto" starts with.
 _RATE_SHARE = 0.5
 # In partial_fit the rate halves over the first three times this many rows for each feature.
@@ -118,11 +119,17 @@ class DeltaRule(OnlineModel):
             batch_size=self.batch_size or len(examples.targets),
             divergence=min(_RUNAWAY * worst_sensible_loss / float(scales.min()), 1e300),
         )
-        ends_astray = whole_fit and any(
-            len(record) and record[-1, 0] > _ASTRAY * worst_sensible_loss
-            for record in history.records
-        )
-        if "diverged" in history.statuses or ends_astray:
+        is_full_batch = (self.batch_size or np.inf) >= len(examples.targets)
+
+        def ends_astray(losses: Array) -> bool:
+            # On the full batch, a rate that converges never lets the error rise.
+            has_risen = losses[-1] > losses.min() + _ROUNDING * worst_sensible_loss
+            return losses[-1] > _ASTRAY * worst_sensible_loss or (is_full_batch and has_risen)
+
+        if "diverged" in history.statuses or (
+            whole_fit
+            and any(ends_astray(record[:, 0]) for record in history.records if len(record))
+        ):
             raise ValueError(
                 f"The delta rule diverged: learning_rate={self.learning_rate} is too large for the "
                 "scale of X and the batch size. Lower it, scale X, or use learning_rate='auto'."

@@ -1,7 +1,20 @@
 """Support vector machines."""
 
 from fastml.svm._classifiers import SVC, NuSVC
+from fastml.svm._hard_margin import HardMarginSVC
+from fastml.svm._linear_machines import LinearSVC, LinearSVR
 from fastml.svm._one_class import OneClassSVM
 from fastml.svm._regressors import SVR, NuSVR
+from fastml.svm._separation import NotSeparableError
 
-__all__ = ["SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM"]
+__all__ = [
+    "SVC",
+    "SVR",
+    "HardMarginSVC",
+    "LinearSVC",
+    "LinearSVR",
+    "NotSeparableError",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+]

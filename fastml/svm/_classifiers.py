@@ -4,9 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml._typing import Array
+from fastml._training import Training
+from fastml._typing import Array, Matrix
 from fastml.svm import _duals
 from fastml.svm._duals import Dual
+from fastml.svm._hard_margin import UNBOUNDED, ProvingSolver
+from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._one_vs_one import OneVsOneMachine
 from fastml.svm._pairs import Pair
 
@@ -17,7 +20,8 @@ _RESOLUTION = 1e-13
 class SVC(OneVsOneMachine):
     """The soft-margin support vector classifier, with a machine for each pair of classes.
 
-    It minimises ``|w|**2 / 2 + C * sum(slack)`` in the kernel's feature space.
+    It minimises ``|w|**2 / 2 + C * sum(slack)`` in the kernel's feature space. With ``C=inf``
+    it is `HardMarginSVC`.
 
     {parameters}
 
@@ -73,18 +77,15 @@ class SVC(OneVsOneMachine):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _solve_pairs(
-        self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
-    ) -> list[Dual]:
-        duals = [
-            _duals.classification(pair.rows, pair.signs(), bounds[pair.rows], self.tol)
-            for pair in pairs
-        ]
-        if earlier is not None:
-            for pair, dual in zip(pairs, duals):
-                dual.start_from(pair.read(earlier))
-        solver.solve(duals)
-        return duals
+    def _bounds(self, weights: Array | None, n_rows: int) -> Array:
+        return np.full(n_rows, UNBOUNDED) if self.C == np.inf else super()._bounds(weights, n_rows)
+
+    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
+        if self.C == np.inf:
+            return ProvingSolver(self, training, X, rows, None)
+        if self.kernel == "linear":
+            return LinearDualSolver(training, X, None, self.max_iter)
+        return super()._solver(training, X, rows)
 
 
 class NuSVC(OneVsOneMachine):
@@ -125,6 +126,7 @@ class NuSVC(OneVsOneMachine):
     def _solve_pairs(
         self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
     ) -> list[Dual]:
+        bounds = bounds / bounds.max()  # only the weights' ratios matter
         duals = [
             _duals.nu_classification(pair.rows, pair.signs(), bounds[pair.rows], self.nu, self.tol)
             for pair in pairs
@@ -164,6 +166,7 @@ class NuSVC(OneVsOneMachine):
         factor = 1 / half_width if half_width > 0 else 1.0
         for name in ("beta", "lower", "upper", "known", "scores", "noise", "intercept"):
             setattr(dual, name, getattr(dual, name) * factor)
+        dual.squared_norm *= factor**2
         dual.linear, dual.tol = -signs, self.tol
         gap = dual.duality_gap * dual.objective * factor**2
         dual.objective = dual.objective * factor**2 - np.abs(dual.beta).sum()

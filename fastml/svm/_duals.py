@@ -5,10 +5,11 @@
 keeping the sum of beta as it is at the start (for the nu machines, the sum of each sign).
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from fastml import _core
 from fastml._typing import Array
 
 
@@ -26,6 +27,8 @@ class Dual:
     known: Array = field(init=False)
     scores: Array = field(init=False)
     noise: float = 0.0
+    #: The two classes, if it is a classifier's.
+    classes: tuple[int, int] = (0, 1)
 
     status: str = "interrupted"
     n_iter: int = 0
@@ -35,6 +38,9 @@ class Dual:
     intercept: float = 0.0
     objective: float = np.nan
     duality_gap: float = np.nan
+    #: Of the weights in the kernel's feature space; and the weights, if the solver has them.
+    squared_norm: float = np.nan
+    weights: Array | None = None
 
     def __post_init__(self) -> None:
         self.known, self.scores = np.zeros(len(self.rows)), np.zeros(len(self.rows))
@@ -44,60 +50,59 @@ class Dual:
         n_rows = len(self.rows)
         return self.beta if len(self.beta) == n_rows else self.beta[:n_rows] + self.beta[n_rows:]
 
-    def squared_norm(self) -> float:
-        """Of the weights in the kernel's feature space."""
-        return float((self.known * self.scores).sum())
-
     def start_from(self, coef: Array) -> None:
         """Moves the start as near to these coefficients as the constraints allow."""
-        self.beta = feasible(
+        self.beta = _core.feasible(
             np.resize(coef, len(self.beta)), self.lower, self.upper, self.beta.sum()
         )
 
     def start_each_sign_from(self, coef: Array) -> None:
         wanted = np.resize(coef, len(self.beta))
         for side in (self.upper > 0, self.upper <= 0):
-            self.beta[side] = feasible(
+            self.beta[side] = _core.feasible(
                 wanted[side], self.lower[side], self.upper[side], self.beta[side].sum()
             )
 
-    def neighbour(self, bound_factors: Array | float, growth: float = 1.0) -> "Dual":
+    def part(self, keep: Array) -> "Dual":
+        """A solved classification problem on some of its rows, with all its support vectors."""
+        other = Dual(
+            self.rows[keep],
+            self.linear[keep],
+            self.lower[keep],
+            self.upper[keep],
+            self.beta[keep],
+            self.tol,
+        )
+        other.known, other.scores, other.noise = other.beta, self.scores[keep], self.noise
+        return other
+
+    def neighbour(self, bound_factors: Array, growth: float = 1.0) -> "Dual":
         """The problem with its bounds multiplied, started from this solution times `growth`.
 
         A factor of zero holds a row out: it then has no say in the solution, but gets a score.
         """
-        factors = np.resize(bound_factors, len(self.beta))
-        other = replace(self, lower=self.lower * factors, upper=self.upper * factors)
+        if len(self.beta) > len(self.rows):
+            bound_factors = np.tile(bound_factors, 2)
+        lower, upper = self.lower * bound_factors, self.upper * bound_factors
+        other = Dual(
+            self.rows,
+            self.linear,
+            lower,
+            upper,
+            _core.feasible(self.beta * growth, lower, upper, 0),
+            self.tol,
+        )
         other.known, other.scores, other.noise = (
             self.known * growth,
             self.scores * growth,
             self.noise * growth,
         )
-        other.beta = feasible(self.beta * growth, other.lower, other.upper, 0.0)
         return other
 
 
 def _spread(amount: float, room: Array) -> Array:
     """Fills the rooms in turn until the amount is used up."""
     return np.clip(amount - (np.cumsum(room) - room), 0, room)
-
-
-def feasible(wanted: Array, lower: Array, upper: Array, total: float) -> Array:
-    """A point near `wanted` within the bounds whose sum is `total`."""
-    beta = np.clip(wanted, lower, upper)
-    for bound in (lower, upper):  # scaling leaves values a rounding error short of their bounds
-        at_bound = np.abs(beta - bound) <= 1e-12 * np.abs(bound)
-        beta[at_bound] = bound[at_bound]
-    # Free variables give way first, then other support vectors, then the rest.
-    for movers in ((beta > lower) & (beta < upper), beta != 0, lower < upper):
-        excess = beta.sum() - total
-        if abs(excess) <= 1e-14 * np.abs(beta).sum():
-            break
-        limit = (lower if excess > 0 else upper)[movers]
-        room = np.abs(limit - beta[movers])
-        used = _spread(abs(excess), room)
-        beta[movers] = np.where(used == room, limit, beta[movers] - np.sign(excess) * used)
-    return beta
 
 
 def classification(rows: Array, signs: Array, bounds: Array, tol: float) -> Dual:

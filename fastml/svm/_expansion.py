@@ -72,7 +72,7 @@ class Expansion:
                 points, self.rows, self.n_support, self.coef, np.dtype(dtype), n_threads
             )
         return self._predictors[dtype].pair_values(
-            targets or frame.points(X, n_threads), self.intercepts, n_threads
+            targets or frame.points(X, n_threads, may_quantise=False), self.intercepts, n_threads
         )
 
     def _in_blocks(self, function: Callable[[Matrix], Array], X: Matrix) -> Array:
@@ -118,6 +118,8 @@ class Expansion:
 
         def per_pair(power: int) -> Array:
             by_class = np.array([(np.abs(part) ** power).sum(1) for part in parts])
-            return by_class[first, second - 1] + by_class[second, first] if len(first) else by_class[0]
+            return (
+                by_class[first, second - 1] + by_class[second, first] if len(first) else by_class[0]
+            )
 
         return np.sqrt(per_pair(2)) + 1e-12, per_pair(1)

@@ -77,9 +77,14 @@ class Frame:
                 self.shift = column_medians(sample)
             self.is_sparse = may_be_sparse and np.mean(sample != self.shift) * _SPARSE_COST < 1
 
-    def points(self, X: Matrix, n_threads: int) -> _core.Points:
+    def points(self, X: Matrix, n_threads: int, may_quantise: bool = True) -> _core.Points:
         points = _core.Points(
-            X if self.is_sparse else dense(X), self.form, self.shift, self.is_sparse, X.shape[1] >= _MIN_QUANTISED_COLUMNS, n_threads
+            X if self.is_sparse else dense(X),
+            self.form,
+            self.shift,
+            self.is_sparse,
+            may_quantise and X.shape[1] >= _MIN_QUANTISED_COLUMNS,
+            n_threads,
         )
         if (
             not value_bound(self.form, points.largest_norm) < 1e150

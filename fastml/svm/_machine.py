@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from fastml import _core
 from fastml._base import Estimator
 from fastml._statistics import column_mean_and_variance, dense
 from fastml._threads import thread_count
@@ -16,6 +17,7 @@ from fastml._validation import check_matrix, check_samples
 from fastml.svm._duals import Dual
 from fastml.svm._expansion import Expansion
 from fastml.svm._kernels import KERNELS, Form
+from fastml.svm._linear_kernel import LinearExpansion
 from fastml.svm._rules import KERNEL_RULES
 from fastml.svm._smo import SmoSolver
 
@@ -26,6 +28,17 @@ def scale_gamma(X: Matrix, weights: Array | None, n_threads: int) -> float:
     with np.errstate(over="ignore"):
         total_variance = variances.sum() + np.square(means - means.mean()).sum()
     return float(1 / total_variance) if total_variance > 1e-300 else 1.0
+
+
+def costs_of_rows(machine: Estimator, cost: float, weights: Array | None, n_rows: int) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        costs = np.full(n_rows, float(cost)) if weights is None else cost * weights
+    if not 1e-150 < costs.max() < 1e150:
+        raise ValueError(
+            f"C times the weights must lie between 1e-150 and 1e150 for {type(machine).__name__}, "
+            f"but reaches {costs.max():g}."
+        )
+    return costs
 
 
 class KernelMachine(Estimator):
@@ -53,7 +66,8 @@ class KernelMachine(Estimator):
     _fitted_kernel: tuple[str, float, float, int]
     #: The C of the last fit, by which a warm start scales its coefficients.
     _fitted_cost: float
-    _expansion: Expansion
+    _linear_coef: Array | None
+    _expansion: Expansion | LinearExpansion
 
     def _form(self) -> Form:
         name, *parameters = self._fitted_kernel
@@ -107,13 +121,7 @@ class KernelMachine(Estimator):
 
     def _bounds(self, weights: Array | None, n_rows: int) -> Array:
         """The bound on each row's coefficient."""
-        with np.errstate(over="ignore"):
-            bounds = np.full(n_rows, self._cost()) if weights is None else self._cost() * weights
-        if not bounds.max() < 1e290:
-            raise ValueError(
-                f"C times the weights must be finite for {type(self).__name__}; lower C."
-            )
-        return bounds
+        return costs_of_rows(self, self._cost(), weights, n_rows)
 
     def _earlier_coef(self, n_rows: int) -> Array | None:
         """For a warm start: the last coefficients, a column for each row, scaled to the new C."""
@@ -125,7 +133,13 @@ class KernelMachine(Estimator):
         return coef
 
     def _keep_model(
-        self, X: Matrix, support: Array, n_support: Array, coef: Array, intercepts: Array
+        self,
+        X: Matrix,
+        support: Array,
+        n_support: Array,
+        coef: Array,
+        intercepts: Array,
+        linear_coef: list[Array | None],
     ) -> None:
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
         is_precomputed = self._fitted_kernel[0] == "precomputed"
@@ -134,15 +148,30 @@ class KernelMachine(Estimator):
         )
         self.dual_coef_ = np.ascontiguousarray(coef) if isinstance(X, np.ndarray) else type(X)(coef)
         self.intercept_ = intercepts
+        self._linear_coef = np.array(linear_coef) if self._fitted_kernel[0] == "linear" else None
         self.shape_fit_, self._fitted_cost = X.shape, self._cost()
         self._build_expansion()
+
+    def _feature_weights(self, X: Matrix, dual: Dual, sign: float = 1.0) -> Array | None:
+        """The solution's weights, if the kernel is linear."""
+        if self._fitted_kernel[0] != "linear":
+            return None
+        if dual.weights is not None:
+            return sign * dual.weights
+        used = np.flatnonzero(coef := dual.coef())
+        return _core.combine_rows(X[dual.rows[used]], sign * coef[used], 1)
 
     def _keep_single(self, X: Matrix, dual: Dual) -> None:
         """The model of a machine with one problem."""
         coef = dual.coef()
         used = np.flatnonzero(coef)
         self._keep_model(
-            X, dual.rows[used], np.array([len(used)]), coef[None, used], np.array([dual.intercept])
+            X,
+            dual.rows[used],
+            np.array([len(used)]),
+            coef[None, used],
+            np.array([dual.intercept]),
+            [self._feature_weights(X, dual)],
         )
         self.n_iter_: Any = dual.n_iter
         self.objective_: Any = dual.objective
@@ -154,10 +183,16 @@ class KernelMachine(Estimator):
         return -1.0 if len(self.n_support_) == 2 else 1.0
 
     def _build_expansion(self) -> None:
+        sign = self._orientation()
+        if self._linear_coef is not None:
+            n_classes = max(len(self.n_support_), 2)
+            self._expansion = LinearExpansion(
+                sign * self._linear_coef, sign * self.intercept_, n_classes
+            )
+            return
         vectors, rows = self.support_vectors_, np.arange(len(self.support_))
         if self._fitted_kernel[0] == "precomputed":
             vectors, rows = np.empty((0, self.shape_fit_[0])), self.support_
-        sign = self._orientation()
         self._expansion = Expansion(
             self._form(),
             vectors,
@@ -182,18 +217,14 @@ class KernelMachine(Estimator):
             )
         return X, n_threads
 
-    def _pair_coef(self) -> Any:
-        """The coefficients of the support vectors, a row for each of the model's values."""
-        return self.dual_coef_
-
     @property
     def coef_(self) -> Any:
         """The weights of the features, for the linear kernel. Read-only."""
-        if self.kernel != "linear":
-            raise AttributeError("coef_ is only available when using a linear kernel")
-        coef = self._pair_coef() @ self.support_vectors_
-        (coef.data if sparse.issparse(coef) else coef).flags.writeable = False
-        return coef
+        if self.kernel != "linear" or vars(self).get("_linear_coef") is None:
+            raise AttributeError("coef_ is only available after a fit with a linear kernel")
+        coef = np.asarray(self._linear_coef).view()
+        coef.flags.writeable = False
+        return type(self.dual_coef_)(coef) if sparse.issparse(self.dual_coef_) else coef
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -13,6 +13,16 @@ from fastml.svm import _duals
 from fastml.svm._machine import KernelMachine, rows_with_weight
 
 
+def _enclose_boundary(dual: _duals.Dual) -> None:
+    """Moves the boundary, within the tolerance, so that the rows on it count as inside.
+
+    Left to rounding, half of them would be outliers, and more than a share nu in all.
+    """
+    if dual.status == "converged":
+        lowest = dual.scores.min(initial=-dual.intercept, where=dual.beta < dual.upper)
+        dual.intercept = dual.tol / 20 + 1e-14 * abs(lowest) - lowest
+
+
 class OneClassSVM(OutlierMixin, KernelMachine):
     """Learns a region that holds all but a share `nu` of the rows.
 
@@ -56,6 +66,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
                 dual.start_from(earlier[0, rows])
             self._choose_kernel(training, X, weights)
             self._solver(training, X, rows).solve([dual])
+            _enclose_boundary(dual)
             self._keep_single(X, dual)
             self.offset_ = -self.intercept_
         return self

@@ -9,14 +9,13 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from fastml import _core
-from fastml._labels import check_labels, class_factors, find_classes, require_two_classes
-from fastml._statistics import dense
+from fastml._labels import weigh_classes
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_weights, seed_from
-from fastml.svm._duals import Dual
-from fastml.svm._machine import KernelMachine, rows_with_weight
-from fastml.svm._pairs import Pair, all_pairs, batches_of_pairs, rows_by_class
+from fastml.svm._duals import Dual, classification
+from fastml.svm._machine import KernelMachine
+from fastml.svm._pairs import Pair, batches_of_pairs, rows_by_class
 from fastml.svm._probability import fit_sigmoids
 
 
@@ -34,7 +33,15 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
     ) -> list[Dual]:
         """Each pair's solved dual, in the form of a soft-margin classifier's."""
-        raise NotImplementedError
+        duals = [
+            classification(pair.rows, pair.signs(), bounds[pair.rows], self.tol) for pair in pairs
+        ]
+        for pair, dual in zip(pairs, duals):
+            dual.classes = pair.first, pair.second
+            if earlier is not None:
+                dual.start_from(pair.read(earlier))
+        solver.solve(duals)
+        return duals
 
     @with_callbacks
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
@@ -43,7 +50,11 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
             X = self._training_samples(training, X)
             weights = check_weights(sample_weight, X.shape[0])
             earlier = self._earlier_coef(X.shape[0])
-            members, row_weights = self._sort_into_classes(check_labels(y, X.shape[0]), weights)
+            self.classes_, self.class_weight_, labels = weigh_classes(
+                y, X.shape[0], weights, self.class_weight
+            )
+            members = rows_by_class(labels, len(self.classes_))
+            row_weights = self.class_weight_[labels] * (1 if weights is None else weights)
             if earlier is not None and len(earlier) == len(members) - 1:
                 earlier *= self._orientation()
             else:
@@ -53,22 +64,6 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
                 training, X, members, self._bounds(row_weights, X.shape[0]), weights, earlier
             )
         return self
-
-    def _sort_into_classes(
-        self, y: Array, weights: Array | None
-    ) -> tuple[list[Array], Array | None]:
-        """Each class's rows, and all rows' final weights. Weight zero means no row."""
-        classes, labels = find_classes(y)
-        require_two_classes(classes)
-        factors = class_factors(self.class_weight, classes, labels, weights)
-        if self.class_weight is not None:
-            weights = factors[labels] * (1 if weights is None else weights)
-        rows = rows_with_weight(weights, len(y))
-        members = rows_by_class(rows, labels[rows], len(classes))
-        is_present = np.array([len(part) > 0 for part in members])
-        self.classes_, self.class_weight_ = classes[is_present], factors[is_present]
-        require_two_classes(self.classes_, " whose weight is not zero")
-        return [part for part in members if len(part)], weights
 
     def _fit_pairs(
         self,
@@ -83,18 +78,20 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         solver = self._solver(training, X, ordered)
         coef = np.zeros((len(members) - 1, X.shape[0]))
         seed = seed_from(self.random_state) if self._calibrates() else 0
-        summaries, sigmoids = [], []
+        summaries, sigmoids, linear_coef = [], [], []
+        sign = -1.0 if len(members) == 2 else 1.0
         for pairs in batches_of_pairs(members):
             duals = self._solve_pairs(solver, pairs, bounds, earlier)
             for pair, dual in zip(pairs, duals):
                 pair.write(coef, dual.beta)
+                linear_coef.append(self._feature_weights(X, dual, sign))
                 summaries.append(
                     (
                         dual.intercept,
                         dual.n_iter,
                         dual.objective,
                         dual.duality_gap,
-                        dual.squared_norm(),
+                        dual.squared_norm,
                         dual.status != "converged",
                     )
                 )
@@ -110,8 +107,9 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         is_used = coef.any(0)
         support = ordered[is_used[ordered]]
         n_support = np.array([np.count_nonzero(is_used[part]) for part in members])
-        sign = -1.0 if len(members) == 2 else 1.0
-        self._keep_model(X, support, n_support, sign * coef[:, support], sign * intercepts)
+        self._keep_model(
+            X, support, n_support, sign * coef[:, support], sign * intercepts, linear_coef
+        )
 
     def _calibrates(self) -> bool:
         return self.probability != "deprecated" and bool(self.probability)
@@ -120,14 +118,6 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         if not self._calibrates():
             raise AttributeError("predict_proba is not available when probability=False")
         return True
-
-    def _pair_coef(self) -> Any:
-        members = np.split(np.arange(len(self.support_)), np.cumsum(self.n_support_)[:-1])
-        dual_coef = dense(self.dual_coef_)
-        coef = np.zeros((len(self.intercept_), len(self.support_)))
-        for row, pair in zip(coef, all_pairs(members)):
-            row[pair.rows] = pair.read(dual_coef)
-        return coef if dual_coef is self.dual_coef_ else type(self.dual_coef_)(coef)
 
     def decision_function(self, X: Data) -> Array:
         """For two classes (n_samples,), positive for the second; else see `decision_function_shape`."""

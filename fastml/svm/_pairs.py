@@ -1,7 +1,7 @@
 """The rows of each pair of classes, and where a pair's coefficients lie in `dual_coef_`."""
 
 from collections.abc import Iterator
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -35,14 +35,14 @@ class Pair(NamedTuple):
         coef[self.first, self.rows[self.n_first :]] = values[self.n_first :]
 
 
-def rows_by_class(rows: Array, labels: Array, n_classes: int) -> list[Array]:
-    """`labels` has an entry for each of `rows`."""
+def rows_by_class(labels: Array, n_classes: int) -> list[Array]:
+    """Rows with the label -1 are left out."""
     small_labels = (
         labels.astype(np.int16) if n_classes < 2**15 else labels
     )  # these sort by counting
-    ordered = rows[np.argsort(small_labels, kind="stable")]
-    ends = np.bincount(labels, minlength=n_classes).cumsum().tolist()
-    return [ordered[start:end] for start, end in zip([0, *ends], ends)]
+    ordered = np.argsort(small_labels, kind="stable").astype(np.int32)
+    ends = np.bincount(labels + 1, minlength=n_classes + 1).cumsum().tolist()
+    return [ordered[start:end] for start, end in pairwise(ends)]
 
 
 def all_pairs(members: list[Array]) -> Iterator[Pair]:

@@ -9,35 +9,36 @@ from fastml._statistics import shuffled_ranks
 from fastml._typing import Array
 from fastml.svm._duals import Dual
 
-N_FOLDS = 5
+N_FOLDS = 3
+# Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
+_NEAR = 1.3
 
 
 def fit_sigmoids(
     solver: Any, duals: list[Dual], weights: Array | None, seed: int
 ) -> list[tuple[float, float]]:
     """Platt's slope and offset for each solved classification dual."""
-    folds = [shuffled_ranks(dual.upper > 0, seed) % N_FOLDS for dual in duals]
+    rng = np.random.default_rng(seed)
     values = [dual.scores + dual.intercept for dual in duals]
+    near = [
+        np.flatnonzero((value * dual.linear > -_NEAR) | (dual.beta != 0))
+        for dual, value in zip(duals, values)
+    ]
+    parts = [dual.part(rows) for dual, rows in zip(duals, near)]
+    folds = [shuffled_ranks(part.upper > 0, rng) % N_FOLDS for part in parts]
     for fold in range(N_FOLDS):
-        # A fold with no support vector has the full solution; one with a whole class has none.
-        chosen = [
-            index
-            for index, dual in enumerate(duals)
-            if dual.beta[held := folds[index] == fold].any()
-            and dual.upper[~held].any()
-            and dual.lower[~held].any()
-        ]
-        if not chosen or not solver.training.has_time():
-            continue
-        inner = [duals[index].neighbour(folds[index] != fold) for index in chosen]
-        solver.solve(inner)
-        for index, dual in zip(chosen, inner):
+        inner = {index: part.neighbour(folds[index] != fold) for index, part in enumerate(parts)}
+        # A fold that holds out a whole class has no machine.
+        inner = {
+            index: dual for index, dual in inner.items() if dual.upper.any() and dual.lower.any()
+        }
+        if inner and solver.training.has_time():
+            solver.solve(list(inner.values()))
+        for index, dual in inner.items():
             if not np.isnan(dual.objective):
-                np.copyto(values[index], dual.scores + dual.intercept, where=folds[index] == fold)
+                is_held = folds[index] == fold
+                values[index][near[index][is_held]] = dual.scores[is_held] + dual.intercept
     return [
-        _core.fit_sigmoid(
-            held_out,
-            np.where(dual.upper > 0, 1.0, -1.0) * (1 if weights is None else weights[dual.rows]),
-        )
+        _core.fit_sigmoid(held_out, -dual.linear * (1 if weights is None else weights[dual.rows]))
         for dual, held_out in zip(duals, values)
     ]

@@ -6,10 +6,11 @@ from sklearn.base import RegressorMixin
 from sklearn.callback import with_callbacks
 
 from fastml._training import Training
-from fastml._typing import Array, Data
+from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets, check_weights
 from fastml.svm import _duals
 from fastml.svm._duals import Dual
+from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._machine import KernelMachine, rows_with_weight
 
 
@@ -89,6 +90,11 @@ class SVR(KernelRegressor):
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
+
+    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
+        if self.kernel == "linear":
+            return LinearDualSolver(training, X, self.epsilon, self.max_iter)
+        return super()._solver(training, X, rows)
 
     def _solve(
         self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None

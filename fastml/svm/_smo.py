@@ -30,7 +30,7 @@ class SmoSolver:
         self.training, self.form, self.precision = training, form, precision
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
         self.shrinking, self.max_iter = shrinking, max_iter
-        self.points = Frame(form, X, rows).points(X, training.n_threads)
+        self.points = Frame(form, X, rows).points(X, training.n_threads, precision != "float64")
         largest = (
             np.abs(X.diagonal()).max() if form.metric == "lookup" else self.points.largest_norm
         )
@@ -50,6 +50,12 @@ class SmoSolver:
 
     def solve(self, duals: list[Dual], by_sign: bool = False) -> None:
         """Fills in each dual's solution. `by_sign` keeps the sum of each sign."""
+        self.attempt(duals, by_sign)
+        for dual in duals:
+            self._report(dual)
+
+    def attempt(self, duals: list[Dual], by_sign: bool = False) -> None:
+        """The same, leaving failure to the caller."""
         solver = _core.Smo(
             self.points,
             duals,
@@ -76,9 +82,9 @@ class SmoSolver:
             ) = result
             dual.intercept = -sum(dual.levels) / (2 if by_sign else 1)
             dual.known = dual.coef().copy()
+            dual.squared_norm = float((dual.known * dual.scores).sum())
             dual.objective = np.nan if stale else objective
             dual.duality_gap = np.nan if stale else gap / max(abs(objective), gap, 1e-300)
-            self._report(dual)
 
     def _report(self, dual: Dual) -> None:
         if dual.status == "diverged":

@@ -1,0 +1,93 @@
+/* Coordinate descent in random order, with settled coordinates set aside between checks of the gap. */
+#include "descent.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <stdio.h>
+
+#include "../runtime/random.h"
+#include "../runtime/resume.h"
+#include "../simd/simd.h"
+
+#define STEP_VALUES 4000000
+/* Between checks: at most this many passes' worth of visits, and this fall in the gap. */
+#define PASSES_PER_CHECK 10
+#define FALL_PER_CHECK 100
+/* Of the rows' mean squared norm. Smaller balances the classes slowly; larger slows each step. */
+#define FREE_INTERCEPT_SHARE (getenv("FI")?atof(getenv("FI")):0.02)
+
+void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *method, bool by_columns,
+                     size_t n_threads) {
+    fm_linear_problem *p = (fm_linear_problem *)base;
+    fm_descent *d = fm_fit_new(p, size, n_threads);
+    if (!d) return NULL;
+    d->method = method;
+    d->by_coordinate = by_columns ? &p->options->transposed : &p->options->X;
+    d->coordinate_rows = by_columns ? NULL : p->rows;
+    d->n_coordinates = by_columns ? d->by_coordinate->n_rows : p->n_rows;
+    d->visit_size = (fm_mean_row_size(d->by_coordinate) + 20) * FM_MAX(p->options->n_classes, 1);
+    d->order = fm_empty(&d->fit.arena, d->n_coordinates, sizeof(int32_t));
+    d->seed = p->options->seed;
+    d->settled_beyond = INFINITY;
+    return fm_fit_or_null(&d->fit);
+}
+
+bool fm_find_squared_norms(fm_fit *fit, double *squared_norms) {
+    const fm_matrix *X = &fit->options->X;
+    size_t end = FM_MIN(fit->n_rows, fit->cursor + STEP_VALUES / fm_mean_row_size(X) + 1);
+    for (size_t i = fit->cursor; i < end; i++)
+        squared_norms[i] = fm_simd_for(X->dtype)->row_norm(fm_row_of(X, fm_index(fit->problem->rows, i)), NULL, false);
+    fit->cursor = end % fit->n_rows;
+    return end == fit->n_rows;
+}
+
+double fm_intercept_feature(const fm_fit *fit, const double *squared_norms) {
+    if (!fm_has_free_intercept(fit->options)) return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
+    double sum = 0;
+    for (size_t i = 0; i < fit->n_rows; i++) sum += squared_norms[i];
+    return sum > 0 ? FREE_INTERCEPT_SHARE * sum / (double)fit->n_rows : 1;
+}
+
+static bool sweep(fm_descent *d) {
+    size_t end = FM_MIN(d->n_active, d->cursor + STEP_VALUES / d->visit_size + 1);
+    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
+    for (size_t t = d->cursor; t < end; t++) {
+        int32_t coordinate = d->order[t];
+        if (t + 2 < end) fm_prefetch_row(d->by_coordinate, fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
+        if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
+    }
+    d->cursor = end;
+    return end == d->n_active;
+}
+
+fm_status fm_descent_step(void *state) {
+    fm_descent *d = state;
+    fm_linear_problem *p = d->fit.problem;
+    const size_t n = d->n_coordinates;
+    FM_RESUME(d->place) {
+        FM_UNTIL(d->place, d->method->begin(d));
+        for (;;) {
+            FM_UNTIL(d->place, d->method->measure(d));
+            if (getenv("TRACE")) printf("cd it %ld active %zu obj %.8g gap %.3g dist %.3g est %.3g viol %.3g total %.3g\n", (long)p->base.iterations, d->n_active, p->objective, p->duality_gap, p->base.distance, d->gap/p->objective, d->violation, d->fit.sums.total);
+            if (d->fit.arena.failed) return FM_NO_MEMORY;
+            if (!isfinite(p->objective)) return FM_DIVERGED;
+            if (p->base.distance <= p->tol) return FM_CONVERGED;
+            if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
+            d->goal = p->objective * p->duality_gap * FM_MAX(0.7 * p->tol / p->base.distance, 1.0 / FALL_PER_CHECK);
+            d->next_check = d->n_visits + n * (size_t)FM_MIN(PASSES_PER_CHECK, p->options->max_iter - p->base.iterations);
+            for (d->n_active = 0; d->n_active < n; d->n_active++) d->order[d->n_active] = (int32_t)d->n_active;
+            do {
+                d->violation = d->gap = 0;
+                d->cursor = d->n_kept = 0;
+                FM_UNTIL(d->place, sweep(d));
+                if (d->method->end_sweep) d->method->end_sweep(d);
+                d->n_visits += d->n_active;
+                d->n_active = d->n_kept;
+                d->settled_beyond = d->violation;
+                p->base.iterations = FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->options->max_iter);
+                FM_PAUSE(d->place);
+            } while (d->gap > d->goal && d->n_visits < d->next_check);
+        }
+    }
+    return FM_RUNNING;
+}

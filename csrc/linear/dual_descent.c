@@ -1,0 +1,78 @@
+/* Coordinate descent on the dual: one row's multiplier at a time, with w kept equal to the pull. */
+#include <math.h>
+#include <string.h>
+
+#include "../simd/simd.h"
+#include "descent.h"
+
+typedef struct {
+    fm_descent descent;
+    const fm_simd *simd;
+    double *squared_norms, intercept_feature, total;
+    bool has_norms;
+} dual_state;
+
+static bool begin(fm_descent *d) {
+    dual_state *s = (dual_state *)d;
+    fm_fit *fit = &d->fit;
+    const fm_losses *l = &fit->losses;
+    if (!s->has_norms) {
+        if (!(s->has_norms = fm_find_squared_norms(fit, s->squared_norms))) return false;
+        s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
+        for (size_t i = 0; i < fit->n_rows; i++) s->total += l->errors[i] = l->costs[i] * l->multipliers[i];
+        memset(fit->w, 0, fit->n_cols * sizeof(double));
+        if (!fm_has_free_intercept(fit->options)) fit->w[fit->n_cols] = s->intercept_feature * s->total;
+    }
+    return fm_fit_add(fit, fit->problem->rows, fit->n_rows, l->errors, fit->w);
+}
+
+static bool measure(fm_descent *d) {
+    if (!fm_fit_errors(&d->fit)) return false;
+    fm_fit_measure(&d->fit, d->fit.w, -1);
+    return true;
+}
+
+static bool visit(fm_descent *d, size_t i) {
+    dual_state *s = (dual_state *)d;
+    const fm_fit *fit = &d->fit;
+    const fm_losses *l = &fit->losses;
+    const double cost = l->costs[i], a = l->multipliers[i], lower = l->lower[i], upper = l->upper[i];
+    if (cost == 0) return false;
+    const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
+    const double error = l->targets[i] - s->simd->row_dot(x, fit->w) - fit->w[fit->n_cols];
+    const double drive = error - l->softness * a;
+    const double rise = a < upper ? drive - (a >= 0 ? l->epsilon : -l->epsilon) : -INFINITY;
+    const double fall = a > lower ? (a > 0 ? l->epsilon : -l->epsilon) - drive : -INFINITY;
+    const double violation = FM_MAX(rise, fall);
+    if (violation <= 0) return violation >= -d->settled_beyond;
+    d->violation = FM_MAX(d->violation, violation);
+    d->gap += cost * violation * (l->softness > 0 ? violation : rise > 0 ? upper - a : a - lower);
+
+    const double stiffness = cost * (s->squared_norms[i] + s->intercept_feature) + 1e-300;
+    const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) / (stiffness + l->softness), lower, upper);
+    const double change = cost * (next - a);
+    l->multipliers[i] = next;
+    s->simd->row_add(x, change, fit->w);
+    fit->w[fit->n_cols] += s->intercept_feature * change;
+    s->total += change;
+    return true;
+}
+
+static void end_sweep(fm_descent *d) {
+    dual_state *s = (dual_state *)d;
+    if (!fm_has_free_intercept(d->fit.options)) return;
+    d->fit.w[d->fit.n_cols] += s->intercept_feature * s->total;
+    d->gap += fabs(s->total) * d->fit.target_scale;
+}
+
+static void *start(fm_problem *base, size_t n_threads) {
+    static const fm_descent_method method = {begin, measure, visit, end_sweep};
+    dual_state *s = fm_descent_new(base, sizeof *s, &method, false, n_threads);
+    if (!s) return NULL;
+    fm_fit *fit = &s->descent.fit;
+    s->simd = fm_simd_for(fit->options->X.dtype);
+    s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
+    return fm_fit_or_null(fit);
+}
+
+const fm_solver fm_dual_descent_solver = {start, fm_descent_step, fm_fit_finish};

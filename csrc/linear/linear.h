@@ -1,0 +1,50 @@
+/* The solvers of linear machines:
+ *     minimise  penalty(w) + intercept_penalty * b^2 / 2 + sum_i costs_i loss(targets_i - w . x_i - b),
+ * where the penalty is |w|^2 / 2 or the L1 norm, and losses.h has the losses. Each stops once the
+ * relative duality gap is within `tol`, which `distance` reports. */
+#ifndef FM_LINEAR_H
+#define FM_LINEAR_H
+
+#include "../runtime/matrix.h"
+#include "../runtime/schedule.h"
+
+typedef struct {
+    fm_matrix X;
+    fm_matrix transposed; /* for fm_l1_descent_solver only: sparse, with double values */
+    bool classifies, squared, l1;
+    double epsilon;
+    bool fit_intercept;
+    double intercept_penalty; /* 0 leaves it free */
+    bool stops_on_kkt;        /* `tol` bounds the KKT violation instead of the gap */
+    bool factorises;          /* Newton steps by Cholesky's method, not by conjugate gradients */
+    size_t n_classes;         /* for fm_crammer_singer_solver only */
+    int64_t max_iter;
+    uint64_t seed;
+} fm_linear_options;
+
+typedef struct {
+    fm_problem base;
+    const fm_linear_options *options;
+    double tol;
+    const int32_t *rows; /* NULL for all */
+    size_t n_rows;
+    const double *targets, *costs;
+    double *weights;     /* in and out: w, then b */
+    double *multipliers; /* in and out */
+    double *scores;      /* out, unless NULL */
+    double objective, duality_gap;
+} fm_linear_problem;
+
+/* An augmented Lagrangian with semismooth Newton steps (Li, Sun and Toh, 2018), or proximal Newton
+ * steps for L1. Neither scale nor conditioning slows it. An iteration is one step. */
+extern const fm_solver fm_newton_solver;
+
+/* The coordinate methods, for wide, sparse data. An iteration is as many visits as there are
+ * coordinates. Dual descent (Hsieh et al., 2008) takes w from the multipliers. */
+extern const fm_solver fm_dual_descent_solver, fm_l1_descent_solver;
+
+/* Crammer and Singer's machine. The targets are class numbers, `weights` is (n_classes, n_cols + 1)
+ * and `multipliers` (n_rows, n_classes). */
+extern const fm_solver fm_crammer_singer_solver;
+
+#endif

@@ -1,0 +1,33 @@
+/* The losses of the linear machines, as data for one loop. With the error e = target - score,
+ *     loss(e) = max over lower <= a <= upper of  a e - epsilon |a| - softness a^2 / 2,
+ * and a row's dual coefficient is its cost times its multiplier a. The bounds are 0 and the
+ * target for a hinge, and -1 and 1 for a tube; they are infinite on those sides if it is squared. */
+#ifndef FM_LOSSES_H
+#define FM_LOSSES_H
+
+#include "../runtime/common.h"
+
+/* The arrays have `count` entries, a multiple of 16; the padding has cost 0. */
+typedef struct {
+    size_t count;
+    double epsilon, softness;
+    double *targets, *costs, *lower, *upper;
+    double *errors, *multipliers;
+} fm_losses;
+
+typedef struct {
+    double loss;            /* sum of cost * loss */
+    double complementarity; /* that less the same sum at the multipliers, instead of the maximum */
+    double linear, quadratic, total; /* sums of cost * (a t - epsilon |a|), cost * softness a^2 / 2, cost * a */
+} fm_loss_sums;
+
+/* The loss smoothed around earlier multipliers, by a further term -(a - earlier)^2 / (2 sigma):
+ * its best a is clip(gain * shrink(e + offset, epsilon)), with offset = earlier / sigma. */
+typedef struct {
+    const double *offsets;
+    double gain; /* 1 / (softness + 1 / sigma) */
+} fm_smoothing;
+
+FM_INLINE double fm_shrink(double x, double amount) { return x - fm_clip(x, -amount, amount); }
+
+#endif

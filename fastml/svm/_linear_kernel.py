@@ -1,0 +1,86 @@
+"""Puts the linear solvers behind the kernel machines, for the linear kernel."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from fastml import _core
+from fastml._linear import linear_scores
+from fastml._training import Training
+from fastml._typing import Array, Matrix
+from fastml.svm._duals import Dual
+from fastml.svm._primal import Objective, PrimalSolver, Problem
+
+
+class LinearDualSolver:
+    """Solves duals of classification (`epsilon` None) or regression, as SmoSolver does."""
+
+    def __init__(self, training: Training, X: Matrix, epsilon: float | None, max_iter: int) -> None:
+        self.training, self.X = training, X
+        self.objective = Objective(classifies=epsilon is None, epsilon=epsilon or 0.0)
+        self.primal = PrimalSolver(
+            training,
+            X,
+            self.objective,
+            max_iter=2**62 if max_iter < 0 else max_iter,
+            stops_on_kkt=True,
+        )
+
+    def solve(self, duals: list[Dual]) -> None:
+        problems = list(map(self._problem, duals))
+        self.primal.solve(problems)
+        for dual, problem in zip(duals, problems):
+            coef = problem.costs * problem.multipliers
+            dual.beta = np.clip(np.resize(coef, len(dual.beta)), dual.lower, dual.upper)
+            dual.weights, dual.intercept = problem.weights[:-1], problem.weights[-1]
+            dual.squared_norm = np.square(dual.weights).sum()
+            dual.known, dual.scores = coef, np.asarray(problem.scores) - dual.intercept
+            dual.status, dual.n_iter, dual.violation = (
+                problem.status,
+                problem.n_iter,
+                problem.distance,
+            )
+            dual.objective, dual.duality_gap = (
+                problem.objective * (problem.duality_gap - 1),
+                problem.duality_gap,
+            )
+
+    def _problem(self, dual: Dual) -> Problem:
+        n_rows = len(dual.rows)
+        costs, targets = (
+            (dual.upper - dual.lower)[:n_rows],
+            self.objective.epsilon - dual.linear[:n_rows],
+        )
+        multipliers = np.divide(dual.coef(), costs, out=np.zeros(n_rows), where=costs > 0)
+        weights = np.zeros(self.X.shape[1] + 1)
+        if multipliers.any():
+            support = self.X[dual.rows[multipliers != 0]]
+            signs = multipliers[multipliers != 0]
+            weights[:-1] = _core.combine_rows(support, dual.coef()[multipliers != 0], 1)
+            errors = (
+                targets[multipliers != 0]
+                - _core.linear_scores(support, weights[None, :-1], np.zeros(1), 1)[:, 0]
+            )
+            errors -= self.objective.epsilon * np.sign(signs)
+            is_free = np.abs(signs) < 1
+            weights[-1] = np.median(errors[is_free] if is_free.any() else errors)
+        return Problem(dual.rows, targets, costs, weights, multipliers, dual.tol, np.zeros(n_rows))
+
+
+class LinearExpansion:
+    """Evaluates a machine from its weights, as Expansion does from its support vectors."""
+
+    def __init__(self, coef: Array, intercepts: Array, n_classes: int) -> None:
+        self.coef, self.intercepts = (
+            np.require(coef, np.float64, "CA"),
+            np.require(intercepts, np.float64, "CA"),
+        )
+        self.n_classes = n_classes
+
+    def values(
+        self, X: Matrix, n_threads: int, then: Callable[[Array], Array] = lambda values: values
+    ) -> Array:
+        return linear_scores(X, self.coef, self.intercepts, n_threads, then)
+
+    def labels(self, X: Matrix, n_threads: int) -> Array:
+        return self.values(X, n_threads, lambda values: _core.vote(values, self.n_classes)[1])

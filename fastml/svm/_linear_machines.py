@@ -1,0 +1,327 @@
+"""The linear support vector machines."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.callback import with_callbacks
+
+from fastml._labels import weigh_classes
+from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
+from fastml._parameters import (
+    BOOLEAN,
+    CLASS_WEIGHT,
+    COMMON,
+    NON_NEGATIVE,
+    NONE,
+    POSITIVE,
+    RANDOM_STATE,
+    integer,
+    one_of,
+)
+from fastml._training import Training
+from fastml._typing import Array, Data, Matrix
+from fastml._validation import check_samples, check_targets, check_weights, seed_from
+from fastml.svm._machine import costs_of_rows
+from fastml.svm._primal import Objective, PrimalSolver, Problem
+from fastml.svm._rules import KERNEL_RULES
+
+# Classes are solved in batches of at most about this many rows, which bounds their memory.
+_BATCH_ROWS = 1 << 22
+
+_LINEAR_RULES = COMMON | {
+    "C": POSITIVE.means(KERNEL_RULES["C"].meaning),
+    "tol": POSITIVE.means("The relative duality gap at which the fit ends."),
+    "dual": (one_of("auto") | BOOLEAN).means(
+        "True starts with coordinate descent on the dual, and False with Newton's method; 'auto' "
+        "chooses by the shape of X. All end at the same optimum."
+    ),
+    "fit_intercept": BOOLEAN.means("Learn an intercept."),
+    "intercept_scaling": (NONE | POSITIVE).means(
+        "None leaves the intercept free. A number gives the homogeneous form: the intercept is the "
+        "weight, penalised as any other, of one more feature with this value."
+    ),
+    "max_iter": integer(0).means("The most Newton steps and passes of descent, for each problem."),
+    "random_state": RANDOM_STATE.means(
+        "Seeds the order of coordinate descent. None is a fixed order."
+    ),
+    "warm_start": BOOLEAN.means(
+        "Start from the last solution. The model then keeps a value for each row."
+    ),
+}
+
+
+class LinearMachine(LinearModel):
+    C: float
+    tol: float
+    loss: str
+    dual: Any
+    fit_intercept: bool
+    intercept_scaling: float | None
+    max_iter: int
+    random_state: Any
+    warm_start: bool
+    _multipliers: list[Array] | None
+
+    def _objective(self, **particulars: Any) -> Objective:
+        is_scaled = self.fit_intercept and self.intercept_scaling is not None
+        return Objective(
+            squared=self.loss.startswith("squared"),
+            fit_intercept=self.fit_intercept,
+            intercept_penalty=float(self.intercept_scaling or 1) ** -2 if is_scaled else 0.0,
+            **particulars,
+        )
+
+    def _refuse(self, combination: str) -> None:
+        raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
+
+    def _start(self, shape: tuple[int, int]) -> tuple[Array, list[Array] | None]:
+        """The weights to start from, a row for each unit, and the multipliers if there are any."""
+        weights = np.zeros(shape)
+        if not (self.warm_start and "coef_" in vars(self)):
+            return weights, None
+        coef, intercepts = self._weights()
+        if coef.shape != weights[:, :-1].shape:
+            return weights, None
+        weights[:, :-1], weights[:, -1] = coef, intercepts * self.fit_intercept
+        return weights, self._multipliers
+
+    def _solve(
+        self,
+        training: Training,
+        X: Matrix,
+        objective: Objective,
+        weights: Array,
+        earlier: list[Array] | None,
+        tasks: Any,
+    ) -> None:
+        """Trains `weights` in place. `tasks` yields the targets and costs of each of its rows."""
+        seed = 0 if self.random_state is None else seed_from(self.random_state)
+        solver = PrimalSolver(
+            training, X, objective, max_iter=self.max_iter, dual=self.dual, seed=seed
+        )
+        shape = (
+            (X.shape[0], objective.n_joint_classes) if objective.n_joint_classes else (X.shape[0],)
+        )
+        units = [weights] if objective.n_joint_classes else list(weights)
+        if earlier is not None and [each.shape for each in earlier] != [shape] * len(units):
+            earlier = None
+        batch_size = max(training.n_threads, _BATCH_ROWS // X.shape[0])
+        summaries, kept = [], []
+        for first in range(0, len(units), batch_size):
+            problems = [
+                Problem(
+                    None,
+                    targets,
+                    costs,
+                    units[unit],
+                    np.zeros(shape) if earlier is None else np.array(earlier[unit]),
+                    self.tol,
+                )
+                for unit, (targets, costs) in zip(range(first, len(units))[:batch_size], tasks)
+            ]
+            for problem in problems if objective.n_joint_classes else ():
+                # A row whose class has changed has multipliers of the wrong signs.
+                own = problem.multipliers[np.arange(shape[0]), problem.targets.astype(np.intp)]
+                problem.multipliers[own < problem.multipliers.max(1)] = 0
+            solver.solve(problems)
+            summaries += [
+                (problem.n_iter, problem.objective, problem.duality_gap) for problem in problems
+            ]
+            kept += [problem.multipliers for problem in problems if self.warm_start]
+        n_iter, self.objective_, self.duality_gap_ = np.array(summaries).T.copy()
+        self.n_iter_, self._multipliers = int(n_iter.max()), kept or None
+        self.coef_ = weights[:, :-1].copy()
+        self.intercept_ = weights[:, -1].copy() if self.fit_intercept else 0.0
+
+
+class LinearSVC(LinearClassifier, LinearMachine):
+    """The linear support vector classifier.
+
+    It minimises ``penalty(w) + C * sum(loss)`` to within a duality gap of `tol`, on data of any scale.
+
+    {parameters}
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        Classes whose rows all have weight zero are left out.
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,), or 0.0
+    objective_, duality_gap_ : ndarray of shape (n_problems,)
+        The primal objective, and the gap to the dual relative to it. There is one problem for
+        two classes or for 'crammer_singer', else one for each class.
+    margin_ : ndarray of shape (1,) or (n_classes,)
+        ``1 / |w|``, where w includes a penalised intercept's weight.
+    n_iter_ : int
+    """
+
+    _rules = _LINEAR_RULES | {
+        "penalty": one_of("l2", "l1").means(
+            "'l1' sets weights to zero, and needs the squared hinge."
+        ),
+        "loss": one_of("squared_hinge", "hinge").means("Of each row's slack."),
+        "multi_class": one_of("ovr", "crammer_singer").means(
+            "Each class against the rest, or one joint problem, which has its own loss and penalty."
+        ),
+        "class_weight": CLASS_WEIGHT,
+    }
+
+    penalty: str
+    multi_class: str
+    class_weight: Any
+
+    def __init__(
+        self,
+        penalty: str = "l2",
+        loss: str = "squared_hinge",
+        *,
+        dual: Any = "auto",
+        tol: float = 1e-4,
+        C: float = 1.0,
+        multi_class: str = "ovr",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        class_weight: Any = None,
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @with_callbacks
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit the machine. A row of weight k counts as k rows."""
+        with Training(self, (X, y)) as training:
+            self._check_combination()
+            X = check_samples(self, X, training.n_threads, reset=True)
+            weights = check_weights(sample_weight, X.shape[0])
+            self.classes_, factors, labels = weigh_classes(
+                y, X.shape[0], weights, self.class_weight
+            )
+            costs = costs_of_rows(self, self.C, weights, X.shape[0]) * (labels >= 0)
+            if self.multi_class == "crammer_singer":
+                self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
+            else:
+                self._fit_each_class(training, X, labels, costs, factors)
+            squared_norms = (
+                np.square(self.coef_).sum(1)
+                + self._objective(classifies=True).intercept_penalty * self.intercept_**2
+            )
+            with np.errstate(divide="ignore"):
+                self.margin_ = 1 / np.sqrt(squared_norms)
+        return self
+
+    def _check_combination(self) -> None:
+        if self.multi_class == "crammer_singer":
+            return
+        if self.penalty == "l1" and self.loss == "hinge":
+            self._refuse("penalty='l1' and loss='hinge'")
+        if self.dual != "auto" and self.dual and self.penalty == "l1":
+            self._refuse("penalty='l1' and dual=True")
+        if not self.dual and self.loss == "hinge":
+            self._refuse("loss='hinge' and dual=False")
+
+    def _fit_each_class(
+        self, training: Training, X: Matrix, labels: Array, costs: Array, factors: Array
+    ) -> None:
+        is_binary = len(factors) == 2
+
+        def task(positive: int) -> tuple[Array, Array]:
+            is_own = labels == positive
+            if self.class_weight is None:
+                return is_own * 2.0 - 1, costs
+            # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
+            return is_own * 2.0 - 1, costs * np.where(
+                is_own, factors[positive], factors[0] if is_binary else 1
+            )
+
+        positives = [1] if is_binary else range(len(factors))
+        objective = self._objective(classifies=True, l1=self.penalty == "l1")
+        self._solve(
+            training,
+            X,
+            objective,
+            *self._start((len(positives), X.shape[1] + 1)),
+            map(task, positives),
+        )
+
+    def _fit_jointly(self, training: Training, X: Matrix, labels: Array, costs: Array) -> None:
+        n_classes = len(self.classes_)
+        weights, earlier = self._start((1 if n_classes == 2 else n_classes, X.shape[1] + 1))
+        objective = self._objective(classifies=True)._replace(squared=False)
+        if n_classes > 2:
+            tasks = iter([(labels.astype(np.float64), costs)])
+            self._solve(
+                training, X, objective._replace(n_joint_classes=n_classes), weights, earlier, tasks
+            )
+        else:
+            # Two classes have opposite weights, whose difference is a hinge machine at twice the cost.
+            self._solve(
+                training, X, objective, weights, earlier, iter([(labels * 2.0 - 1, 2 * costs)])
+            )
+            self.objective_ = self.objective_ / 2
+
+
+class LinearSVR(LinearRegressor, LinearMachine):
+    """Linear support vector regression.
+
+    It minimises ``|w|**2 / 2 + C * sum(loss)`` to within a duality gap of `tol`, on data of any scale.
+
+    {parameters}
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (n_features,)
+    intercept_ : ndarray of shape (1,), or 0.0
+    objective_, duality_gap_ : float
+        The primal objective, and the gap to the dual relative to it.
+    n_iter_ : int
+    """
+
+    _rules = _LINEAR_RULES | {
+        "epsilon": NON_NEGATIVE.means(KERNEL_RULES["epsilon"].meaning),
+        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive").means(
+            "Of each error beyond `epsilon`."
+        ),
+    }
+
+    epsilon: float
+
+    def __init__(
+        self,
+        *,
+        epsilon: float = 0.0,
+        tol: float = 1e-4,
+        C: float = 1.0,
+        loss: str = "epsilon_insensitive",
+        fit_intercept: bool = True,
+        intercept_scaling: float | None = None,
+        dual: Any = "auto",
+        verbose: int = 0,
+        random_state: Any = None,
+        max_iter: int = 1000,
+        warm_start: bool = False,
+        max_time: float | None = None,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._keep_parameters(locals())
+
+    @with_callbacks
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit the machine. A row of weight k counts as k rows."""
+        with Training(self, (X, y)) as training:
+            if not self.dual and self.loss == "epsilon_insensitive":
+                self._refuse("loss='epsilon_insensitive' and dual=False")
+            X = check_samples(self, X, training.n_threads, reset=True)
+            y = check_targets(y, X.shape[0], multi_output=False)
+            costs = costs_of_rows(self, self.C, check_weights(sample_weight, len(y)), len(y))
+            objective = self._objective(classifies=False, epsilon=self.epsilon)
+            self._solve(
+                training, X, objective, *self._start((1, X.shape[1] + 1)), iter([(y, costs)])
+            )
+            self.coef_ = self.coef_[0]
+            self.objective_, self.duality_gap_ = self.objective_.item(), self.duality_gap_.item()
+        return self

@@ -1,0 +1,60 @@
+"""The passes over a matrix against NumPy."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from fastml import _core
+from fastml._statistics import column_mean_and_variance, shifted_sparse
+from tests.support import samples
+
+
+@st.composite
+def matrices(draw):
+    n_rows, n_columns = draw(st.sampled_from([1, 2, 7, 5000])), draw(st.integers(1, 40))
+    X = samples(n_rows, n_columns, density=0.6).astype(
+        draw(st.sampled_from([np.float32, np.float64]))
+    )
+    return X.astype(np.float64), sparse.csr_array(X) if draw(st.booleans()) else X
+
+
+@given(matrices(), st.integers(1, 11))
+def test_linear_scores(matrix, n_units):
+    plain, X = matrix
+    coef, intercepts = samples(n_units, X.shape[1], 1), np.arange(float(n_units))
+    assert_allclose(
+        _core.linear_scores(X, coef, intercepts, 2), plain @ coef.T + intercepts, atol=1e-12
+    )
+
+
+@given(matrices())
+def test_sums_over_rows(matrix):
+    plain, X = matrix
+    weights = np.random.default_rng(0).random(len(plain))
+    mean, variance = column_mean_and_variance(X, weights, 2)
+    assert_allclose(_core.combine_rows(X, weights, 2), weights @ plain, atol=1e-10)
+    assert_allclose(_core.squared_row_norms(X, 2), np.square(plain).sum(1))
+    assert_allclose(mean, np.average(plain, 0, weights), atol=1e-12)
+    assert_allclose(variance, np.average((plain - mean) ** 2, 0, weights), atol=1e-12)
+
+
+@given(matrices())
+def test_shifting_into_a_sparse_matrix(matrix):
+    plain, X = matrix
+    shifted = shifted_sparse(X, plain[0].copy())
+    assert_array_equal(shifted.toarray(), plain - plain[0])
+    assert shifted.nnz == np.count_nonzero(plain - plain[0])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
+def test_a_bad_value_is_found_at_every_place(dtype, bad):
+    values = np.full(150, np.finfo(dtype).max, dtype)
+    assert _core.all_finite(values, 1)
+    for place in range(len(values)):
+        spoilt = values.copy()
+        spoilt[place] = bad
+        assert not _core.all_finite(spoilt, 1)

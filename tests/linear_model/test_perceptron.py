@@ -1,0 +1,145 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import linear_model
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml import Perceptron
+from tests.support import D, Y, classification
+
+
+def textbook(X, signs, weights, rate, n_epochs):
+    """Every iterate (weights, then intercept), and each epoch's mistakes."""
+    w, iterates, mistakes = np.zeros(X.shape[1] + 1), [], [0] * n_epochs
+    for epoch in range(n_epochs):
+        for x, sign, weight in zip(np.column_stack([X, np.ones(len(X))]), signs, weights):
+            if sign * (w @ x) <= 0:
+                w = w + rate * weight * sign * x
+                mistakes[epoch] += 1
+            iterates.append(w)
+    return np.array(iterates), np.array(mistakes)
+
+
+def vectors(model):
+    return np.column_stack([model.coef_, model.intercept_])
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@given(st.integers(1, 35), st.integers(2, 21), st.booleans())
+def test_matches_a_plain_loop_update_for_update(container, n_columns, n_classes, average):
+    X, y = classification(45, n_columns, n_classes, density=0.7)
+    weights = np.random.default_rng(0).random(45) + 0.1
+    model = Perceptron(
+        shuffle=False, tol=None, max_iter=3, eta0=0.3, average=average, record_path=True
+    )
+    model.fit(container(X), y, sample_weight=weights)
+    runs = [
+        textbook(X, np.where(y == c, 1, -1), weights, 0.3, 3)
+        for c in model.classes_[-len(model.coef_) :]
+    ]
+    for unit, (iterates, _) in enumerate(runs):
+        shown = iterates.cumsum(0) / np.arange(1, 136)[:, None] if average else iterates
+        assert_allclose(vectors(model)[unit], shown[-1], atol=1e-11)
+        assert_allclose(model.coef_path_[1:, unit], shown[44::45, :-1], atol=1e-11)
+    assert_array_equal(model.mistakes_, sum(mistakes for _, mistakes in runs))
+
+
+@pytest.mark.parametrize("penalty", [None, "l2", "l1", "elasticnet"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3}])
+def test_matches_scikit_learn_without_shuffling(penalty, n_classes, class_weight):
+    X, y = classification(83, 6, n_classes)
+    params = {
+        "penalty": penalty,
+        "alpha": 0.03,
+        "shuffle": False,
+        "tol": None,
+        "max_iter": 5,
+        "class_weight": class_weight,
+    }
+    ours, theirs = Perceptron(**params).fit(X, y), linear_model.Perceptron(**params).fit(X, y)
+    assert_allclose(vectors(ours), vectors(theirs), atol=1e-9)
+    assert (ours.n_iter_, ours.t_) == (theirs.n_iter_, theirs.t_)
+
+
+@pytest.mark.parametrize(
+    "params",
+    [
+        {},
+        {"penalty": "elasticnet", "alpha": 0.01, "average": True},
+        {"pocket": True},
+        {"early_stopping": True},
+    ],
+)
+def test_sparse_equals_dense(params):
+    X, y = classification(300, 30, 5, density=0.2)
+    dense, from_sparse = (
+        Perceptron(**params).fit(form(X), y) for form in (np.asarray, sparse.csr_array)
+    )
+    assert_allclose(vectors(from_sparse), vectors(dense), atol=1e-8)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_few_flat_epochs_of_few_rows_do_not_stop_it(seed):
+    x = np.arange(1, 21)[:, None]
+    model = Perceptron(random_state=seed).fit(x, x[:, 0] > 10)
+    assert model.converged_
+    assert model.mistakes_[-1] == 0
+    assert model.score(x, x[:, 0] > 10) == 1
+
+
+def test_large_inseparable_problems_end_soon():
+    model = Perceptron().fit(*classification(20_000, 5, noise=1))
+    assert model.n_iter_ < 30
+    assert not model.converged_
+
+
+def test_warns_if_max_iter_cuts_it_short():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        Perceptron(max_iter=2).fit(D, Y)
+
+
+def test_pocket_keeps_the_best_epoch():
+    plain = Perceptron(tol=None, max_iter=39, record_path=True).fit(D, Y)
+    margins = (plain.coef_path_[1:, 0] @ D.T + plain.intercept_path_[1:]) * np.where(Y, 1, -1)
+    pocket = Perceptron(tol=None, max_iter=39, pocket=True).fit(D, Y)
+    assert pocket.score(D, Y) == (margins > 0).mean(1).max() > plain.score(D, Y)
+
+
+@pytest.mark.parametrize("average", [False, True])
+def test_partial_fit_row_by_row_equals_an_epoch(average):
+    X, y = classification(40, 3, 3)
+    whole = Perceptron(shuffle=False, tol=None, max_iter=1, average=average).fit(X, y)
+    pieces = Perceptron(average=average)
+    for row in range(40):
+        pieces.partial_fit(X[row : row + 1], y[row : row + 1], classes=[0, 1, 2])
+    assert_allclose(vectors(pieces), vectors(whole), atol=1e-12)
+
+
+def test_warm_start_and_coef_init_go_on_from_the_same_place():
+    params = {"shuffle": False, "tol": None, "max_iter": 2}
+    warm = Perceptron(warm_start=True, **params).fit(D, Y)
+    given_start = Perceptron(**params).fit(
+        D, Y, coef_init=warm.coef_, intercept_init=warm.intercept_
+    )
+    whole = Perceptron(**params | {"max_iter": 4}).fit(D, Y)
+    assert_array_equal(vectors(warm.fit(D, Y)), vectors(whole))
+    assert_array_equal(vectors(given_start), vectors(whole))
+
+
+def test_float32_gives_a_float32_model_that_can_be_sparsified():
+    model = Perceptron().fit(D.astype(np.float32), Y)
+    expected = model.decision_function(D)
+    assert model.coef_.dtype == np.float32
+    assert sparse.issparse(model.sparsify().coef_)
+    assert_array_equal(model.decision_function(D), expected)
+
+
+def test_partial_fit_checks_the_classes():
+    with pytest.raises(ValueError, match="first call"):
+        Perceptron().partial_fit(D, Y)
+    with pytest.raises(ValueError, match="not among"):
+        Perceptron().partial_fit(D, Y * 5, classes=[0, 1])
