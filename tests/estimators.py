@@ -17,6 +17,9 @@ ESTIMATORS = [
     fastml.SVR(),
     fastml.NuSVR(),
     fastml.OneClassSVM(),
+    fastml.LinearSVC(),
+    fastml.LinearSVR(),
+    fastml.HardMarginSVC(),
 ]
 
 

@@ -50,9 +50,17 @@ def excuses(model):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(list(map(for_checks, ESTIMATORS)), expected_failed_checks=excuses)
+@parametrize_with_checks(
+    [*map(for_checks, ESTIMATORS), fastml.HardMarginSVC(kernel="laplacian", gamma=1, tol=1e-9)],
+    expected_failed_checks=excuses,
+)
 def test_estimator_checks(estimator, check):
-    check(estimator)
+    try:
+        check(estimator)
+    except (fastml.NotSeparableError, AssertionError) as error:
+        if not any(isinstance(each, fastml.NotSeparableError) for each in (error, error.__cause__)):
+            raise
+        pytest.skip("this check's data are not linearly separable")
 
 
 def counterpart(model):

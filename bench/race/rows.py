@@ -111,6 +111,25 @@ FAMILIES = {
             Row("sandal-bag", "HardMarginSVC", note="hard margin"),
         ],
     ),
+    "linear-other": Family(
+        ("scikit-learn",),
+        "float64",
+        [
+            *(
+                Row(data, "LinearSVC", {"penalty": "l1"}, note="l1")
+                for data in ("a9a", "letter", "news-half")
+            ),
+            *(
+                Row(data, "LinearSVC", {"multi_class": "crammer_singer"}, note="Crammer-Singer")
+                for data in ("pendigits", "letter", "news")
+            ),
+            *(
+                Row(data, "LinearSVR", {"loss": loss}, note=loss)
+                for data in REGRESSION
+                for loss in ("epsilon_insensitive", "squared_epsilon_insensitive")
+            ),
+        ],
+    ),
     "mlp": Family(
         ("scikit-learn", "pytorch", "jax"),
         "float32",

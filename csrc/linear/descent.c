@@ -2,8 +2,6 @@
 #include "descent.h"
 
 #include <math.h>
-#include <stdlib.h>
-#include <stdio.h>
 
 #include "../runtime/random.h"
 #include "../runtime/resume.h"
@@ -12,9 +10,11 @@
 #define STEP_VALUES 4000000
 /* Between checks: at most this many passes' worth of visits, and this fall in the gap. */
 #define PASSES_PER_CHECK 10
+#define EARLY_PASSES 60
 #define FALL_PER_CHECK 100
+#define L1_FALL_PER_CHECK 10 /* more of its coordinates come back */
 /* Of the rows' mean squared norm. Smaller balances the classes slowly; larger slows each step. */
-#define FREE_INTERCEPT_SHARE (getenv("FI")?atof(getenv("FI")):0.02)
+#define FREE_INTERCEPT_SHARE 0.1
 
 void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *method, bool by_columns,
                      size_t n_threads) {
@@ -68,12 +68,16 @@ fm_status fm_descent_step(void *state) {
         FM_UNTIL(d->place, d->method->begin(d));
         for (;;) {
             FM_UNTIL(d->place, d->method->measure(d));
-            if (getenv("TRACE")) printf("cd it %ld active %zu obj %.8g gap %.3g dist %.3g est %.3g viol %.3g total %.3g\n", (long)p->base.iterations, d->n_active, p->objective, p->duality_gap, p->base.distance, d->gap/p->objective, d->violation, d->fit.sums.total);
             if (d->fit.arena.failed) return FM_NO_MEMORY;
             if (!isfinite(p->objective)) return FM_DIVERGED;
-            if (p->base.distance <= p->tol) return FM_CONVERGED;
-            if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
-            d->goal = p->objective * p->duality_gap * FM_MAX(0.7 * p->tol / p->base.distance, 1.0 / FALL_PER_CHECK);
+            /* The objective is as far off as the gap allows, unlike Newton's. Early on, a further
+             * digit is cheap. */
+            bool is_last = p->base.iterations >= p->options->max_iter;
+            double aim = p->options->l1 || d->n_visits == 0 || p->base.iterations > EARLY_PASSES ? p->tol : p->tol / 10;
+            if (p->base.distance <= aim) return FM_CONVERGED;
+            if (is_last) return p->base.distance <= p->tol ? FM_CONVERGED : FM_MAX_ITER;
+            double fall = FM_MIN(1.5 * p->base.distance / aim, p->options->l1 ? L1_FALL_PER_CHECK : FALL_PER_CHECK);
+            d->goal = p->objective * p->duality_gap / fall;
             d->next_check = d->n_visits + n * (size_t)FM_MIN(PASSES_PER_CHECK, p->options->max_iter - p->base.iterations);
             for (d->n_active = 0; d->n_active < n; d->n_active++) d->order[d->n_active] = (int32_t)d->n_active;
             do {
@@ -81,12 +85,12 @@ fm_status fm_descent_step(void *state) {
                 d->cursor = d->n_kept = 0;
                 FM_UNTIL(d->place, sweep(d));
                 if (d->method->end_sweep) d->method->end_sweep(d);
-                d->n_visits += d->n_active;
+                d->n_visits += FM_MAX(d->n_active, n / 1000 + 1); /* even an empty sweep has to count */
                 d->n_active = d->n_kept;
                 d->settled_beyond = d->violation;
                 p->base.iterations = FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->options->max_iter);
                 FM_PAUSE(d->place);
-            } while (d->gap > d->goal && d->n_visits < d->next_check);
+            } while (d->n_active && d->gap > d->goal && d->n_visits < d->next_check);
         }
     }
     return FM_RUNNING;

@@ -132,7 +132,8 @@ double fm_fit_measure(fm_fit *fit, const double *pull, double known_excess) {
     if (options->stops_on_kkt) {
         /* The dual coefficients have to give the same model as the weights do. */
         double mismatch = p->objective == 0 ? 0 : 1e3 * excess / p->objective;
-        p->base.distance = FM_MAX(kkt_violation(&fit->losses, fit->n_rows), mismatch);
+        double violation = kkt_violation(&fit->losses, fit->n_rows);
+        p->base.distance = FM_MAX(violation, FM_MAX(mismatch, p->duality_gap));
     }
     return excess;
 }

@@ -15,7 +15,7 @@ typedef struct {
     double epsilon;
     bool fit_intercept;
     double intercept_penalty; /* 0 leaves it free */
-    bool stops_on_kkt;        /* `tol` bounds the KKT violation instead of the gap */
+    bool stops_on_kkt;        /* `tol` bounds the KKT violation as well as the gap */
     bool factorises;          /* Newton steps by Cholesky's method, not by conjugate gradients */
     size_t n_classes;         /* for fm_crammer_singer_solver only */
     int64_t max_iter;

@@ -2,20 +2,17 @@
  * less than the last round did, and minimises that by Newton steps with a line search. A squared
  * loss is smooth already, and takes one round. */
 #include <math.h>
-#include <stdlib.h>
-#include <stdio.h>
 
 #include "../simd/simd.h"
 #include "newton_state.h"
 
-#define ENV(n, d) (getenv(n) ? atof(getenv(n)) : d)
 /* In units of 1 / target. The first round smooths over the whole range of the errors. */
-#define FIRST_SIGMA ENV("S0", 0.5)
+#define FIRST_SIGMA 1
 #define WARM_SIGMA 8
-#define SIGMA_GROWTH ENV("SG", 4)
+#define SIGMA_GROWTH 3
 #define MAX_SIGMA 1e7
 /* A round ends when its own error is this share of the gap that smoothing leaves. */
-#define ROUND_SHARE ENV("RS", 1)
+#define ROUND_SHARE 1
 #define MAX_SEARCH_STEPS 50
 #define PATIENCE 150
 
@@ -76,7 +73,7 @@ static void open_round(newton_state *s) {
 
 static bool is_round_over(const newton_state *s) {
     if (s->sigma == 0) return true;
-    return !s->fit.options->squared && (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2 || (getenv("DC") && s->decrement < ENV("DC",0) * s->fit.sums.complementarity));
+    return !s->fit.options->squared && (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2);
 }
 
 /* Of the smooth part of the objective. */
@@ -130,7 +127,6 @@ static fm_status verdict(newton_state *s) {
      * magnified by the columns' scale. The fall that the last step promised is the true measure. */
     bool is_exact = s->n_settled >= 2 && s->fit.options->factorises && !s->fit.options->l1;
     s->excess = fm_fit_measure(&s->fit, s->pull, is_exact ? FM_MAX(s->decrement, 0) : -1);
-    if (getenv("TRACE")) printf("it %ld sigma %g obj %.8g comp %.3g excess %.3g dec %.3g free %zu sw %zu inner %zu\n", (long)p->base.iterations, s->sigma, p->objective, s->fit.sums.complementarity, s->excess, s->decrement, s->n_free, s->n_switched, s->n_inner);
     if (s->fit.arena.failed) return FM_NO_MEMORY;
     if (!isfinite(p->objective)) return FM_DIVERGED;
     if (p->base.distance <= p->tol) return FM_CONVERGED;

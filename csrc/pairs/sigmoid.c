@@ -4,6 +4,7 @@
 #include "pairs.h"
 
 #define MAX_STEPS 100
+#define TYPICAL_SLOPE -3.0
 #define RIDGE 1e-12
 
 typedef struct {
@@ -31,7 +32,7 @@ void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n
     for (size_t i = 0; i < n_rows; i++) totals[signed_weights[i] > 0] += fabs(signed_weights[i]);
     /* Targets short of 0 and 1 keep the slope finite when the values separate the classes. */
     const double targets[2] = {1 / (totals[0] + 2), (totals[1] + 1) / (totals[1] + 2)};
-    double at[2] = {0, log((totals[0] + 1) / (totals[1] + 1))};
+    double at[2] = {TYPICAL_SLOPE, 0};
     local_model m = evaluate(values, signed_weights, n_rows, targets, at);
     for (int step = 0; step < MAX_STEPS; step++) {
         double determinant = m.hessian[0] * m.hessian[2] - m.hessian[1] * m.hessian[1];

@@ -8,10 +8,10 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm import _duals
 from fastml.svm._duals import Dual
-from fastml.svm._hard_margin import UNBOUNDED, ProvingSolver
 from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._one_vs_one import OneVsOneMachine
 from fastml.svm._pairs import Pair
+from fastml.svm._proving import UNBOUNDED, ProvingSolver
 
 # Scores cannot be told apart more finely than this share of the coefficients' total.
 _RESOLUTION = 1e-13
@@ -82,7 +82,14 @@ class SVC(OneVsOneMachine):
 
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
         if self.C == np.inf:
-            return ProvingSolver(self, training, X, rows, None)
+            return ProvingSolver(
+                training,
+                X,
+                self.classes_,
+                self._form(),
+                max_iter=self.max_iter,
+                cache_size=self.cache_size,
+            )
         if self.kernel == "linear":
             return LinearDualSolver(training, X, None, self.max_iter)
         return super()._solver(training, X, rows)

@@ -4,127 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from fastml import _core
 from fastml._parameters import NONE, POSITIVE
-from fastml._statistics import column_mean_and_variance, columns_divided
 from fastml._training import Training
 from fastml._typing import Array, Matrix
-from fastml.svm._duals import Dual, classification
-from fastml.svm._hard_solver import HardMarginSolver
-from fastml.svm._kernels import KERNELS
 from fastml.svm._one_vs_one import OneVsOneMachine
+from fastml.svm._proving import UNBOUNDED, ProvingSolver
 from fastml.svm._rules import KERNEL_RULES
-from fastml.svm._separation import NotSeparableError, Overlap
-from fastml.svm._smo import SmoSolver
-
-#: Stands for no bound at all, where arithmetic on infinity would give NaN.
-UNBOUNDED = 1e150
-# The active set costs the cube of the support vectors, of which a kernel may have thousands. SMO
-# gets there sooner if the problem is well conditioned, and is given this many iterations a row.
-_MANY_ROWS = 1500
-_SMO_ITERATIONS = 30
-
-
-def is_separable_when_scaled(
-    training: Training, X: Matrix, dual: Dual, intercept_scaling: float | None
-) -> bool:
-    """Scaling the columns changes the margin but not whether there is one, and makes it easier to see."""
-    means, variances = column_mean_and_variance(X, None, training.n_threads)
-    sizes = np.sqrt(variances + (means**2 if intercept_scaling == 0 else 0))
-    scaled = columns_divided(X, np.where(sizes > 0, sizes, 1))
-    solver = HardMarginSolver(
-        training, KERNELS["linear"](0, 0, 0), scaled, 0 if intercept_scaling == 0 else None, -1
-    )
-    try:
-        solver.solve([classification(dual.rows, -dual.linear, dual.upper - dual.lower, 0.5)])
-    except Overlap:
-        return False
-    return True
-
-
-def is_convincing(X: Matrix, overlap: Overlap, signs: Array) -> bool:
-    """Whether the two points agree in every column, to the digits of that column's own spread."""
-    rows = X[overlap.rows]
-    means, variances = column_mean_and_variance(rows, overlap.weights, 1)
-    difference = _core.combine_rows(rows, overlap.weights * signs, 1)
-    return bool((np.abs(difference) <= 1e-9 * np.sqrt(variances) + 1e-14 * np.abs(means)).all())
-
-
-class ProvingSolver:
-    """Solves a machine's hard-margin duals, or raises the proof that one has no solution."""
-
-    def __init__(
-        self,
-        machine: OneVsOneMachine,
-        training: Training,
-        X: Matrix,
-        rows: Array,
-        intercept_scaling: float | None,
-    ) -> None:
-        self.machine, self.training, self.X, self.rows = machine, training, X, rows
-        self.intercept_scaling = intercept_scaling
-        self.exact = HardMarginSolver(
-            training, machine._form(), X, intercept_scaling, machine.max_iter
-        )
-
-    def solve(self, duals: list[Dual]) -> None:
-        for dual in duals:
-            if self._solved_by_smo(dual):
-                continue
-            try:
-                self.exact.solve([dual])
-            except Overlap as overlap:
-                raise self._error(dual, overlap) from None
-
-    def _solved_by_smo(self, dual: Dual) -> bool:
-        is_suitable = (
-            not self.exact.is_linear
-            and self.intercept_scaling is None
-            and self.machine.max_iter < 0
-        )
-        if not is_suitable or len(dual.rows) < _MANY_ROWS:
-            return False
-        start = dual.beta.copy()
-        solver = SmoSolver(
-            self.training,
-            self.exact.form,
-            self.X,
-            self.rows,
-            precision="float64",
-            shrinking=True,
-            cache_size=self.machine.cache_size,
-            max_iter=_SMO_ITERATIONS * len(dual.rows),
-        )
-        solver.attempt([dual])
-        smallest_margin = (-dual.linear * (dual.scores + dual.intercept))[
-            dual.upper > dual.lower
-        ].min()
-        dual.duality_gap = abs(1 - smallest_margin**2)
-        if dual.status in ("converged", "interrupted"):
-            return True
-        dual.beta = start
-        return False
-
-    def _error(self, dual: Dual, overlap: Overlap) -> ValueError:
-        weights, signs = np.zeros((2, self.X.shape[0]))
-        weights[overlap.rows], signs[dual.rows] = overlap.weights, -dual.linear
-        classes = self.machine.classes_[list(dual.classes)]
-        names = " and ".join(map(repr, classes.tolist()))
-        if (
-            self.exact.is_linear
-            and not is_convincing(self.X, overlap, signs[overlap.rows])
-            and is_separable_when_scaled(self.training, self.X, dual, self.intercept_scaling)
-        ):
-            return ValueError(
-                f"The classes {names} are separable, but by a margin too narrow for float64 beside "
-                "the size of the largest columns. Standardise X first."
-            )
-        return NotSeparableError(
-            f"The classes {names} are not separable: their convex hulls meet, at the point that "
-            "this error's `weights` give. Use SVC with a finite C, or another kernel.",
-            weights,
-            classes,
-        )
 
 
 class HardMarginSVC(OneVsOneMachine):
@@ -172,4 +57,12 @@ class HardMarginSVC(OneVsOneMachine):
         return np.full(n_rows, UNBOUNDED)
 
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        return ProvingSolver(self, training, X, rows, self.intercept_scaling)
+        return ProvingSolver(
+            training,
+            X,
+            self.classes_,
+            self._form(),
+            intercept_scaling=self.intercept_scaling,
+            max_iter=self.max_iter,
+            cache_size=self.cache_size,
+        )

@@ -10,10 +10,9 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Dual
 from fastml.svm._expansion import Expansion
-from fastml.svm._kernels import KERNELS, Form, Frame
+from fastml.svm._kernels import LINEAR, Form, Frame
 from fastml.svm._separation import ActiveSet, Overlap
 
-_LINEAR = KERNELS["linear"](0, 0, 0)
 _REFINEMENTS = 4
 # The active set has cycled, through rounding, if it takes this many steps for each row.
 _STEPS_PER_ROW = 50
@@ -35,14 +34,14 @@ class HardMarginSolver:
             intercept_scaling is None,
             (intercept_scaling or 0.0) ** 2,
         )
-        self.is_linear = form == _LINEAR
+        self.is_linear = form == LINEAR
         self.shift = np.zeros(X.shape[1])
         if self.is_linear and self.has_free_intercept:
             # An offset beyond the columns' spread would use up the digits of the kernel's values.
             sample = sample_rows(X)
             medians = column_medians(sample)
             if (
-                np.square(medians).sum()
+                _core.squared_row_norms(medians[None], 1)[0]
                 > _core.squared_row_norms(shifted(sample, medians), 1).mean()
             ):
                 self.shift, X = medians, shifted(X, medians)

@@ -36,11 +36,13 @@ class Form(NamedTuple):
         return self.metric in ("squared", "l1")
 
 
+LINEAR = Form("dot", "identity")
+
 #: From gamma, coef0 and degree.
 KERNELS: dict[str, Callable[[float, float, int], Form]] = {
     "rbf": lambda gamma, *_: Form("squared", "exp2", sqrt(gamma * log2(e))),
     "laplacian": lambda gamma, *_: Form("l1", "exp2", gamma * log2(e)),
-    "linear": lambda *_: Form("dot", "identity"),
+    "linear": lambda *_: LINEAR,
     "poly": lambda gamma, coef0, degree: Form("dot", "power", sqrt(gamma), coef0, degree),
     "sigmoid": lambda gamma, coef0, _: Form("dot", "tanh", sqrt(gamma), coef0),
     "precomputed": lambda *_: Form("lookup", "identity"),

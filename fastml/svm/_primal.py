@@ -15,8 +15,9 @@ from fastml._typing import Array, Matrix
 _MAX_FACTORISED_COLUMNS = 2500
 # Below this, factorising is cheap however few the rows.
 _FEW_COLUMNS = 200
-# Coordinate descent that has not converged in this many passes is ill-conditioned, and hands over.
-_DESCENT_PASSES = 150
+# Coordinate descent hands over to Newton's method after a trial, unless that leaves a promising
+# gap; and in any case after some more passes.
+_TRIAL_PASSES, _PROMISING_GAP, _DESCENT_PASSES = 20, 0.3, 150
 # The share of stored values below which sparse rows are faster, given enough of them.
 _SPARSE_DENSITY = 0.25
 _MIN_SPARSE_VALUES = 1 << 16
@@ -52,7 +53,7 @@ class Problem:
     tol: float
     scores: Array | None = None
 
-    status: str = "interrupted"
+    status: str = "new"
     n_iter: int = 0
     distance: float = np.inf
     objective: float = np.nan
@@ -119,18 +120,14 @@ class PrimalSolver:
     def solve(self, problems: list[Problem]) -> None:
         self._shift_intercepts(problems, 1)
         levels = list(map(self._centre_targets, problems))
-        unfinished = problems
-        for method in self.methods:
-            spent = max(problem.n_iter for problem in unfinished)
-            is_last = method == self.methods[-1]
+        if len(self.methods) == 2:
+            self._run(problems, "descent", _TRIAL_PASSES)
             self._run(
-                unfinished,
-                method,
-                self.max_iter - spent if is_last else min(_DESCENT_PASSES, self.max_iter // 2),
+                [each for each in problems if each.duality_gap < _PROMISING_GAP],
+                "descent",
+                _DESCENT_PASSES,
             )
-            unfinished = [problem for problem in unfinished if problem.status == "max_iter"]
-            if not unfinished:
-                break
+        self._run(problems, self.methods[-1], self.max_iter)
         self._shift_intercepts(problems, -1)
         for problem, level in zip(problems, levels):
             problem.weights[..., -1] += level
@@ -153,6 +150,13 @@ class PrimalSolver:
             problem.weights[..., -1] += sign * (problem.weights[..., :-1] * self.shift).sum(-1)
 
     def _run(self, problems: list[Problem], method: str, max_iter: int) -> None:
+        """Goes on with the problems that are unfinished, up to this many iterations in all."""
+        problems = [problem for problem in problems if problem.status in ("new", "max_iter")]
+        if not problems:
+            return
+        max_iter = max(
+            0, min(max_iter, self.max_iter) - max(problem.n_iter for problem in problems)
+        )
         transposed = None
         if self.objective.l1 and method == "descent":
             ones = [sparse.csr_array(np.ones((1, self.X.shape[0])))] * self.objective.fit_intercept

@@ -9,7 +9,8 @@ from fastml._statistics import shuffled_ranks
 from fastml._typing import Array
 from fastml.svm._duals import Dual
 
-N_FOLDS = 3
+# Coupling averages out the noise of the pairs, so several classes need fewer folds than two.
+_FOLDS_FOR_ONE_PAIR, _FOLDS_FOR_MANY = 5, 3
 # Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
 _NEAR = 1.3
 
@@ -18,6 +19,7 @@ def fit_sigmoids(
     solver: Any, duals: list[Dual], weights: Array | None, seed: int
 ) -> list[tuple[float, float]]:
     """Platt's slope and offset for each solved classification dual."""
+    n_folds = _FOLDS_FOR_ONE_PAIR if len(duals) == 1 else _FOLDS_FOR_MANY
     rng = np.random.default_rng(seed)
     values = [dual.scores + dual.intercept for dual in duals]
     near = [
@@ -25,8 +27,8 @@ def fit_sigmoids(
         for dual, value in zip(duals, values)
     ]
     parts = [dual.part(rows) for dual, rows in zip(duals, near)]
-    folds = [shuffled_ranks(part.upper > 0, rng) % N_FOLDS for part in parts]
-    for fold in range(N_FOLDS):
+    folds = [shuffled_ranks(part.upper > 0, rng) % n_folds for part in parts]
+    for fold in range(n_folds):
         inner = {index: part.neighbour(folds[index] != fold) for index, part in enumerate(parts)}
         # A fold that holds out a whole class has no machine.
         inner = {

@@ -1,0 +1,272 @@
+"""The linear machines reach the optimum that SciPy finds, on any data and by every method."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+from scipy import sparse
+from scipy.optimize import Bounds, LinearConstraint, minimize
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from fastml import SVC, SVR, LinearSVC, LinearSVR
+from tests.estimators import each
+from tests.support import D, T, W, Y, assert_same_model, classification, problem_for
+from tests.svm.optimality import kkt_violation
+
+VARIANTS = [
+    LinearSVC(),
+    LinearSVC(loss="hinge"),
+    LinearSVC("l1"),
+    LinearSVR(epsilon=0.2),
+    LinearSVR(epsilon=0.2, loss="squared_epsilon_insensitive"),
+]
+JOINT = LinearSVC(multi_class="crammer_singer", max_iter=100_000)
+
+
+def primal_objective(model, X, y, weights=1.0):
+    coef = np.atleast_2d(model.coef_)
+    extended = np.column_stack(
+        [coef, np.zeros(len(coef)) + model.intercept_ / (model.intercept_scaling or np.inf)]
+    )
+    outputs = X @ coef.T + model.intercept_
+    if not hasattr(model, "classes_"):
+        slack = np.maximum(0, np.abs(outputs[:, 0] - y) - model.epsilon)
+    elif len(coef) > 1:
+        is_own = y[:, None] == model.classes_
+        return np.square(extended).sum() / 2 + model.C * np.sum(
+            weights * ((outputs + ~is_own).max(1) - outputs[is_own])
+        )
+    else:
+        slack = np.maximum(0, 1 - (2 * y - 1) * outputs[:, 0])
+    penalty = (
+        np.abs(extended).sum()
+        if getattr(model, "penalty", "") == "l1"
+        else np.square(extended).sum() / 2
+    )
+    return penalty + model.C * np.sum(
+        weights * slack ** (2 if model.loss.startswith("squared") else 1)
+    )
+
+
+def optimum_by_slsqp(model, X, y, weights):
+    """The primal as a smooth programme in (w+, w-, b, slack)."""
+    if model.fit_intercept and model.intercept_scaling:
+        X = np.column_stack([X, np.full(len(X), model.intercept_scaling)])
+    n, d = X.shape
+    outputs = np.column_stack(
+        [X, -X, np.full(n, float(model.fit_intercept and not model.intercept_scaling))]
+    )
+    if hasattr(model, "classes_"):
+        rows, least = np.hstack([(2 * y - 1)[:, None] * outputs, np.eye(n)]), np.ones(n)
+    else:
+        rows, least = (
+            np.block([[outputs, np.eye(n)], [-outputs, np.eye(n)]]),
+            np.r_[y, -y] - model.epsilon,
+        )
+    power, is_l1 = (
+        2 if model.loss.startswith("squared") else 1,
+        getattr(model, "penalty", "") == "l1",
+    )
+
+    def objective(z):
+        w, slack = z[:d] - z[d : 2 * d], z[-n:]
+        value = (z[: 2 * d].sum() if is_l1 else w @ w / 2) + model.C * weights @ slack**power
+        return value, np.r_[
+            np.ones(2 * d) if is_l1 else np.r_[w, -w],
+            0,
+            model.C * weights * power * slack ** (power - 1),
+        ]
+
+    bounds = Bounds(np.r_[np.zeros(2 * d), -np.inf, np.zeros(n)], np.inf)
+    start = np.r_[np.zeros(2 * d + 1), np.full(n, 5)]
+    return minimize(
+        objective,
+        start,
+        jac=True,
+        bounds=bounds,
+        constraints=LinearConstraint(rows, least),
+        method="SLSQP",
+        tol=1e-11,
+        options={"maxiter": 500},
+    ).fun
+
+
+@each(VARIANTS)
+@settings(max_examples=25)
+@given(
+    shape=st.sampled_from([(30, 1), (30, 5), (12, 20)]),
+    C=st.sampled_from([0.01, 1, 20]),
+    intercept=st.sampled_from([{}, {"fit_intercept": False}, {"intercept_scaling": 2}]),
+    dual=st.sampled_from(["auto", True]),
+    seed=st.integers(0, 99),
+)
+def test_reaches_the_optimum_of_the_quadratic_programme(model, shape, C, intercept, dual, seed):
+    model = clone(model).set_params(
+        C=C, tol=1e-7, dual="auto" if getattr(model, "penalty", "") == "l1" else dual, **intercept
+    )
+    X, y = problem_for(model, *shape, seed=seed)
+    weights = np.random.default_rng(seed).uniform(0, 2, len(y))
+    found = primal_objective(model.fit(X, y, sample_weight=weights), X, y, weights)
+    assert found == pytest.approx(
+        optimum_by_slsqp(model, X, y, weights), rel=1e-5
+    )  # SLSQP's accuracy
+    assert model.objective_ == pytest.approx(found, rel=1e-9)
+    assert model.duality_gap_ <= 1e-7
+
+
+@pytest.mark.filterwarnings("ignore:Liblinear failed")
+@each([*VARIANTS, JOINT])
+@pytest.mark.parametrize(
+    ("shape", "density"),
+    [((3000, 30), 1), ((3000, 110), 0.1), ((300, 400), 0.5), ((400, 3000), 0.01)],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_is_never_worse_than_liblinear_on_its_own_problem(model, shape, density, dtype):
+    X, y = problem_for(
+        model, *shape, 3 if getattr(model, "multi_class", "ovr") != "ovr" else 2, density=density
+    )
+    X = (X / np.sqrt(shape[1] * density)).astype(dtype)
+    model.set_params(intercept_scaling=1).fit(sparse.csr_array(X) if density < 0.05 else X, y)
+    params = {
+        name: model.get_params()[name] for name in getattr(svm, type(model).__name__)().get_params()
+    }
+    theirs = getattr(svm, type(model).__name__)(**params | {"tol": 1e-5, "random_state": 0}).fit(
+        X, y
+    )
+    assert primal_objective(model, X, y) <= primal_objective(theirs, X, y) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("loss", ["squared_hinge", "hinge"])
+@pytest.mark.parametrize("shape", [(400, 2600), (3000, 2600)])
+def test_wide_unscaled_data_converges_by_conjugate_gradients(loss, shape):
+    X, y = classification(*shape, density=0.004)
+    X[:, 0] = np.random.default_rng(0).normal(size=len(X)) * 300
+    model = LinearSVC(loss=loss).fit(sparse.csr_array(X), y)
+    assert model.duality_gap_[0] <= 1e-4
+    assert model.objective_[0] == pytest.approx(primal_objective(model, X, y))
+    X[:, 0] /= 300
+    assert model.objective_[0] <= LinearSVC(loss=loss).fit(sparse.csr_array(X), y).objective_[0] * (
+        1 + 1e-4
+    )
+
+
+@each([*VARIANTS, SVC(kernel="linear"), SVR(kernel="linear")])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_a_free_intercept_absorbs_any_offset(model, container):
+    X, y = problem_for(model, 200)
+    model.set_params(tol=1e-8)
+    assert_same_model(clone(model).fit(container(X + 1e7), y), model.fit(X, y), X + 1e7, X)
+
+
+@each([*VARIANTS, SVC(kernel="linear"), SVR(kernel="linear")])
+@pytest.mark.parametrize("scales", [[1, 1, 1e5], [1e-6, 1e3, 1e8], [1e6, 1e6, 1e6]])
+def test_any_scaling_converges_at_once(model, scales):
+    model.fit(D * scales, Y.astype(float))
+    assert np.max(model.duality_gap_) <= model.tol
+    assert np.max(model.n_iter_) < 300
+
+
+@each([SVC(kernel="linear"), SVR(kernel="linear")])
+@pytest.mark.parametrize("scales", [[1, 1, 1], [1, 1, 1e4]])
+def test_the_linear_kernel_still_gives_support_vectors(model, scales):
+    X, y = D * scales, Y.astype(float)
+    assert kkt_violation(model.fit(X, y), X, y) <= 2e-3
+    assert_allclose(model.dual_coef_ @ model.support_vectors_, model.coef_, atol=1e-6)
+
+
+def test_a_huge_cost_converges_with_the_linear_kernel():
+    model = SVC(kernel="linear", C=1e10).fit(D, Y)
+    assert_same_model(model, SVC(kernel="linear", C=1e4).fit(D, Y), D, atol=1e-2)
+
+
+@pytest.mark.parametrize("dual", ["auto", True])
+def test_large_values_converge(dual):
+    assert LinearSVC(dual=dual).fit(D * 100, Y).score(D * 100, Y) == 52 / 60
+
+
+def test_the_intercept_is_free_unless_it_is_scaled():
+    X, y = T[:4] + 100, [0, 0, 1, 1]
+    model = LinearSVC().fit(X, y)
+    assert_allclose(
+        [model.coef_[0, 0], model.intercept_[0], model.margin_[0]],
+        [8 / 17, -48.47, 17 / 8],
+        rtol=1e-2,
+    )
+    assert model.score(X, y) == 1
+    assert LinearSVC(intercept_scaling=1).fit(X, y).score(X, y) == 0.5
+    assert LinearSVC(fit_intercept=False).fit(X, y).intercept_ == 0.0
+
+
+@each([*VARIANTS, JOINT, LinearSVC(class_weight="balanced")])
+def test_weights_equal_repeated_rows(model):
+    X, y = problem_for(model, 60, 3, 3)
+    model.set_params(tol=1e-9)
+    assert_same_model(
+        clone(model).fit(X, y, sample_weight=W), model.fit(X.repeat(W, 0), y.repeat(W)), X
+    )
+
+
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("multi_class", ["ovr", "crammer_singer"])
+def test_classes_and_their_weights_are_handled_as_in_liblinear(n_classes, multi_class):
+    X, y = classification(120, 4, n_classes)
+    params = {
+        "multi_class": multi_class,
+        "class_weight": {0: 3},
+        "intercept_scaling": 1,
+        "tol": 1e-8,
+        "max_iter": 10**5,
+    }
+    assert_same_model(
+        LinearSVC(**params).fit(X, y), svm.LinearSVC(**params).fit(X, y), X, atol=2e-3
+    )
+
+
+def test_crammer_singer_with_a_free_intercept_beats_a_penalised_one():
+    X, y = classification(150, 3, 4)
+    free, penalised = (
+        clone(JOINT).fit(X + 3, y),
+        clone(JOINT).set_params(intercept_scaling=3).fit(X + 3, y),
+    )
+    assert free.objective_[0] == pytest.approx(primal_objective(free, X + 3, y))
+    assert free.objective_[0] == pytest.approx(clone(JOINT).fit(X, y).objective_[0], rel=2e-4)
+    assert free.objective_[0] < primal_objective(
+        penalised.set_params(intercept_scaling=None), X + 3, y
+    )
+
+
+def test_l1_leaves_exact_zeros():
+    X, y = classification(200, 2)
+    noise = np.random.default_rng(5).normal(size=(200, 10)) / 10
+    assert not LinearSVC("l1", C=0.1).fit(np.hstack([X, noise]), y).coef_[0, 2:].any()
+
+
+@each([*VARIANTS, JOINT, SVC(kernel="linear"), SVR(kernel="linear")])
+def test_warm_start_saves_work_and_changes_nothing(model):
+    X, y = problem_for(model, 60, 3, 3)
+    model.set_params(warm_start=True, tol=1e-9).fit(X, y)
+    assert np.max(model.fit(X, y).n_iter_) <= 1
+    model.set_params(C=1.1)
+    assert_same_model(model.fit(X, y), clone(model).fit(X, y), X)
+    assert_same_model(model.fit(X, y[::-1]), clone(model).fit(X, y[::-1]), X)
+
+
+def test_max_iter_is_obeyed_and_reported():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2 with a duality gap"):
+        assert LinearSVC(loss="hinge", max_iter=2).fit(D, Y).n_iter_ == 2
+
+
+@each(
+    [
+        LinearSVC("l1", "hinge"),
+        LinearSVC("l1", dual=True),
+        LinearSVC(loss="hinge", dual=False),
+        LinearSVR(dual=False),
+    ]
+)
+def test_combinations_that_scikit_learn_refuses_are_refused(model):
+    with pytest.raises(ValueError, match="Unsupported set of arguments"):
+        model.fit(D, Y)
