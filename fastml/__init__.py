@@ -6,7 +6,9 @@ from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor, Percept
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from fastml.svm import (
     SVC,
+    SVCCV,
     SVR,
+    SVRCV,
     HardMarginSVC,
     LinearSVC,
     LinearSVR,
@@ -21,7 +23,9 @@ del choose_instruction_set
 
 __all__ = [
     "SVC",
+    "SVCCV",
     "SVR",
+    "SVRCV",
     "DeltaRuleClassifier",
     "DeltaRuleRegressor",
     "HardMarginSVC",

@@ -39,8 +39,10 @@ class Training:
         self.estimator = estimator
         self.n_threads = thread_count(estimator.n_jobs)
         self.timed_out = False
-        self._deadline = inf if estimator.max_time is None else perf_counter() + estimator.max_time
-        self._complaint: str | None = None
+        #: Another thread may add to this, to the same effect as max_time.
+        self.stop_requests: list[bool] = []
+        self.deadline = inf if estimator.max_time is None else perf_counter() + estimator.max_time
+        self.complaint: str | None = None
         self._bar: tqdm | None = None
         self._counts_own_steps = False
         self._iterations = 0
@@ -66,28 +68,28 @@ class Training:
             self.estimator.__dict__ = self._earlier_state
             return
         if self.timed_out:
-            self._complaint = (
+            self.complaint = (
                 f"stopped at max_time={self.estimator.max_time} s, before it had converged. "
                 "The model is usable but not the best; raise max_time to finish."
             )
-        if self._complaint:
-            message = f"{type(self.estimator).__name__} {self._complaint}"
+        if self.complaint:
+            message = f"{type(self.estimator).__name__} {self.complaint}"
             warnings.warn(message, ConvergenceWarning, stacklevel=3 if self._task is None else 4)
         if self._task is not None:
             self._task.call_on_fit_task_end(**self._data, reconstruction_attributes={})
 
     def complain(self, complaint: str) -> None:
         """Sets the ConvergenceWarning, to follow the estimator's name. The first one stands."""
-        self._complaint = self._complaint or complaint
+        self.complaint = self.complaint or complaint
 
     def has_time(self) -> bool:
-        self.timed_out = perf_counter() >= self._deadline
+        self.timed_out = perf_counter() >= self.deadline or bool(self.stop_requests)
         return not self.timed_out
 
     def run(self, solver: _core.Solver, measure: str = "") -> bool:
         """Advances the solver to its end, and returns False if max_time comes first."""
         try:
-            while not solver.advance(min(SLICE_SECONDS, self._deadline - perf_counter())):
+            while not solver.advance(min(SLICE_SECONDS, self.deadline - perf_counter())):
                 self._show(solver, measure)
                 if not self.has_time():
                     return False

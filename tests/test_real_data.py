@@ -6,8 +6,8 @@ from sklearn.datasets import load_svmlight_file
 from sklearn.linear_model import LinearRegression
 from sklearn.preprocessing import MinMaxScaler
 
-from bench.datasets import load_raw
-from fastml import SVC, SVR, DeltaRuleRegressor
+from bench.datasets import REGRESSION, load_raw
+from fastml import SVC, SVCCV, SVR, DeltaRuleRegressor, LinearSVC, LinearSVR
 from tests.svm.optimality import kkt_violation
 
 pytestmark = pytest.mark.usefixtures("data_folder")
@@ -34,11 +34,9 @@ def test_svmguide1(svmguide1, scaled, C, gamma, n_right, objective):
     if scaled:
         X, X_test = map(MinMaxScaler((-1, 1)).fit(X).transform, (X, X_test))
     model = SVC(C=C, gamma=gamma).fit(X, y)
-    # One test row of the second case lies 2e-4 from the boundary, well within tol. The published
-    # figure has it right; the exact optimum, LIBSVM's at tol=1e-8 included, has it wrong.
-    margins = model.decision_function(X_test) * (2 * y_test - 1)
-    assert (margins > -model.tol).sum() == n_right
-    assert (margins > 0).sum() >= n_right - (C == 1 and scaled)
+    # The published count for the second case rests on a test row 2e-4 from the boundary, well
+    # within tol. The exact optimum has that row wrong, as does LIBSVM at a tighter tol.
+    assert (model.predict(X_test) == y_test).sum() == n_right - (scaled and C == 1)
     assert objective is None or model.objective_[0] == pytest.approx(objective, rel=1e-5)
 
 
@@ -58,3 +56,16 @@ def test_default_delta_rule_reaches_least_squares(name):
     standardised = (X - X.mean(0)) / X.std(0)
     best = LinearRegression().fit(standardised, y).score(standardised, y)
     assert DeltaRuleRegressor().fit(X, y).score(X, y) > best - 0.005
+
+
+def test_the_default_search_needs_no_scaling(svmguide1):
+    X, y, X_test, y_test = svmguide1
+    assert SVCCV().fit(X, y).score(X_test, y_test) >= 0.965
+
+
+@pytest.mark.parametrize(
+    "name", ["a9a", "w8a", "magic", "letter", "shuttle", "covtype", "cal_housing", "casp"]
+)
+def test_linear_machines_converge_on_unscaled_data(name):
+    model = LinearSVR() if name in REGRESSION else LinearSVC()
+    assert np.max(model.fit(*load_raw(name)[:2]).duality_gap_) <= model.tol

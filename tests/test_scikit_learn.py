@@ -57,8 +57,8 @@ def excuses(model):
 def test_estimator_checks(estimator, check):
     try:
         check(estimator)
-    except (fastml.NotSeparableError, AssertionError) as error:
-        if not any(isinstance(each, fastml.NotSeparableError) for each in (error, error.__cause__)):
+    except (ValueError, AssertionError) as error:
+        if not any(isinstance(each, fastml.NotSeparableError) for each in (error, error.__context__)):
             raise
         pytest.skip("this check's data are not linearly separable")
 

@@ -5,11 +5,14 @@ from fastml.svm._hard_margin import HardMarginSVC
 from fastml.svm._linear_machines import LinearSVC, LinearSVR
 from fastml.svm._one_class import OneClassSVM
 from fastml.svm._regressors import SVR, NuSVR
+from fastml.svm._search import SVCCV, SVRCV
 from fastml.svm._separation import NotSeparableError
 
 __all__ = [
     "SVC",
+    "SVCCV",
     "SVR",
+    "SVRCV",
     "HardMarginSVC",
     "LinearSVC",
     "LinearSVR",

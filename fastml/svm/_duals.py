@@ -56,6 +56,20 @@ class Dual:
             np.resize(coef, len(self.beta)), self.lower, self.upper, self.beta.sum()
         )
 
+    def start_from_cheaper(self, solved: "Dual", growth: float) -> None:
+        """Starts from the solution of the same problem at a C that is `growth` times smaller."""
+        n_bounded = np.count_nonzero(
+            ((solved.beta == solved.lower) | (solved.beta == solved.upper)) & (solved.beta != 0)
+        )
+        # Coefficients at their bounds grow with C; free ones stay much as they are.
+        factor = growth if n_bounded > 0.8 * np.count_nonzero(solved.beta) else 1.0
+        self.beta = _core.feasible(solved.beta * factor, self.lower, self.upper, 0)
+        self.known, self.scores, self.noise = (
+            solved.known * factor,
+            solved.scores * factor,
+            solved.noise * factor,
+        )
+
     def start_each_sign_from(self, coef: Array) -> None:
         wanted = np.resize(coef, len(self.beta))
         for side in (self.upper > 0, self.upper <= 0):
@@ -76,27 +90,18 @@ class Dual:
         other.known, other.scores, other.noise = other.beta, self.scores[keep], self.noise
         return other
 
-    def neighbour(self, bound_factors: Array, growth: float = 1.0) -> "Dual":
-        """The problem with its bounds multiplied, started from this solution times `growth`.
-
-        A factor of zero holds a row out: it then has no say in the solution, but gets a score.
-        """
-        if len(self.beta) > len(self.rows):
-            bound_factors = np.tile(bound_factors, 2)
-        lower, upper = self.lower * bound_factors, self.upper * bound_factors
+    def holding_out(self, is_held: Array) -> "Dual":
+        """A solved classification problem in which these rows have no say, but still get scores."""
+        lower, upper = self.lower * ~is_held, self.upper * ~is_held
         other = Dual(
             self.rows,
             self.linear,
             lower,
             upper,
-            _core.feasible(self.beta * growth, lower, upper, 0),
+            _core.feasible(self.beta, lower, upper, 0),
             self.tol,
         )
-        other.known, other.scores, other.noise = (
-            self.known * growth,
-            self.scores * growth,
-            self.noise * growth,
-        )
+        other.known, other.scores, other.noise = self.known, self.scores.copy(), self.noise
         return other
 
 

@@ -47,23 +47,26 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit a machine to each pair of classes. A row of weight k counts as k rows."""
         with Training(self, (X, y)) as training:
-            X = self._training_samples(training, X)
-            weights = check_weights(sample_weight, X.shape[0])
-            earlier = self._earlier_coef(X.shape[0])
-            self.classes_, self.class_weight_, labels = weigh_classes(
-                y, X.shape[0], weights, self.class_weight
-            )
-            members = rows_by_class(labels, len(self.classes_))
-            row_weights = self.class_weight_[labels] * (1 if weights is None else weights)
-            if earlier is not None and len(earlier) == len(members) - 1:
-                earlier *= self._orientation()
-            else:
-                earlier = None
-            self._choose_kernel(training, X, weights)
-            self._fit_pairs(
-                training, X, members, self._bounds(row_weights, X.shape[0]), weights, earlier
-            )
+            self._fit(training, X, y, sample_weight)
         return self
+
+    def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
+        X = self._training_samples(training, X)
+        weights = check_weights(sample_weight, X.shape[0])
+        earlier = self._earlier_coef(X.shape[0])
+        self.classes_, self.class_weight_, labels = weigh_classes(
+            y, X.shape[0], weights, self.class_weight
+        )
+        members = rows_by_class(labels, len(self.classes_))
+        row_weights = self.class_weight_[labels] * (1 if weights is None else weights)
+        if earlier is not None and len(earlier) == len(members) - 1:
+            earlier *= self._orientation()
+        else:
+            earlier = None
+        self._choose_kernel(training, X, weights)
+        self._fit_pairs(
+            training, X, members, self._bounds(row_weights, X.shape[0]), weights, earlier
+        )
 
     def _fit_pairs(
         self,

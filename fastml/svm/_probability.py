@@ -29,7 +29,7 @@ def fit_sigmoids(
     parts = [dual.part(rows) for dual, rows in zip(duals, near)]
     folds = [shuffled_ranks(part.upper > 0, rng) % n_folds for part in parts]
     for fold in range(n_folds):
-        inner = {index: part.neighbour(folds[index] != fold) for index, part in enumerate(parts)}
+        inner = {index: part.holding_out(folds[index] == fold) for index, part in enumerate(parts)}
         # A fold that holds out a whole class has no machine.
         inner = {
             index: dual for index, dual in inner.items() if dual.upper.any() and dual.lower.any()

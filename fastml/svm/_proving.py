@@ -1,6 +1,5 @@
 """Finds a hard margin by the quickest sound route, or says why there is none."""
 
-
 import numpy as np
 
 from fastml import _core

@@ -26,22 +26,25 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit the machine. A row of weight k counts as k rows."""
         with Training(self, (X, y)) as training:
-            X = self._training_samples(training, X)
-            n_rows = X.shape[0]
-            y, weights = (
-                check_targets(y, n_rows, multi_output=False),
-                check_weights(sample_weight, n_rows),
-            )
-            rows, earlier = rows_with_weight(weights, n_rows), self._earlier_coef(n_rows)
-            self._choose_kernel(training, X, weights)
-            bounds, start = (
-                self._bounds(weights, n_rows)[rows],
-                None if earlier is None else earlier[0, rows],
-            )
-            self._keep_single(
-                X, self._solve(self._solver(training, X, rows), rows, y[rows], bounds, start)
-            )
+            self._fit(training, X, y, sample_weight)
         return self
+
+    def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
+        X = self._training_samples(training, X)
+        n_rows = X.shape[0]
+        y, weights = (
+            check_targets(y, n_rows, multi_output=False),
+            check_weights(sample_weight, n_rows),
+        )
+        rows, earlier = rows_with_weight(weights, n_rows), self._earlier_coef(n_rows)
+        self._choose_kernel(training, X, weights)
+        bounds, start = (
+            self._bounds(weights, n_rows)[rows],
+            None if earlier is None else earlier[0, rows],
+        )
+        self._keep_single(
+            X, self._solve(self._solver(training, X, rows), rows, y[rows], bounds, start)
+        )
 
     def predict(self, X: Data) -> Array:
         """The predicted values, of shape (n_samples,)."""

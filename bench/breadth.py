@@ -1,0 +1,85 @@
+"""Times every call of every estimator beside scikit-learn's, on shapes that nothing was tuned to.
+
+python -m bench.breadth [SCENARIO ...]
+"""
+
+import sys
+import timeit
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from sklearn.base import clone, is_classifier
+
+from bench.race.contenders import BUILDERS
+from bench.race.rows import Row
+from bench.synthetic import problem_for
+
+SECONDS_PER_FIGURE = 0.1
+MLP = {"max_iter": 5, "n_iter_no_change": 5, "random_state": 0}
+ONLINE = {"max_iter": 5, "tol": None}
+ESTIMATORS: dict[str, dict[str, Any]] = {
+    "Perceptron": ONLINE,
+    "DeltaRuleRegressor": ONLINE | {"learning_rate": 1e-5},
+    "MLPClassifier": MLP,
+    "MLPRegressor": MLP,
+    **{name: {} for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")},
+}
+CALLS = ("fit", "partial_fit", "predict", "decision_function", "predict_proba")
+
+
+class Scenario(NamedTuple):
+    n_rows: int
+    n_columns: int
+    n_classes: int = 2
+    density: float = 1.0
+    container: Callable[[np.ndarray], Any] = np.asarray
+    #: Rows for the calls after `fit`.
+    n_new_rows: int = 500
+
+
+SCENARIOS = {
+    "100 rows, then one": Scenario(100, 10, n_new_rows=1),
+    "1,500 rows, then one": Scenario(1500, 10, n_new_rows=1),
+    "100 rows in a frame": Scenario(100, 10, container=pd.DataFrame, n_new_rows=100),
+    "2 columns": Scenario(5000, 2, n_new_rows=2000),
+    "20,000 columns": Scenario(300, 20_000, n_new_rows=100),
+    "200 classes": Scenario(2000, 20, 200),
+    "sparse": Scenario(2000, 5000, 3, 0.005, sparse.csr_array),
+}
+
+
+def best_seconds(call: Callable[[], Any]) -> float:
+    once = timeit.timeit(call, number=1)
+    repeats = min(int(SECONDS_PER_FIGURE / once), 2000)
+    return min([once, *timeit.repeat(call, number=1, repeat=repeats)])
+
+
+def times_of(model: Any, scenario: Scenario) -> dict[str, float]:
+    X, y = problem_for(model, *scenario[:4])
+    new, new_y = scenario.container(X[: scenario.n_new_rows]), y[: scenario.n_new_rows]
+    times = {"fit": best_seconds(partial(model.fit, scenario.container(X), y))}
+    times |= {call: best_seconds(partial(getattr(model, call), new)) for call in CALLS[2:] if hasattr(model, call)}
+    if hasattr(model, "partial_fit"):
+        learner = clone(model).partial_fit(new, new_y, **{"classes": np.unique(y)} if is_classifier(model) else {})
+        times["partial_fit"] = best_seconds(partial(learner.partial_fit, new, new_y))
+    return times
+
+
+def compare(name: str) -> None:
+    print(f"\n### {name}\n\n| Estimator | " + " | ".join(f"`{call}`" for call in CALLS) + " |")
+    print("| --- " * (len(CALLS) + 1) + "|")
+    for estimator, params in ESTIMATORS.items():
+        ours, theirs = (times_of(BUILDERS[library](Row("", estimator, params)), SCENARIOS[name]) for library in ("fastml", "scikit-learn"))
+        cells = [f"{theirs[call] / ours[call]:.1f}x ({ours[call] * 1e3:.3g} ms)" if call in ours else "" for call in CALLS]
+        print(f"| `{estimator}` | " + " | ".join(cells) + " |", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    for scenario_name in sys.argv[1:] or SCENARIOS:
+        compare(scenario_name)

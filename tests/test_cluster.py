@@ -1,0 +1,82 @@
+"""Dask, on a real cluster of two worker processes on loopback."""
+
+import os
+import signal
+
+import dask.array
+import joblib
+import numpy as np
+import pytest
+from dask_ml.wrappers import Incremental
+from distributed import Client, LocalCluster
+from numpy.testing import assert_array_equal
+from sklearn.base import is_classifier
+
+from fastml import (
+    SVCCV,
+    DeltaRuleClassifier,
+    DeltaRuleRegressor,
+    MLPClassifier,
+    MLPRegressor,
+    Perceptron,
+)
+from tests.estimators import each
+from tests.support import classification, problem_for
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": "127.0.0.1:0",
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
+
+
+@pytest.mark.parametrize("fatal_call", [None, 1, 20])
+def test_the_search_gives_the_local_result_even_if_a_worker_dies(client, tmp_path, fatal_call):
+    def accuracy_with_a_trace(model, X, y):
+        with (tmp_path / "calls").open("a") as calls:
+            print(os.getpid(), file=calls)
+        if (
+            fatal_call
+            and len((tmp_path / "calls").read_text().split()) >= fatal_call
+            and not (tmp_path / "died").exists()
+        ):
+            (tmp_path / "died").touch()
+            os.kill(os.getpid(), signal.SIGKILL)
+        return model.score(X, y)
+
+    X, y = classification(800, 5, 3)
+    client.wait_for_workers(2)
+    with joblib.parallel_config(backend="dask"):
+        spread = SVCCV(scoring=accuracy_with_a_trace).fit(X, y)
+    local = SVCCV().fit(X, y)
+    assert_array_equal(spread.cv_results_["mean_test_score"], local.cv_results_["mean_test_score"])
+    assert_array_equal(spread.decision_function(X), local.decision_function(X))
+    processes = set(map(int, (tmp_path / "calls").read_text().split()))
+    assert len(processes) >= 2
+    assert os.getpid() not in processes
+    assert (tmp_path / "died").exists() == bool(fatal_call)
+
+
+@pytest.mark.usefixtures("client")
+@each(
+    [
+        Perceptron(average=True),
+        DeltaRuleClassifier(),
+        DeltaRuleRegressor(),
+        MLPClassifier(batch_size=8),
+        MLPRegressor(batch_size=8),
+    ]
+)
+def test_partial_fit_learns_from_a_dask_array(model):
+    X, y = problem_for(model, 4000)
+    classes = {"classes": np.unique(y)} if is_classifier(model) else {}
+    wrapper = Incremental(model).fit(
+        dask.array.from_array(X, (500, -1)), dask.array.from_array(y, 500), **classes
+    )
+    assert wrapper.estimator_.score(X, y) > 0.85

@@ -1,0 +1,237 @@
+"""Threads, processes, slices of time, interruption and memory, for every estimator."""
+
+import multiprocessing
+import os
+import re
+import signal
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import joblib
+import numpy as np
+import pytest
+import threadpoolctl
+from numpy.testing import assert_array_equal
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.model_selection import cross_val_score
+
+import fastml
+from fastml import _core, _threads, _training
+from tests.estimators import ESTIMATORS, each
+from tests.support import D, Y, classification, problem_for, run_python, scores
+
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
+
+# Each of these would take far longer than a test waits.
+ENDLESS = [
+    fastml.Perceptron(max_iter=10**9, tol=None),
+    fastml.DeltaRuleRegressor(max_iter=10**9, tol=None),
+    fastml.DeltaRuleClassifier(max_iter=10**9, tol=None, batch_size=None),
+    fastml.MLPClassifier(max_iter=10**9, n_iter_no_change=np.inf),
+    fastml.MLPRegressor(hidden_layer_sizes=(300, 300), solver="lbfgs", max_iter=10**9, tol=0),
+    fastml.SVC(C=1e7, gamma=0.01),
+    fastml.NuSVR(C=1e7),
+    fastml.LinearSVC(multi_class="crammer_singer", C=1e6, max_iter=10**9),
+    fastml.HardMarginSVC(kernel="rbf", gamma=0.5, intercept_scaling=1),
+    fastml.SVCCV(Cs=[1e7], gammas=[0.01]),
+]
+
+
+def hard_problem():
+    return classification(9000, 8, 3, noise=1)
+
+
+@each(
+    [
+        *ESTIMATORS,
+        fastml.LinearSVC(loss="hinge", dual=True),
+        fastml.SVC(probability=True, random_state=0, cache_size=2),
+        fastml.MLPClassifier(
+            (70, 40), max_iter=2, dropout=0.1, tol=1e9, n_iter_no_change=1, random_state=0
+        ).set_params(max_iter=9),
+    ]
+)
+@pytest.mark.parametrize(
+    ("n_columns", "n_classes", "density"), [(12, 2, 1), (130, 5, 1), (300, 3, 0.05)]
+)
+def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, monkeypatch):
+    X, y = problem_for(model, 1300, n_columns, n_classes, density=density)
+    X = sparse.csr_array(X) if density < 1 else X
+    results = []
+    for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001)]:
+        monkeypatch.setattr(_training, "SLICE_SECONDS", seconds)
+        results.append(scores(model.set_params(n_jobs=n_jobs).fit(X, y), X))
+    for result in results[1:]:
+        assert_array_equal(result, results[0])
+
+
+@each(ENDLESS)
+def test_ctrl_c_raises_and_leaves_the_earlier_fit(model):
+    X, y = hard_problem()
+    with pytest.warns(ConvergenceWarning, match="max_time=0.3"):
+        expected = scores(model.set_params(max_time=0.3).fit(X, y), X[:50])
+    assert np.isfinite(expected).all()
+    threading.Timer(0.3, signal.raise_signal, [signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        model.set_params(max_time=None).fit(X[:, 1:], y)
+    assert_array_equal(scores(model, X[:50]), expected)
+
+
+@each()
+def test_a_fit_with_no_time_at_all_still_predicts(model):
+    X, y = problem_for(model, 3000, 4, 3)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=1e-9).fit(X, y)
+    assert np.isfinite(scores(model, X[:5])).all()
+
+
+@pytest.mark.parametrize(
+    ("model", "pattern"),
+    [
+        (ENDLESS[5], r"[1-9]\d*it .*KKT violation [\d.]+.*tol 0.001"),
+        (ENDLESS[3], r"[1-9]\d*/1000000000.*loss="),
+    ],
+    indirect=["model"],
+)
+def test_verbose_shows_progress_while_it_runs(model, pattern, capsys):
+    with pytest.warns(ConvergenceWarning):
+        model.set_params(verbose=True, max_time=0.8).fit(*hard_problem())
+    assert len(re.findall(pattern, capsys.readouterr().err.replace("\r", "\n"))) >= 2
+
+
+def fit_on_two_threads(_=None):
+    X, y = classification(2000, 5)
+    return fastml.SVC(n_jobs=2).fit(X, y).decision_function(X)
+
+
+@on_linux
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_child_process_fits_the_same_model(method):
+    expected = fit_on_two_threads()
+    with multiprocessing.get_context(method).Pool(1) as pool:
+        assert_array_equal(pool.apply_async(fit_on_two_threads).get(60), expected)
+
+
+@each()
+def test_python_threads_may_share_a_model_or_fit_their_own(model):
+    X, y = problem_for(model, 700, 4, 3)
+    expected, shared = scores(clone(model).fit(X, y), X), model.fit(X, y)
+    with ThreadPoolExecutor(6) as pool:
+        for found in pool.map(
+            lambda turn: scores(shared if turn % 2 else clone(model).fit(X, y), X), range(12)
+        ):
+            assert_array_equal(found, expected)
+
+
+@pytest.fixture
+def many_cores(monkeypatch):
+    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    _threads._usable_cores.cache_clear()
+    yield
+    _threads._usable_cores.cache_clear()
+
+
+@pytest.mark.usefixtures("many_cores")
+def test_n_jobs_and_threadpoolctl_set_the_thread_count():
+    assert [_threads.thread_count(n_jobs) for n_jobs in (None, -1, -2, -99, 3, 12)] == [
+        8,
+        8,
+        7,
+        1,
+        3,
+        12,
+    ]
+    with threadpoolctl.threadpool_limits(2):
+        assert [_threads.thread_count(n_jobs) for n_jobs in (None, 1, 12)] == [2, 1, 2]
+    with threadpoolctl.threadpool_limits(1, user_api="blas"):
+        assert _threads.thread_count(12) == 12
+
+
+@on_linux
+def test_the_default_obeys_the_variable_the_affinity_and_the_quota():
+    count = "from fastml._threads import thread_count; print(thread_count(None))"
+    plain = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
+    assert run_python(count, plain | {"OMP_NUM_THREADS": "1"}) == "1"
+    assert (
+        run_python(
+            f"import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); {count}", plain
+        )
+        == "1"
+    )
+    under_a_quota = f"""
+        import builtins, io, os, fastml
+        limit, exists, real_open = "/sys/fs/cgroup/cpu.max", os.path.exists, open
+        os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
+        os.path.exists = lambda path: path == limit or exists(path)
+        builtins.open = lambda path, *rest: io.StringIO("200000 100000") if path == limit else real_open(path, *rest)
+        {count}
+    """
+    assert run_python(under_a_quota, plain) == "2"
+
+
+def test_joblib_s_workers_share_the_cores_out():
+    search = fastml.SVCCV(Cs=[1], gammas=[1])
+    counts = cross_val_score(
+        search, D, Y, cv=2, n_jobs=2, scoring=lambda *_: _threads.thread_count(None)
+    )
+    assert counts.max() <= max(1, joblib.cpu_count() // 2)
+
+
+def test_overlapping_blas_guards_restore_the_threads():
+    def blas_threads():
+        return [
+            each["num_threads"]
+            for each in threadpoolctl.threadpool_info()
+            if each["user_api"] == "blas"
+        ]
+
+    before, first, second = (
+        blas_threads(),
+        _threads.single_threaded_blas(),
+        _threads.single_threaded_blas(),
+    )
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert set(blas_threads()) <= {1}
+    second.__exit__(None, None, None)
+    assert blas_threads() == before
+
+
+@on_linux
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs its address space")
+def test_lack_of_memory_is_an_error_that_leaves_the_earlier_fit():
+    output = run_python("""
+        import resource, warnings, numpy as np, fastml
+        warnings.simplefilter("ignore")
+        X = np.random.default_rng(0).normal(size=(15000, 120)); y = X[:, 0] > 0
+        wishes = {
+            fastml.SVC(): {"cache_size": 1e5},
+            fastml.MLPClassifier(max_iter=1): {"hidden_layer_sizes": (10**5, 10**5)},
+        }
+        expected = [model.fit(X[:500], y[:500]).predict(X[:9]) for model in wishes]
+        in_use = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (in_use + (400 << 20),) * 2)
+        for (model, wish), labels in zip(wishes.items(), expected):
+            try:
+                model.set_params(**wish).fit(X, y)
+            except MemoryError:
+                print((model.predict(X[:9]) == labels).all())
+    """)
+    assert output.split() == ["True", "True"]
+
+
+def test_an_unknown_instruction_set_is_refused_at_import():
+    code = "try: import fastml\nexcept ImportError as error: print(error)"
+    assert "FASTML_ISA is 'mmx'" in run_python(code, os.environ | {"FASTML_ISA": "mmx"})
+
+
+def test_show_config_names_the_instruction_set(capsys):
+    fastml.show_config()
+    expected = os.environ.get("FASTML_ISA") or _core.supported_instruction_sets()[-1]
+    assert f"instruction set: {expected}" in capsys.readouterr().out
