@@ -27,7 +27,10 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
     "DeltaRuleRegressor": ONLINE | {"learning_rate": 1e-5},
     "MLPClassifier": MLP,
     "MLPRegressor": MLP,
-    **{name: {} for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")},
+    **{
+        name: {}
+        for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
+    },
 }
 CALLS = ("fit", "partial_fit", "predict", "decision_function", "predict_proba")
 
@@ -63,9 +66,15 @@ def times_of(model: Any, scenario: Scenario) -> dict[str, float]:
     X, y = problem_for(model, *scenario[:4])
     new, new_y = scenario.container(X[: scenario.n_new_rows]), y[: scenario.n_new_rows]
     times = {"fit": best_seconds(partial(model.fit, scenario.container(X), y))}
-    times |= {call: best_seconds(partial(getattr(model, call), new)) for call in CALLS[2:] if hasattr(model, call)}
+    times |= {
+        call: best_seconds(partial(getattr(model, call), new))
+        for call in CALLS[2:]
+        if hasattr(model, call)
+    }
     if hasattr(model, "partial_fit"):
-        learner = clone(model).partial_fit(new, new_y, **{"classes": np.unique(y)} if is_classifier(model) else {})
+        learner = clone(model).partial_fit(
+            new, new_y, **{"classes": np.unique(y)} if is_classifier(model) else {}
+        )
         times["partial_fit"] = best_seconds(partial(learner.partial_fit, new, new_y))
     return times
 
@@ -74,8 +83,14 @@ def compare(name: str) -> None:
     print(f"\n### {name}\n\n| Estimator | " + " | ".join(f"`{call}`" for call in CALLS) + " |")
     print("| --- " * (len(CALLS) + 1) + "|")
     for estimator, params in ESTIMATORS.items():
-        ours, theirs = (times_of(BUILDERS[library](Row("", estimator, params)), SCENARIOS[name]) for library in ("fastml", "scikit-learn"))
-        cells = [f"{theirs[call] / ours[call]:.1f}x ({ours[call] * 1e3:.3g} ms)" if call in ours else "" for call in CALLS]
+        ours, theirs = (
+            times_of(BUILDERS[library](Row("", estimator, params)), SCENARIOS[name])
+            for library in ("fastml", "scikit-learn")
+        )
+        cells = [
+            f"{theirs[call] / ours[call]:.1f}x ({ours[call] * 1e3:.3g} ms)" if call in ours else ""
+            for call in CALLS
+        ]
         print(f"| `{estimator}` | " + " | ".join(cells) + " |", flush=True)
 
 

@@ -65,6 +65,10 @@ def check_samples(estimator: Estimator, X: Data, n_threads: int, *, reset: bool 
         if reset:
             estimator.n_features_in_ = plain.shape[1]
         return plain
+    is_dense_frame = hasattr(X, "columns") and not hasattr(X, "sparse")
+    if is_dense_frame and (plain := _plain_samples(np.asarray(X), n_threads)) is not None:
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+        return plain
     return canonical(validate_data(estimator, X, reset=reset, **_ARRAY_OPTIONS))
 
 
@@ -83,8 +87,10 @@ def check_length(values: Array, n_rows: int, name: str) -> None:
 
 def _finite_floats(values: Data, name: str, dtype: Any = np.float64) -> Array:
     if type(values) is np.ndarray and values.ndim in (1, 2) and values.dtype.kind in "fiub":
-        with np.errstate(over="ignore"):
-            plain = np.require(values, dtype, "CA")
+        plain = values
+        if values.dtype != dtype or not values.flags.c_contiguous or not values.flags.aligned:
+            with np.errstate(over="ignore"):
+                plain = np.array(values, dtype, order="C")
         if plain.size and _core.all_finite(plain, 1):
             return plain
     checked = check_array(values, ensure_2d=False, dtype=dtype, order="C", input_name=name)

@@ -31,7 +31,7 @@ def through_a_memory_map(model, path):
 def through_skops(model, path):
     skops.io.dump(model, path)
     untrusted = skops.io.get_untrusted_types(file=path)
-    assert {name.rpartition(".")[2] for name in untrusted} <= set(fastml.__all__)
+    assert {name.rpartition(".")[2] for name in untrusted} <= {*fastml.__all__, "csr_matrix"}
     return skops.io.load(path, trusted=untrusted)
 
 

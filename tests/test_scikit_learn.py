@@ -58,7 +58,9 @@ def test_estimator_checks(estimator, check):
     try:
         check(estimator)
     except (ValueError, AssertionError) as error:
-        if not any(isinstance(each, fastml.NotSeparableError) for each in (error, error.__context__)):
+        if not any(
+            isinstance(each, fastml.NotSeparableError) for each in (error, error.__context__)
+        ):
             raise
         pytest.skip("this check's data are not linearly separable")
 

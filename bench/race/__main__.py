@@ -8,7 +8,10 @@ import sys
 from statistics import geometric_mean
 from typing import Any
 
+import numpy as np
+
 from bench.datasets import data_folder
+from bench.race.lap import best_time
 from bench.race.rows import FAMILIES
 
 OBJECTIVE_TOLERANCE = 2e-4
@@ -34,6 +37,13 @@ def quality(ours: Lap, peers: dict[str, Lap]) -> tuple[list[str], bool]:
     return [objectives, f"{ours['score']:.4f} / {scores}"], counts
 
 
+def multiply_add_peak() -> float:
+    """What all the cores reach in a large float32 matrix product, which is close to their limit."""
+    size = 3072
+    matrix = np.ones((size, size), np.float32)
+    return size**3 / best_time(lambda: matrix @ matrix, 3)
+
+
 def print_cells(cells: list[str]) -> None:
     print("| " + " | ".join(cells) + " |", flush=True)
 
@@ -47,6 +57,9 @@ def race(name: str, row_filter: str) -> None:
     for call in ratios:
         header += [f"`{call}`, s", "Fastest peer, s", "Ratio"]
     header += ["Objective, ours / best peer", f"Test score, ours / {', '.join(family.peers)}"]
+    if name == "mlp":
+        peak = multiply_add_peak()
+        header.append(f"Share of the peak, {peak / 1e9:.0f}G multiply-adds a second")
     print(f"\n### {name}\n")
     print_cells(header)
     print_cells(["---"] * len(header))
@@ -65,6 +78,8 @@ def race(name: str, row_filter: str) -> None:
             cells += [f"{ours[call]:.3g}", f"{seconds:.3g} ({fastest})", verdict]
             if counts:
                 earlier.append(ratio)
+        if name == "mlp":
+            quality_cells.append(f"{ours['multiply_adds'] / ours['fit'] / peak:.0%}")
         print_cells(cells + quality_cells)
     for call, values in ratios.items():
         if values:

@@ -16,7 +16,7 @@ from bench.race.objectives import objective
 from bench.race.rows import FAMILIES
 
 MAX_CALLS = 7
-ENOUGH_SECONDS = 6.0
+ENOUGH_SECONDS = 3.0
 
 
 def best_time(call: Callable[[], Any], min_calls: int = 1) -> float:
@@ -50,6 +50,10 @@ def run_lap(family_name: str, row_index: int, contender: str) -> dict[str, Any] 
     else:
         result["score"] = float(model.score(X_test, y_test))
     result["objective"] = objective(row, model, X, y)
+    if hasattr(model, "coefs_"):
+        # Forward, the weights' gradient and, past the first layer, backward.
+        per_row = 3 * sum(weights.size for weights in model.coefs_) - model.coefs_[0].size
+        result["multiply_adds"] = per_row * len(y) * model.n_iter_
     if "max_iter" in row.params and np.max(model.n_iter_) != row.params["max_iter"]:
         result["stopped_early"] = True
     return result

@@ -142,14 +142,19 @@ FAMILIES = {
             _mlp("casp", (64, 64), 128, 10),
         ],
     ),
-    "mlp-other": Family(("scikit-learn",), "float32", [
-        _mlp("covtype", (64, 64), 200, 3, "float64", "float64"),
-        _mlp("news", (100,), 200, 1, "sparse"),
-        _mlp("letter", (100,), 200, 10, "tanh", activation="tanh"),
-        _mlp("letter", (100,), 200, 10, "sgd", solver="sgd"),
-        _mlp("pendigits", (100,), 1, 1, "batch size 1"),
-        _mlp("letter", (100,), 200, 50, "lbfgs", solver="lbfgs"),
-    ], times_predict=True),
+    "mlp-other": Family(
+        ("scikit-learn",),
+        "float32",
+        [
+            _mlp("covtype", (64, 64), 200, 3, "float64", "float64"),
+            _mlp("news", (100,), 200, 1, "sparse"),
+            _mlp("letter", (100,), 200, 10, "tanh", activation="tanh"),
+            _mlp("letter", (100,), 200, 10, "sgd", solver="sgd"),
+            _mlp("pendigits", (100,), 1, 1, "batch size 1"),
+            _mlp("letter", (100,), 200, 50, "lbfgs", solver="lbfgs"),
+        ],
+        times_predict=True,
+    ),
     "online": Family(
         ("scikit-learn",),
         "float64",

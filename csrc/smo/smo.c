@@ -183,10 +183,11 @@ static void finish(void *state) {
     fm_smo_levels(s, &e, p->levels);
     p->stale = s->level || fm_source_busy(&s->source);
     p->noise = s->error_per_move * sqrt(s->travel);
-    p->objective = p->duality_gap = 0;
+    p->objective = p->duality_gap = p->squared_norm = 0;
     for (size_t v = 0; v < s->n_variables; v++) {
         size_t row = row_of(s, v);
         double excess = gradient_of(p, row, v) - p->levels[group_of(s, v)];
+        p->squared_norm += p->beta[v] * p->scores[row];
         p->objective += p->beta[v] * (p->scores[row] / 2 + p->linear[v]);
         p->duality_gap += excess * (p->beta[v] - (excess > 0 ? p->lower[v] : p->upper[v]));
     }

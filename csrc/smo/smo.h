@@ -41,7 +41,7 @@ typedef struct {
     bool stale;
 
     double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
-    double objective, duality_gap;
+    double objective, duality_gap, squared_norm; /* the last is beta' K beta */
 } fm_smo_problem;
 
 extern const fm_solver fm_smo_solver;

@@ -14,7 +14,7 @@ cdef extern from "smo/smo.h":
     ctypedef struct fm_smo_problem:
         fm_problem base
         const fm_smo_options *options
-        double tol, noise, objective, duality_gap
+        double tol, noise, objective, duality_gap, squared_norm
         const int32_t *rows
         size_t n_rows, n_variables
         const double *linear
@@ -74,6 +74,6 @@ cdef class Smo(Solver):
         cdef fm_smo_problem *p
         return [
             (STATUS_NAMES[p.base.status], p.base.iterations, p.base.distance,
-             (p.levels[0], p.levels[1]), p.objective, p.duality_gap, p.noise, p.stale)
+             (p.levels[0], p.levels[1]), p.objective, p.duality_gap, p.squared_norm, p.noise, p.stale)
             for p in (<fm_smo_problem *>self.problems)[:self.count]
         ]

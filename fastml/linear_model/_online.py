@@ -165,8 +165,10 @@ class OnlineModel(LinearModel):
     ) -> None:
         """Sets the fitted attributes. `flat` drops the axis of the units."""
         dtype = examples.X.dtype
-        with np.errstate(over="ignore"):
-            vectors = result.astype(dtype, copy=False)
+        vectors = result
+        if dtype != result.dtype:
+            with np.errstate(over="ignore"):
+                vectors = result.astype(dtype)
         if not _core.all_finite(vectors, 1):
             raise ValueError("The weights overflowed. Scale X, or lower the learning rate.")
         units = 0 if flat else slice(None)

@@ -78,10 +78,10 @@ class SVC(OneVsOneMachine):
         self._keep_parameters(locals())
 
     def _bounds(self, weights: Array | None, n_rows: int) -> Array:
-        return np.full(n_rows, UNBOUNDED) if self.C == np.inf else super()._bounds(weights, n_rows)
+        return np.full(n_rows, UNBOUNDED) if np.inf == self.C else super()._bounds(weights, n_rows)
 
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        if self.C == np.inf:
+        if np.inf == self.C:
             return ProvingSolver(
                 training,
                 X,
@@ -157,10 +157,8 @@ class NuSVC(OneVsOneMachine):
         return duals
 
     def _is_too_coarse(self, dual: Dual) -> bool:
-        resolution = _RESOLUTION * np.abs(dual.beta).sum()
-        return dual.status == "converged" and dual.violation > max(
-            self.tol * _half_width(dual), resolution
-        )
+        is_coarse = dual.status == "converged" and dual.violation > self.tol * _half_width(dual)
+        return is_coarse and dual.violation > _RESOLUTION * np.abs(dual.beta).sum()
 
     def _rescale(self, dual: Dual, signs: Array) -> None:
         """Turns the solution into that of SVC, whose free support vectors score 1 and -1."""

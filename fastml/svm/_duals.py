@@ -107,7 +107,7 @@ class Dual:
 
 def _spread(amount: float, room: Array) -> Array:
     """Fills the rooms in turn until the amount is used up."""
-    return np.clip(amount - (np.cumsum(room) - room), 0, room)
+    return np.minimum(np.maximum(amount - (room.cumsum() - room), 0), room)
 
 
 def classification(rows: Array, signs: Array, bounds: Array, tol: float) -> Dual:
@@ -120,8 +120,8 @@ def classification(rows: Array, signs: Array, bounds: Array, tol: float) -> Dual
 def nu_classification(rows: Array, signs: Array, weights: Array, nu: float, tol: float) -> Dual:
     dual = classification(rows, signs, weights, tol)
     dual.linear = np.zeros(len(rows))
-    each_side = nu * weights.sum() / 2
     totals = dual.upper.sum(), -dual.lower.sum()
+    each_side = nu * sum(totals) / 2
     if each_side > min(totals) * (1 + 1e-12):
         raise ValueError(
             f"specified nu is infeasible: for the weights of two of the classes, nu={nu} must be "

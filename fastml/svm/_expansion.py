@@ -48,7 +48,7 @@ class Expansion:
         self.row_cost = (len(rows) + 16) * (
             stored_per_row(vectors) * (form.metric != "lookup") + 10 + self.n_classes
         )
-        self._block_rows = min(_BLOCK_COST / self.row_cost, _BLOCK_VALUES / len(intercepts))
+        self._block_rows = min(_BLOCK_COST / self.row_cost, _BLOCK_VALUES / max(len(intercepts), 1))
         self._layout: tuple[Frame, _core.Points] | None = None
         self._predictors: dict[Any, _core.Predictor] = {}
 

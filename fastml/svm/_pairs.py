@@ -19,7 +19,8 @@ class Pair(NamedTuple):
     n_first: int
 
     def signs(self) -> Array:
-        signs = np.ones(len(self.rows))
+        signs = np.empty(len(self.rows))
+        signs[: self.n_first] = 1
         signs[self.n_first :] = -1
         return signs
 
@@ -31,8 +32,8 @@ class Pair(NamedTuple):
         )
 
     def write(self, coef: Array, values: Array) -> None:
-        coef[self.second - 1, self.rows[: self.n_first]] = values[: self.n_first]
-        coef[self.first, self.rows[self.n_first :]] = values[self.n_first :]
+        coef[self.second - 1][self.rows[: self.n_first]] = values[: self.n_first]
+        coef[self.first][self.rows[self.n_first :]] = values[self.n_first :]
 
 
 def rows_by_class(labels: Array, n_classes: int) -> list[Array]:

@@ -81,7 +81,13 @@ def fit_steps(
         X = steps[-1][1].fit_transform(X, y)
     if standardize:
         steps.append(("scaler", StandardScaler(with_mean=not sparse.issparse(X))))
-        X = steps[-1][1].fit(X, sample_weight=weights).transform(X)
+        try:
+            with np.errstate(over="raise"):
+                X = steps[-1][1].fit(X, sample_weight=weights).transform(X)
+        except FloatingPointError:
+            raise ValueError(
+                "X or the weights are too large to standardise in their floating type."
+            ) from None
     return steps, X
 
 

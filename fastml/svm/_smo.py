@@ -42,9 +42,10 @@ class SmoSolver:
 
     def _rounding_error(self, duals: list[Dual]) -> float:
         """That of float32 if it is to be used, else 0."""
-        if self.error == np.inf:
+        is_small = max(len(dual.rows) for dual in duals) < _MIN_FLOAT32_ROWS
+        if self.error == np.inf or (is_small and self.precision == "auto"):
             return 0.0
-        largest_bound = max(max(dual.upper.max(), -dual.lower.min()) for dual in duals)
+        largest_bound = np.concatenate([dual.upper - dual.lower for dual in duals]).max()
         is_safe = self.error * largest_bound <= _FLOAT32_LIMIT or self.precision == "float32"
         return self.error if is_safe and 1e-15 < largest_bound < 1e15 else 0.0
 
@@ -77,12 +78,12 @@ class SmoSolver:
                 dual.levels,
                 objective,
                 gap,
+                dual.squared_norm,
                 dual.noise,
                 stale,
             ) = result
             dual.intercept = -sum(dual.levels) / (2 if by_sign else 1)
-            dual.known = dual.coef().copy()
-            dual.squared_norm = float((dual.known * dual.scores).sum())
+            dual.known = dual.coef()
             dual.objective = np.nan if stale else objective
             dual.duality_gap = np.nan if stale else gap / max(abs(objective), gap, 1e-300)
 

@@ -1,0 +1,51 @@
+# Every target sets up what it needs in .venv, given Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
+
+.PHONY: demo test lint docs pictures race breadth bench bench-compare clean
+
+demo: .venv/built
+	$(BIN)/python examples/demo.py
+
+test: .venv/has-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/has-docs
+	$(BIN)/mkdocs build --strict
+
+pictures: .venv/has-plot
+	for example in examples/plot_*.py; do $(BIN)/python $$example docs/pictures || exit; done
+	$(BIN)/python -m bench.chart
+
+race: .venv/has-bench
+	$(BIN)/python -m bench.race $(ARGS)
+
+breadth: .venv/has-test
+	$(BIN)/python -m bench.breadth $(ARGS)
+
+bench: .venv/has-test
+	$(BIN)/python -m pytest bench/test_speed.py $(ARGS)
+
+bench-compare: .venv/has-test
+	$(BIN)/python -m bench.compare $(BASE) $(ARGS)
+
+clean:
+	rm -rf .venv build dist site *.egg-info fastml/*.so
+
+.venv/built: pyproject.toml setup.py $(CORE)
+	test -d .venv || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+# Installs one extra's requirements without building the core again.
+.PRECIOUS: .venv/has-%
+.venv/has-%: pyproject.toml | .venv/built
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('$<', 'rb'))['project']['optional-dependencies']['$*'], sep='\n')" > $@.txt
+	$(BIN)/python -m pip install --quiet --requirement $@.txt
+	touch $@

@@ -1,0 +1,178 @@
+from typing import Any
+
+from fastml._typing import Array, Matrix
+
+MAX_THREADS: int
+FAR_NORM_IN_FLOAT32: float
+ACTIVATIONS: dict[str, int]
+
+def supported_instruction_sets() -> list[str]: ...
+def use_instruction_set(name: str) -> bool: ...
+def active_instruction_set() -> str: ...
+
+# Passes over a matrix.
+def is_canonical(X: Matrix) -> bool: ...
+def all_finite(values: Array, n_threads: int) -> bool: ...
+def compress(X: Matrix, shift: Array) -> tuple[Array, Array, Array]:
+    """The values, columns and offsets of X - shift."""
+
+def squared_row_norms(X: Matrix, n_threads: int) -> Array: ...
+def linear_scores(X: Matrix, coef: Array, intercepts: Array, n_threads: int) -> Array: ...
+def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
+    """factors @ X."""
+
+def column_moments(X: Matrix, weights: Array | None, shift: Array, n_threads: int) -> Array: ...
+
+# From the values of pairs of classes to classes.
+def vote(values: Array, n_classes: int, errors: Array | None = None) -> tuple[Array, Array]:
+    """The 'ovr' scores and the labels, which are -1 where `errors` leave them in doubt."""
+
+def couple(
+    values: Array, n_classes: int, slopes: Array, offsets: Array, labels: Array, n_threads: int
+) -> Array: ...
+def fit_sigmoid(values: Array, signed_weights: Array) -> tuple[float, float]: ...
+
+class Solver:
+    def advance(self, seconds: float) -> bool:
+        """Works for about that long, and returns whether every problem has ended."""
+    def progress(self) -> tuple[int, int, int, float]:
+        """The problems ended, all the problems, their iterations and the largest distance."""
+    def stop(self) -> None:
+        """Makes the problems under way write their outputs."""
+
+class Points:
+    norms: Array
+    largest_norm: float
+    is_quantised: bool
+    def __init__(
+        self,
+        X: Matrix,
+        form: tuple[str, str, float, float, int],
+        shift: Array | None,
+        as_sparse: bool,
+        may_quantise: bool,
+        n_threads: int,
+    ) -> None: ...
+    def kernel_matrix(self, targets: Array, sources: Array, n_threads: int) -> Array: ...
+
+class Predictor:
+    def __init__(
+        self,
+        vectors: Points,
+        rows: Array,
+        n_support: Array,
+        coef: Array,
+        dtype: Any,
+        n_threads: int,
+    ) -> None: ...
+    def pair_values(self, targets: Points, intercepts: Array, n_threads: int) -> Array: ...
+
+def feasible(wanted: Array, lower: Array, upper: Array, total: float) -> Array: ...
+
+class Smo(Solver):
+    def __init__(
+        self,
+        points: Points,
+        duals: list[Any],
+        *,
+        rounding_error: float,
+        typical_norm: float,
+        kernel_bound: float,
+        cache_bytes: int,
+        max_iter: int,
+        shrinking: bool,
+        groups_by_sign: bool,
+        n_threads: int,
+    ) -> None: ...
+    def results(
+        self,
+    ) -> list[tuple[str, int, float, tuple[float, float], float, float, float, float, bool]]:
+        """Status, iterations, violation, levels, objective, gap, squared norm, noise, staleness."""
+
+class Linear(Solver):
+    def __init__(
+        self,
+        X: Matrix,
+        problems: list[Any],
+        objective: Any,
+        method: str,
+        *,
+        stops_on_kkt: bool,
+        max_iter: int,
+        seed: int,
+        n_threads: int,
+        transposed: Matrix | None = None,
+    ) -> None: ...
+    def results(self) -> list[tuple[str, int, float, float, float]]:
+        """Status, iterations, distance, objective, relative gap."""
+
+class Network:
+    sizes: tuple[int, ...]
+    dtype: Any
+    def __init__(
+        self,
+        sizes: tuple[int, ...],
+        dtype: Any,
+        activation: str,
+        loss: str,
+        huber_delta: float,
+        batch_size: int,
+        sparse: bool,
+        learns: bool,
+    ) -> None: ...
+    def write(self, vector: str, weights: list[Array], biases: list[Array]) -> None: ...
+    def read(self, vector: str) -> tuple[list[Array], list[Array]]: ...
+
+class Epoch(Solver):
+    def __init__(
+        self,
+        network: Network,
+        X: Matrix,
+        n_threads: int,
+        *,
+        targets: Array | None = None,
+        weights: Array | None = None,
+        order: Array | None = None,
+        outputs: Array | None = None,
+        step: tuple[str, float, float, float, float] | None = None,
+        batch_size: int = ...,
+        alpha: float = 0,
+        dropout: float = 0,
+        shuffle: bool = False,
+        seed: int = 0,
+        n_steps: int = 0,
+    ) -> None:
+        """`step` is the optimiser, its rate, its two momenta and its epsilon."""
+    def result(self) -> tuple[str, float, float, int, int]:
+        """Status, the data's loss and the penalty (each times the rows), rows done, Adam's steps."""
+
+class Online(Solver):
+    def __init__(
+        self,
+        examples: Any,
+        current: Array,
+        result: Array,
+        *,
+        rule: str,
+        rate: float,
+        fit_intercept: bool,
+        shuffle: bool,
+        seed: int,
+        max_iter: int,
+        patience: int,
+        tol: float | None,
+        loss_scales: Array,
+        n_threads: int,
+        judged: Any = None,
+        batch_size: int = 1,
+        decay: float = 1,
+        l1_step: float = 0,
+        averaging: str | None = None,
+        sums: Array | None = None,
+        n_averaged: float = 0,
+        class_weights: Array | None = None,
+        keeps_best: bool = False,
+        records_path: bool = False,
+        divergence: float = ...,
+    ) -> None: ...
+    def results(self) -> tuple[list[str], list[Array]]: ...
