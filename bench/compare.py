@@ -18,7 +18,8 @@ TURNS = 3
 
 def build(commit: str, folder: Path) -> None:
     """Installs the commit in `folder`, beside this tree's benchmarks."""
-    url = f"git+{Path.cwd().as_uri()}@{subprocess.check_output(['git', 'rev-parse', commit], text=True).strip()}"
+    revision = subprocess.check_output(["git", "rev-parse", commit], text=True).strip()
+    url = f"git+{Path.cwd().as_uri()}@{revision}"
     subprocess.run(
         [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", folder, url],
         check=True,

@@ -11,7 +11,7 @@ from sklearn.datasets import make_blobs
 
 from fastml import SVC, HardMarginSVC, plot
 
-X, y = make_blobs(60, centers=[[-2, -1], [2, 1]], random_state=5)
+X, y = make_blobs(60, centers=[[-2, -1], [2, 1]], cluster_std=0.85, random_state=3)
 models = {f"C = {C}": SVC(kernel="linear", C=C) for C in (0.01, 0.1, 1)} | {"Hard": HardMarginSVC()}
 
 figure, axes = plt.subplots(1, 4, figsize=(14, 3.4), layout="constrained")

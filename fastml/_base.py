@@ -33,7 +33,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Stores a constructor's `locals()` untouched, as scikit-learn's protocol asks."""
-        vars(self).update((name, value) for name, value in arguments.items() if name != "self")
+        self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _check_parameters(self) -> None:
         values = vars(self)

@@ -144,7 +144,7 @@ class Epoch(Solver):
     ) -> None:
         """`step` is the optimiser, its rate, its two momenta and its epsilon."""
     def result(self) -> tuple[str, float, float, int, int]:
-        """Status, the data's loss and the penalty (each times the rows), rows done, Adam's steps."""
+        """Status, the data's loss and the penalty (each times the rows), rows, Adam's steps."""
 
 class Online(Solver):
     def __init__(

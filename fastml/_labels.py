@@ -56,7 +56,7 @@ def encode_labels(y: Data, n_rows: int, classes: Array | None = None) -> tuple[A
     if classes is None:
         classes, labels = find_classes(y)
     else:
-        labels = classes.searchsorted(y).astype(np.int32)
+        labels = np.asarray(classes.searchsorted(y), np.int32)
         unknown = classes.take(labels, mode="clip") != y
         if unknown.any():
             raise ValueError(
@@ -104,7 +104,7 @@ def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Arr
 def weigh_classes(
     y: Data, n_rows: int, weights: Array | None, class_weight: Any
 ) -> tuple[Array, Array, Array]:
-    """The classes that have any weight, their factors, and each row's class, or -1 if it has no weight."""
+    """The classes with any weight, their factors, and each row's class, or -1 for no weight."""
     classes, labels = encode_labels(y, n_rows)
     factors = class_factors(class_weight, classes, labels, weights)
     if weights is None and factors.all():

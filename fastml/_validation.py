@@ -21,9 +21,14 @@ CSR_TYPES = (sparse.csr_array, sparse.csr_matrix)
 _ARRAY_OPTIONS: dict[str, Any] = {"accept_sparse": "csr", "dtype": FLOATS, "order": "C"}
 
 
+def plain_array(values: Any, dtype: Any = None) -> Array:
+    """The values as the core can address them, copied only if need be."""
+    return np.require(values, dtype, ("C", "A", "E"))
+
+
 def canonical(X: Matrix) -> Matrix:
     if isinstance(X, np.ndarray):
-        return np.require(X, requirements="CAE")
+        return plain_array(X)
     wraps_in_int32 = X.indices.dtype != np.int32 and X.nnz and np.abs(X.indices).max() >= X.shape[1]
     if not wraps_in_int32 and _core.is_canonical(X):
         return X
@@ -94,7 +99,7 @@ def _finite_floats(values: Data, name: str, dtype: Any = np.float64) -> Array:
         if plain.size and _core.all_finite(plain, 1):
             return plain
     checked = check_array(values, ensure_2d=False, dtype=dtype, order="C", input_name=name)
-    return np.require(checked, requirements="CAE")
+    return plain_array(checked)
 
 
 def check_targets(y: Data, n_rows: int, *, multi_output: bool, dtype: Any = np.float64) -> Array:

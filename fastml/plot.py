@@ -122,7 +122,7 @@ def error_surface(
     """The sum of squared errors over two weights of a fitted delta rule with one unit.
 
     `weights` are the two features' numbers; the number after the last feature is the intercept. The
-    other weights stay as fitted. A model fitted with ``record_path=True`` has its descent drawn too.
+    other weights stay as fitted. With ``record_path=True`` the model's descent is drawn too.
     """
     check_is_fitted(model)
     if (

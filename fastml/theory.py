@@ -80,7 +80,7 @@ def _outputs(X: Data, coef: Data, intercept: Data) -> tuple[Array, Array, float]
 def is_separable(X: Data, y: Data, *, intercept_scaling: float | None = None) -> bool:
     """Whether a hyperplane has the two classes strictly on its two sides.
 
-    The columns' scales do not matter. Classes closer than about 1e-7 of their spread count as touching.
+    The columns' scales do not matter. Classes within about 1e-7 of their spread touch.
     """
     _check(intercept_scaling=intercept_scaling)
     training, X, _, dual = _separation_problem(X, y)
@@ -147,7 +147,7 @@ def slack(X: Data, y: Data, coef: Data, intercept: Data = 0.0) -> Array:
 def perceptron_mistake_bound(X: Data, y: Data, *, intercept_scaling: float = 1.0) -> float:
     """The most updates that the perceptron can make on these rows: ``(radius / margin) ** 2``.
 
-    Assumes separable classes, and a perceptron that starts from zero with no penalty and no weights;
+    Assumes separable classes, and a perceptron that starts from zero, with no penalty or weights;
     the order of the rows and the learning rate do not matter. The default suits `Perceptron`, whose
     intercept is the weight of a feature of value 1. Pass 0 for ``fit_intercept=False``.
     """
@@ -187,6 +187,6 @@ def hard_svm_error_bound(
 def hard_svm_sample_complexity(
     radius: float, margin: float, error: float, delta: float = 0.05
 ) -> int:
-    """The fewest samples for which `hard_svm_error_bound` is at most `error`, on its assumptions."""
+    """The fewest samples that bring `hard_svm_error_bound` down to `error`, on its assumptions."""
     _check(error=error)
     return ceil((_error_times_root_samples(radius, margin, delta) / error) ** 2)

@@ -1,4 +1,4 @@
-"""Every estimator takes any valid container, writes to none, and names what is wrong with the rest."""
+"""Every estimator takes any valid container, writes to none, and names bad input."""
 
 import numpy as np
 import pandas as pd
@@ -44,11 +44,24 @@ def unaligned(X):
 
 
 CONTAINERS = [
-    np.ndarray.tolist, np.asfortranarray, lambda X: X.repeat(2, 1)[:, ::2], lambda X: read_only(X.copy()),
-    lambda X: X.astype(">f8"), lambda X: X.astype(object), unaligned, pd.DataFrame, pl.DataFrame,
-    sparse.csr_array, sparse.csc_matrix, sparse.coo_array, sparse.lil_array, sparse.dok_array, sparse.bsr_array,
-    with_int64_indices, unsorted_with_duplicates,
-]  # fmt: skip
+    np.ndarray.tolist,
+    np.asfortranarray,
+    lambda X: X.repeat(2, 1)[:, ::2],
+    lambda X: read_only(X.copy()),
+    lambda X: X.astype(">f8"),
+    lambda X: X.astype(object),
+    unaligned,
+    pd.DataFrame,
+    pl.DataFrame,
+    sparse.csr_array,
+    sparse.csc_matrix,
+    sparse.coo_array,
+    sparse.lil_array,
+    sparse.dok_array,
+    sparse.bsr_array,
+    with_int64_indices,
+    unsorted_with_duplicates,
+]
 
 
 @each()

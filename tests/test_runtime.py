@@ -168,7 +168,9 @@ def test_the_default_obeys_the_variable_the_affinity_and_the_quota():
         limit, exists, real_open = "/sys/fs/cgroup/cpu.max", os.path.exists, open
         os.cpu_count, os.sched_getaffinity = lambda: 64, lambda _: set(range(64))
         os.path.exists = lambda path: path == limit or exists(path)
-        builtins.open = lambda path, *rest: io.StringIO("200000 100000") if path == limit else real_open(path, *rest)
+        builtins.open = lambda path, *rest: (
+            io.StringIO("200000 100000") if path == limit else real_open(path, *rest)
+        )
         {count}
     """
     assert run_python(under_a_quota, plain) == "2"

@@ -84,7 +84,8 @@ def race(name: str, row_filter: str) -> None:
     for call, values in ratios.items():
         if values:
             print(
-                f"\n`{call}`: geometric mean {geometric_mean(values):.1f}x, worst {min(values):.1f}x."
+                f"\n`{call}`: geometric mean {geometric_mean(values):.1f}x, "
+                f"worst {min(values):.1f}x."
             )
 
 

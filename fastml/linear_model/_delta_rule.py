@@ -100,7 +100,7 @@ class DeltaRule(OnlineModel):
                 examples.X, current[:, :-2].copy(), current[:, -2].copy(), training.n_threads
             )
             size += float(np.abs(scores).max())
-        worst_sensible_loss = total_weight * (size * size or np.inf)
+        worst_sensible_loss: float = total_weight * (size * size or np.inf)
         scales = (
             self._spreads(examples)[1]
             if whole_fit and self.tol is not None

@@ -119,7 +119,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         )
 
     def _forget(self) -> None:
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
 
     def _loss(self) -> tuple[str, float]:
         return "logistic" if self._is_multilabel or len(self.classes_) == 2 else "softmax", 0.0

@@ -12,7 +12,7 @@ class Rows(NamedTuple):
     X: Matrix
     targets: Array  # class numbers for a softmax, else (n_rows, n_outputs) in the type of X
     weights: Array | None
-    index: Array  # the rows of X that count
+    used: Array  # the rows of X that count
 
     def take(self, values: Array) -> Array:
-        return values if len(self.index) == len(values) else values[self.index]
+        return values if len(self.used) == len(values) else values[self.used]

@@ -41,7 +41,7 @@ def minimise(
     max_fun: int,
 ) -> tuple[int, float, float]:
     """Leaves the best weights in the network. Returns the iterations and the loss's two terms."""
-    n_rows = len(rows.index)
+    n_rows = len(rows.used)
     latest: dict[str, Any] = {"terms": (np.nan, 0.0)}
     accepted: dict[str, Any] = {"vector": _flatten(network.read("parameters")), "n_iter": 0}
 

@@ -126,7 +126,7 @@ class MultilayerPerceptron(NetworkModel):
         X_val: Data = None,
         y_val: Data = None,
     ) -> Self:
-        """Train on the rows of X. With `early_stopping`, `X_val` and `y_val` are the held-out rows."""
+        """Train on the rows of X. `X_val` and `y_val` are held-out rows for `early_stopping`."""
         max_epochs = 0 if self.solver == "lbfgs" else self.max_iter
         with Training(self, (X, y), max_epochs) as training:
             self._check_combination(X_val, y_val)
@@ -181,7 +181,7 @@ class MultilayerPerceptron(NetworkModel):
         kept, held = validation_split(
             self._strata(rows.take(rows.targets)), self.validation_fraction, self._seed
         )
-        return rows._replace(index=rows.index[kept]), rows._replace(index=rows.index[held])
+        return rows._replace(used=rows.used[kept]), rows._replace(used=rows.used[held])
 
     def _run_lbfgs(self, training: Training, rows: Rows) -> None:
         network = self._network(rows.X, rows.X.dtype, len(rows.targets), *self._loss())
@@ -231,7 +231,7 @@ class MultilayerPerceptron(NetworkModel):
             training.n_threads,
             targets=rows.targets,
             weights=rows.weights,
-            order=rows.index.copy(),
+            order=rows.used.copy(),
             step=step,
             batch_size=batch_size,
             alpha=self.alpha,
@@ -251,14 +251,14 @@ class MultilayerPerceptron(NetworkModel):
         self, training: Training, network: _core.Network, rows: Rows
     ) -> tuple[float, float] | None:
         """The loss and the score, or None if max_time cut them short."""
-        outputs = np.empty((len(rows.index), self.n_outputs_), network.dtype)
+        outputs = np.empty((len(rows.used), self.n_outputs_), network.dtype)
         epoch = _core.Epoch(
             network,
             rows.X,
             training.n_threads,
             targets=rows.targets,
             weights=rows.weights,
-            order=rows.index,
+            order=rows.used,
             outputs=outputs,
         )
         if not training.run(epoch):
@@ -285,7 +285,7 @@ class MultilayerPerceptron(NetworkModel):
         self, training: Training, rows: Rows, validation: Rows | None, whole_fit: bool
     ) -> None:
         batch_size = min(
-            _AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size, len(rows.index)
+            _AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size, len(rows.used)
         )
         network = self._network(rows.X, rows.X.dtype, batch_size, *self._loss())
         for name, moments in self._moments.items():

@@ -69,7 +69,7 @@ def _kernel_values(g: Graph, X: str, model: Any) -> str:
 def kernel_machine(g: Graph, X: str, model: Any) -> str:
     if model._fitted_kernel[0] == "precomputed":
         raise NotImplementedError(
-            f"ONNX cannot express the precomputed or callable kernel of this {type(model).__name__}."
+            f"ONNX cannot express the precomputed or callable kernel of {type(model).__name__}."
         )
     n_classes, coef = len(model.n_support_), dense(model.dual_coef_)
     first, second = np.triu_indices(n_classes, 1)

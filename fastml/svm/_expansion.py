@@ -9,7 +9,7 @@ import numpy as np
 from fastml import _core
 from fastml._statistics import in_row_blocks, stored_per_row
 from fastml._typing import Array, Matrix
-from fastml._validation import canonical
+from fastml._validation import canonical, plain_array
 from fastml.svm._kernels import FLOAT32_ROUNDING, Form, Frame, float32_error, typical_norm
 
 # In multiply-adds: a block between two chances for Ctrl-C, and one worth trying in float32.
@@ -37,12 +37,12 @@ class Expansion:
     ) -> None:
         self.form, self.vectors = form, vectors
         self.rows, self.n_support = (
-            np.require(rows, np.int32, "CA"),
-            np.require(n_support, np.int32, "CA"),
+            plain_array(rows, np.int32),
+            plain_array(n_support, np.int32),
         )
         self.coef, self.intercepts = (
-            np.require(coef, np.float64, "CA"),
-            np.require(intercepts, np.float64, "CA"),
+            plain_array(coef, np.float64),
+            plain_array(intercepts, np.float64),
         )
         self.n_classes = max(len(n_support), 2)
         self.row_cost = (len(rows) + 16) * (

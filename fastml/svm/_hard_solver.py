@@ -144,6 +144,6 @@ class HardMarginSolver:
                 + (
                     f"raise max_iter={self.max_iter}."
                     if is_limited
-                    else "the margin is too narrow for float64 beside the size of the data. Scale the data."
+                    else "the margin is too narrow for float64 beside the data's size. Scale X."
                 )
             )

@@ -69,7 +69,7 @@ class Frame:
         if may_be_sparse and stored_per_row(X) * _SPARSE_COST < n_columns:
             self.is_sparse = True
             medians = column_medians(sample_rows(X, rows)) if form.is_distance else np.zeros(0)
-            # Shifting sparse rows means copying them, which an offset within the kernel's width is not worth.
+            # Shifting sparse rows copies them, which only an offset wider than the kernel repays.
             self.shift = medians if np.abs(medians).max(initial=0) * form.scale > 1 else None
             return
         self.shift = np.zeros(n_columns)

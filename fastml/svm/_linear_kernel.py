@@ -8,6 +8,7 @@ from fastml import _core
 from fastml._linear import linear_scores
 from fastml._training import Training
 from fastml._typing import Array, Matrix
+from fastml._validation import plain_array
 from fastml.svm._duals import Dual
 from fastml.svm._primal import Objective, PrimalSolver, Problem
 
@@ -72,8 +73,8 @@ class LinearExpansion:
 
     def __init__(self, coef: Array, intercepts: Array, n_classes: int) -> None:
         self.coef, self.intercepts = (
-            np.require(coef, np.float64, "CA"),
-            np.require(intercepts, np.float64, "CA"),
+            plain_array(coef, np.float64),
+            plain_array(intercepts, np.float64),
         )
         self.n_classes = n_classes
 

@@ -137,7 +137,7 @@ class LinearMachine(LinearModel):
 class LinearSVC(LinearClassifier, LinearMachine):
     """The linear support vector classifier.
 
-    It minimises ``penalty(w) + C * sum(loss)`` to within a duality gap of `tol`, on data of any scale.
+    It minimises ``penalty(w) + C * sum(loss)`` to within a duality gap of `tol`.
 
     {parameters}
 
@@ -258,7 +258,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
                 training, X, objective._replace(n_joint_classes=n_classes), weights, earlier, tasks
             )
         else:
-            # Two classes have opposite weights, whose difference is a hinge machine at twice the cost.
+            # The two classes' weights are opposite; their difference is a hinge machine at 2 C.
             self._solve(
                 training, X, objective, weights, earlier, iter([(labels * 2.0 - 1, 2 * costs)])
             )
@@ -268,7 +268,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
 class LinearSVR(LinearRegressor, LinearMachine):
     """Linear support vector regression.
 
-    It minimises ``|w|**2 / 2 + C * sum(loss)`` to within a duality gap of `tol`, on data of any scale.
+    It minimises ``|w|**2 / 2 + C * sum(loss)`` to within a duality gap of `tol`.
 
     {parameters}
 

@@ -70,8 +70,8 @@ class KernelMachine(Estimator):
     _expansion: Expansion | LinearExpansion
 
     def _form(self) -> Form:
-        name, *parameters = self._fitted_kernel
-        return KERNELS[name](*parameters)
+        name, gamma, coef0, degree = self._fitted_kernel
+        return KERNELS[name](gamma, coef0, degree)
 
     def _gram(self, X: Data, Z: Data, n_threads: int) -> Array:
         return check_matrix(dense(self.kernel(X, Z)), "the kernel's result", n_threads)

@@ -107,7 +107,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
             self.margin_ = 1 / np.sqrt(np.maximum(squared_norms, 0))
         self.n_iter_, self.fit_status_ = n_iter.astype(np.int64), int(failed.any())
         self.probA_, self.probB_ = np.reshape(sigmoids, (-1, 2)).T.copy()
-        is_used = coef.any(0)
+        is_used = np.count_nonzero(coef, axis=0) > 0
         support = ordered[is_used[ordered]]
         n_support = np.array([np.count_nonzero(is_used[part]) for part in members])
         self._keep_model(
@@ -123,7 +123,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         return True
 
     def decision_function(self, X: Data) -> Array:
-        """For two classes (n_samples,), positive for the second; else see `decision_function_shape`."""
+        """As `decision_function_shape` says; for two classes 1-D, and positive for the second."""
         X, n_threads = self._new_samples(X)
         n_classes = len(self.classes_)
         if n_classes == 2:

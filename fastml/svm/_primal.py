@@ -1,4 +1,4 @@
-"""Solves the problems of linear machines over one set of rows, by the method that suits its shape."""
+"""Solves the problems of linear machines over one matrix, by the method that suits its shape."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -190,9 +190,10 @@ class PrimalSolver:
         shortfall = f"with a {self._measure()} of {problem.distance:.2g}, above tol={problem.tol:g}"
         if problem.status == "max_iter":
             self.training.complain(
-                f"stopped at max_iter={self.max_iter} {shortfall}. Raise max_iter, or scale the data."
+                f"stopped at max_iter={self.max_iter} {shortfall}. Raise max_iter, or scale X."
             )
         else:
             self.training.complain(
-                f"stalled {shortfall}: float64 cannot resolve this problem any further. Scale the data, lower C, or raise tol."
+                f"stalled {shortfall}: float64 cannot resolve this problem any further. "
+                "Scale the data, lower C, or raise tol."
             )

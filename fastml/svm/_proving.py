@@ -23,7 +23,7 @@ _SMO_ITERATIONS = 30
 def is_separable_when_scaled(
     training: Training, X: Matrix, dual: Dual, intercept_scaling: float | None
 ) -> bool:
-    """Scaling the columns changes the margin but not whether there is one, and makes it easier to see."""
+    """Scaling the columns does not change whether there is a margin, but makes it easier to see."""
     means, variances = column_mean_and_variance(X, None, training.n_threads)
     sizes = np.sqrt(variances + (means**2 if intercept_scaling == 0 else 0))
     scaled = columns_divided(X, np.where(sizes > 0, sizes, 1))

@@ -85,7 +85,8 @@ _SEARCH_RULES = KERNEL_RULES | {
         "'linear' has no gamma to choose."
     ),
     "epsilon": (one_of("auto") | NON_NEGATIVE).means(
-        "Errors up to this size cost nothing. 'auto' is 0.1. With `standardize`, that and `tol` are in units of y's spread."
+        "Errors up to this size cost nothing. 'auto' is 0.1. With `standardize`, "
+        "that and `tol` are in units of y's spread."
     ),
     "probability": BOOLEAN.means("Calibrate `predict_proba`, in the refit only."),
     "random_state": RANDOM_STATE.means("Seeds the default folds, and those of `probability`."),

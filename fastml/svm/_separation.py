@@ -2,7 +2,7 @@
 
 It keeps support vectors that lie exactly on the margin, and pulls one violating row after another
 onto it, letting go of any whose coefficient would change sign. Normalised, the coefficients are the
-nearest points so far of the classes' convex hulls. So it ends with the margin, or with a point in both.
+nearest points so far of the classes' convex hulls. It ends with the margin, or a point in both.
 """
 
 from collections.abc import Callable
@@ -85,7 +85,7 @@ class ActiveSet:
             self._append(0, 0.0, np.zeros(0), self.kernel[0, 0] + self.lift)
 
     def solve(self, scores: Array, total: float) -> tuple[Array, float]:
-        """The coefficients, adding up to `total`, and the intercept that give the support vectors these scores."""
+        """Coefficients with this total, and an intercept, that give the support these scores."""
         if len(scores) == 0:
             return scores, 0.0
         half = dtrsv(self.factor, scores, trans=1)
@@ -129,7 +129,7 @@ class ActiveSet:
             self.n_steps += 1
             values = self.kernel[place, self.places]
             change, intercept_change = self.solve(-sign * values, -sign)
-            # The squared distance of the row from the support vectors' span is how fast its score moves.
+            # The row's score moves as fast as its squared distance from the support's span.
             speed = self.kernel[place, place] + sign * (values @ change + intercept_change)
             growth = change * self.signs[self.support]
             is_independent = (

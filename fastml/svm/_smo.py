@@ -92,8 +92,8 @@ class SmoSolver:
             raise ValueError("The solver overflowed: C, the weights or the data are too large.")
         if dual.status == "max_iter":
             self.training.complain(
-                f"stopped at max_iter={self.max_iter} with a KKT violation of {dual.violation:.2g}, "
-                f"above tol={dual.tol:g}. Raise max_iter, or scale the data."
+                f"stopped at max_iter={self.max_iter} with a KKT violation of "
+                f"{dual.violation:.2g}, above tol={dual.tol:g}. Raise max_iter, or scale the data."
             )
         if dual.status == "stalled":
             self.training.complain(

@@ -125,7 +125,7 @@ def test_the_proof_names_the_pair_of_classes():
 def test_a_margin_hidden_by_the_scale_of_other_columns_is_not_denied():
     X = np.column_stack([D[:, 1:] * 1e12, Y])
     assert is_separable(X, Y)
-    with pytest.raises(ValueError, match="are separable.*Standardise"):
+    with pytest.raises(ValueError, match=r"are separable.*Standardise"):
         HardMarginSVC().fit(X, Y)
     assert HardMarginSVC().fit(X / [1e8, 1e8, 1], Y).margin_[0] == pytest.approx(0.5)
 
