@@ -21,7 +21,8 @@ typedef struct {
     double scale; /* multiplies every row, which is how gamma gets in */
     double coef0;
     int degree;
-    /* In float32, dense products may round rows to 16-bit integers, which multiply twice as fast. */
+    /* In float32, dense products may round rows to 16-bit integers, which multiply twice as fast.
+     */
     bool quantised;
 } fm_kernel;
 
@@ -68,7 +69,9 @@ FM_INLINE bool fm_is_quantised(const fm_kernel *kernel, fm_dtype dtype) {
 }
 
 /* With a row's length at about 2^15 quanta, no entry overflows 16 bits and no product 32. */
-FM_INLINE double fm_quantum(double squared_norm) { return __builtin_sqrt(squared_norm) / 32700 + 1e-18; }
+FM_INLINE double fm_quantum(double squared_norm) {
+    return __builtin_sqrt(squared_norm) / 32700 + 1e-18;
+}
 
 /* Values in a packed row. Two quantised entries take the place of one. */
 FM_INLINE size_t fm_pack_depth(const fm_pack *pack) {
@@ -77,9 +80,9 @@ FM_INLINE size_t fm_pack_depth(const fm_pack *pack) {
 
 /* One thread's working memory, sized for doubles. */
 typedef struct {
-    void *values;       /* (FM_MAX_BLOCK_ROWS, FM_MAX_PACK + 16) */
-    void *rows;         /* (FM_MAX_BLOCK_ROWS, widest_row) */
-    int32_t *places;    /* the same shape; sparse only */
+    void *values;    /* (FM_MAX_BLOCK_ROWS, FM_MAX_PACK + 16) */
+    void *rows;      /* (FM_MAX_BLOCK_ROWS, widest_row) */
+    int32_t *places; /* the same shape; sparse only */
 } fm_kernel_scratch;
 
 /* With `sums`, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s] = K(t, s) for s < width.
@@ -96,6 +99,7 @@ typedef struct {
 } fm_kernel_block;
 
 /* The metric's distance between two scaled rows, from plain differences in double. */
-double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z, fm_dtype z_type);
+double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z,
+                         fm_dtype z_type);
 
 #endif

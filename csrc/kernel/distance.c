@@ -3,7 +3,8 @@
 
 #include "block.h"
 
-double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z, fm_dtype z_type) {
+double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z,
+                         fm_dtype z_type) {
     double sum = 0;
     for (size_t a = 0, b = 0; a < x.count || b < z.count;) {
         size_t x_column = a < x.count ? fm_index(x.columns, a) : SIZE_MAX;

@@ -11,14 +11,17 @@
 /* Below this many values, packing is over before another thread has joined in. */
 #define PARALLEL_PACK_VALUES 32768
 
-static size_t rows_per_task(const fm_points *points) { return PARALLEL_PACK_VALUES / points->X.n_cols + 1; }
+static size_t rows_per_task(const fm_points *points) {
+    return PARALLEL_PACK_VALUES / points->X.n_cols + 1;
+}
 
 static void quantise_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const fm_pack *job = context;
     size_t size = rows_per_task(job->points);
-    fm_simd_for(FM_FLOAT32)->quantise_rows(job->kernel, job->points, task * size,
-                                           FM_MIN(job->points->X.n_rows, (task + 1) * size));
+    fm_simd_for(FM_FLOAT32)
+        ->quantise_rows(job->kernel, job->points, task * size,
+                        FM_MIN(job->points->X.n_rows, (task + 1) * size));
 }
 
 void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads) {
@@ -40,9 +43,11 @@ fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_points *point
     fm_kernel_scratch *scratch = FM_NEW(arena, fm_kernel_scratch, n_threads);
     size_t n_entries = max_rows * points->widest_row;
     for (size_t i = 0; i < n_threads && !arena->failed; i++) {
-        scratch[i].values = fm_empty(arena, max_rows * fm_values_stride(max_sources), sizeof(double));
+        scratch[i].values =
+            fm_empty(arena, max_rows * fm_values_stride(max_sources), sizeof(double));
         scratch[i].rows = fm_empty(arena, n_entries, sizeof(double));
-        if (fm_is_sparse(&points->X)) scratch[i].places = fm_empty(arena, n_entries, sizeof(int32_t));
+        if (fm_is_sparse(&points->X))
+            scratch[i].places = fm_empty(arena, n_entries, sizeof(int32_t));
     }
     return scratch;
 }
@@ -123,7 +128,8 @@ static bool fill_sparse(fm_pack *pack) {
     const size_t strip = fm_simd_for(pack->dtype)->strip_cols;
     const fm_dtype dtype = pack->dtype, stored = pack->points->X.dtype;
     size_t n_entries = count_users(pack);
-    if (n_entries >= COUNTED || !reserve(pack, pack->n_slots * pack->width, n_entries)) return false;
+    if (n_entries >= COUNTED || !reserve(pack, pack->n_slots * pack->width, n_entries))
+        return false;
     memset(pack->panels, 0, pack->n_slots * pack->width * fm_size_of(dtype));
     int32_t n_slots = 0, lists_end = 0;
     /* Lists fill from the back, so a place ends up at its list's start, with sources ascending. */
@@ -161,7 +167,8 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         pack->rows = fm_empty(&pack->arena, FM_MAX_PACK, sizeof(int32_t));
         pack->offsets = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
         pack->weights = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
-        if (fm_is_quantised(pack->kernel, pack->dtype)) pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
+        if (fm_is_quantised(pack->kernel, pack->dtype))
+            pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
         if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, points->X.n_cols);
     }
     if (pack->arena.failed) return false;
@@ -170,9 +177,11 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
     pack->width = fm_round_up(count, sparse ? simd->strip_cols : 2 * simd->lanes);
     for (size_t s = 0; s < pack->width; s++) {
         if (s < count) pack->rows[s] = rows[fm_index(index, s)];
-        fm_set(pack->offsets, pack->dtype, s, s < count && !looked_up ? -points->norms[pack->rows[s]] : 0);
+        fm_set(pack->offsets, pack->dtype, s,
+               s < count && !looked_up ? -points->norms[pack->rows[s]] : 0);
         fm_set(pack->weights, pack->dtype, s, s < count && weights ? weights[s] : 0);
-        if (pack->quanta && s < count) pack->quanta[s] = (float)fm_quantum(points->norms[pack->rows[s]]);
+        if (pack->quanta && s < count)
+            pack->quanta[s] = (float)fm_quantum(points->norms[pack->rows[s]]);
     }
     return looked_up || (sparse ? fill_sparse(pack) : fill_dense(pack, scratch, n_threads));
 }

@@ -32,7 +32,8 @@ void fm_predictor_free(fm_predictor *p) {
 
 static bool pack_coefficients(fm_predictor *p, segment *part, const double *coef) {
     size_t panel = fm_simd_for(p->dtype)->panel_cols, count = part->pack.count;
-    part->coef = fm_zeros(&p->arena, fm_round_up(p->n_classes - 1, panel) * count, fm_size_of(p->dtype));
+    part->coef =
+        fm_zeros(&p->arena, fm_round_up(p->n_classes - 1, panel) * count, fm_size_of(p->dtype));
     if (!part->coef) return false;
     for (size_t other = 0; other + 1 < p->n_classes; other++)
         for (size_t s = 0; s < count; s++)
@@ -41,9 +42,9 @@ static bool pack_coefficients(fm_predictor *p, segment *part, const double *coef
     return true;
 }
 
-fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points, const int32_t *rows,
-                               const int32_t *n_support, size_t n_classes, const double *coef,
-                               fm_dtype dtype, size_t n_threads) {
+fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
+                               const int32_t *rows, const int32_t *n_support, size_t n_classes,
+                               const double *coef, fm_dtype dtype, size_t n_threads) {
     size_t n_vectors = 0;
     for (size_t c = 0; c < n_classes; c++) n_vectors += (size_t)n_support[c];
     fm_arena arena = {0}, temporary = {0};
@@ -60,7 +61,8 @@ fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
             size_t count = FM_MIN(end - first, FM_MAX_PACK);
             segment *part = &p->segments[p->n_segments++];
             *part = (segment){fm_pack_empty(kernel, points, dtype), c, NULL};
-            ok = fm_pack_fill(&part->pack, rows + first, NULL, coef + first, count, scratch, n_threads) &&
+            ok = fm_pack_fill(&part->pack, rows + first, NULL, coef + first, count, scratch,
+                              n_threads) &&
                  (!has_pairs || pack_coefficients(p, part, coef + first));
             first += count;
         }
@@ -87,46 +89,65 @@ static void add_to_pairs(const prediction *job, const segment *part, const fm_ke
     const size_t k = p->n_classes, c = part->class, stride = job->partial_stride;
     void *partial = fm_at(job->partial_sums, p->dtype, thread * job->block_rows * stride);
     simd->multiply(&(fm_product){
-        .n_rows = block->n_rows, .n_cols = k - 1, .depth = part->pack.count,
-        .a = block->values, .a_row_stride = block->stride, .a_depth_stride = 1,
-        .b = part->coef, .b_depth_stride = simd->panel_cols,
-        .b_panel_stride = simd->panel_cols * part->pack.count, .out = partial, .out_stride = stride,
+        .n_rows = block->n_rows,
+        .n_cols = k - 1,
+        .depth = part->pack.count,
+        .a = block->values,
+        .a_row_stride = block->stride,
+        .a_depth_stride = 1,
+        .b = part->coef,
+        .b_depth_stride = simd->panel_cols,
+        .b_panel_stride = simd->panel_cols * part->pack.count,
+        .out = partial,
+        .out_stride = stride,
     });
     for (size_t r = 0; r + 1 < k; r++) {
         double *out = job->out + (r < c ? fm_pair_index(k, r, c) : fm_pair_index(k, c, r + 1));
         for (size_t t = 0; t < block->n_rows; t++)
-            out[(size_t)block->rows[t] * fm_pair_count(k)] += fm_get(partial, p->dtype, t * stride + r);
+            out[(size_t)block->rows[t] * fm_pair_count(k)] +=
+                fm_get(partial, p->dtype, t * stride + r);
     }
 }
 
 static void predict_block(void *context, size_t task, size_t thread) {
     const prediction *job = context;
     const fm_predictor *p = job->predictor;
-    size_t first = task * job->block_rows, count = FM_MIN(job->block_rows, job->targets->X.n_rows - first);
+    size_t first = task * job->block_rows,
+           count = FM_MIN(job->block_rows, job->targets->X.n_rows - first);
     int32_t rows[FM_MAX_BLOCK_ROWS];
     double sums[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < count; t++) rows[t] = (int32_t)(first + t);
     for (const segment *part = p->segments; part < p->segments + p->n_segments; part++) {
         fm_kernel_block block = {
-            .pack = &part->pack, .targets = job->targets, .rows = rows, .n_rows = count,
-            .scratch = &job->scratch[thread], .values = job->scratch[thread].values,
-            .stride = part->pack.width + 16, .sums = part->coef ? NULL : sums,
+            .pack = &part->pack,
+            .targets = job->targets,
+            .rows = rows,
+            .n_rows = count,
+            .scratch = &job->scratch[thread],
+            .values = job->scratch[thread].values,
+            .stride = part->pack.width + 16,
+            .sums = part->coef ? NULL : sums,
         };
         fm_simd_for(p->dtype)->kernel_block(&block);
         if (part->coef) add_to_pairs(job, part, &block, thread);
-        else for (size_t t = 0; t < count; t++) job->out[first + t] += sums[t];
+        else
+            for (size_t t = 0; t < count; t++) job->out[first + t] += sums[t];
     }
 }
 
-bool fm_predictor_add(const fm_predictor *p, const fm_points *targets, double *out, size_t n_threads) {
+bool fm_predictor_add(const fm_predictor *p, const fm_points *targets, double *out,
+                      size_t n_threads) {
     size_t n_rows = targets->X.n_rows;
     if (n_rows * p->n_vectors * p->value_cost < PARALLEL_COST) n_threads = 1;
     fm_arena arena = {0};
     prediction job = {.predictor = p, .targets = targets, .out = out};
-    job.block_rows = FM_MIN(fm_block_rows(p->value_cost), FM_MAX(fm_ceil_div(n_rows, n_threads), 1));
+    job.block_rows =
+        FM_MIN(fm_block_rows(p->value_cost), FM_MAX(fm_ceil_div(n_rows, n_threads), 1));
     job.partial_stride = fm_round_up(p->n_classes, 16);
-    job.scratch = fm_kernel_scratch_new(&arena, targets, job.block_rows, FM_MIN(p->n_vectors, FM_MAX_PACK), n_threads);
-    job.partial_sums = fm_empty(&arena, n_threads * job.block_rows * job.partial_stride, fm_size_of(p->dtype));
+    job.scratch = fm_kernel_scratch_new(&arena, targets, job.block_rows,
+                                        FM_MIN(p->n_vectors, FM_MAX_PACK), n_threads);
+    job.partial_sums =
+        fm_empty(&arena, n_threads * job.block_rows * job.partial_stride, fm_size_of(p->dtype));
     bool ok = !arena.failed;
     if (ok) fm_parallel_for(fm_ceil_div(n_rows, job.block_rows), n_threads, predict_block, &job);
     fm_arena_free(&arena);

@@ -22,13 +22,17 @@ void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, cons
                     const int32_t *rows, size_t n_rows, double *scores, size_t cache_bytes,
                     size_t n_threads) {
     *s = (fm_source){
-        .rows = rows, .scores = scores, .n_threads = n_threads,
+        .rows = rows,
+        .scores = scores,
+        .n_threads = n_threads,
         .value_cost = fm_value_cost(kernel, points),
-        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32), fm_pack_empty(kernel, points, FM_FLOAT64)},
+        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32),
+                  fm_pack_empty(kernel, points, FM_FLOAT64)},
         .has_cache = cache_bytes && fm_source_wants_cache(kernel, points),
     };
     size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
-    s->scratch = fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
+    s->scratch =
+        fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
     if (!s->has_cache) return;
     fm_cache_init(&s->cache, arena, n_rows, cache_bytes);
     s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK);
@@ -71,9 +75,11 @@ void fm_source_update_active(fm_source *s, fm_weighted_rows changes, size_t n_re
         bool has_slot = cache->slot_of[row] >= 0 || (i < n_recurring && fm_cache_admit(cache, row));
         fm_append_row(has_slot ? &s->cached : &s->uncached, row, changes.weights[i]);
     }
-    fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL, cache->n_slots - first_new_slot};
+    fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL,
+                                 cache->n_slots - first_new_slot};
     queue(s, (fm_source_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
-    queue(s, (fm_source_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column, cache->n_columns});
+    queue(s, (fm_source_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
+                             cache->n_columns});
     fm_source_update(s, s->dtype, cache->extras, cache->n_extras, s->cached);
     fm_source_update(s, s->dtype, s->active, s->n_active, s->uncached);
 }
@@ -104,7 +110,8 @@ static void add_cached_columns(void *context, size_t task, size_t thread) {
 static void add_cached(piece *p) {
     for (size_t i = 0; i < p->sources.count; i++)
         p->cached_rows[i] = fm_cache_row(&p->source->cache, p->sources.index[i]);
-    fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->source->n_threads, add_cached_columns, p);
+    fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->source->n_threads,
+                    add_cached_columns, p);
 }
 
 static bool compute(const piece *p, const fm_source_job *job) {
@@ -113,10 +120,15 @@ static bool compute(const piece *p, const fm_source_job *job) {
     if (s->first_target == 0 && !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights,
                                               p->sources.count, s->scratch, s->n_threads))
         return false;
-    fm_sweep sweep = {.pack = pack, .rows = s->rows, .index = p->targets, .n_targets = p->n_targets,
-                      .scratch = s->scratch, .n_threads = s->n_threads};
+    fm_sweep sweep = {.pack = pack,
+                      .rows = s->rows,
+                      .index = p->targets,
+                      .n_targets = p->n_targets,
+                      .scratch = s->scratch,
+                      .n_threads = s->n_threads};
     if (job->kind == FM_FILL_CACHE) {
-        sweep.by_source = fm_at(fm_cache_row(&s->cache, p->sources.index[0]), s->dtype, s->first_target);
+        sweep.by_source =
+            fm_at(fm_cache_row(&s->cache, p->sources.index[0]), s->dtype, s->first_target);
         sweep.stride = s->cache.stride;
     } else {
         sweep.sums = s->scores;
@@ -137,7 +149,8 @@ bool fm_source_step(fm_source *s) {
     p.sources = (fm_weighted_rows){all.index + s->first_source,
                                    all.weights ? all.weights + s->first_source : NULL,
                                    FM_MIN(all.count - s->first_source, SOURCES_PER_PACK)};
-    size_t target_cost = fm_round_up(p.sources.count, 16) * (job->kind == FM_ADD_CACHED ? 16 : s->value_cost);
+    size_t target_cost =
+        fm_round_up(p.sources.count, 16) * (job->kind == FM_ADD_CACHED ? 16 : s->value_cost);
     p.targets = job->targets + s->first_target;
     p.n_targets = FM_MIN(job->n_targets - s->first_target,
                          fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS));
@@ -203,14 +216,22 @@ bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *blo
     }
     if (b.n_computed) {
         fm_pack *pack = &s->packs[s->dtype];
-        if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads)) return false;
-        fm_sweep_run(&(fm_sweep){.pack = pack, .rows = s->rows, .index = computed,
-                                 .n_targets = b.n_computed, .scratch = s->scratch,
-                                 .n_threads = s->n_threads, .by_target = block, .stride = stride});
+        if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads))
+            return false;
+        fm_sweep_run(&(fm_sweep){.pack = pack,
+                                 .rows = s->rows,
+                                 .index = computed,
+                                 .n_targets = b.n_computed,
+                                 .scratch = s->scratch,
+                                 .n_threads = s->n_threads,
+                                 .by_target = block,
+                                 .stride = stride});
     }
     size_t row_bytes = stride * fm_size_of(s->dtype);
     for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
-        memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes, row_bytes);
-    fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads, fetch_rows, &b);
+        memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes,
+               row_bytes);
+    fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads,
+                    fetch_rows, &b);
     return true;
 }

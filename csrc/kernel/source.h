@@ -74,6 +74,7 @@ bool fm_source_step(fm_source *source);
 
 /* block[a * stride + b] = K(index[a], index[b]) for at most FM_MAX_PACK active rows, at once.
  * The stride is at least fm_values_stride(count). Returns false if memory is short. */
-bool fm_source_block(fm_source *source, const int32_t *index, size_t count, void *block, size_t stride);
+bool fm_source_block(fm_source *source, const int32_t *index, size_t count, void *block,
+                     size_t stride);
 
 #endif

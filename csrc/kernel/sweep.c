@@ -26,9 +26,14 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
     double sums[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < count; t++) rows[t] = sweep->rows[fm_index(sweep->index, first + t)];
     fm_kernel_block block = {
-        .pack = pack, .targets = pack->points, .rows = rows, .n_rows = count,
-        .scratch = &sweep->scratch[thread], .values = sweep->scratch[thread].values,
-        .stride = pack->width + 16, .sums = sweep->sums ? sums : NULL,
+        .pack = pack,
+        .targets = pack->points,
+        .rows = rows,
+        .n_rows = count,
+        .scratch = &sweep->scratch[thread],
+        .values = sweep->scratch[thread].values,
+        .stride = pack->width + 16,
+        .sums = sweep->sums ? sums : NULL,
     };
     if (sweep->by_target) {
         block.values = fm_at(sweep->by_target, pack->dtype, first * sweep->stride);
@@ -57,16 +62,25 @@ void fm_sweep_run(const fm_sweep *sweep) {
 }
 
 /* The kernel is symmetric, so the targets' rows of `out` are filled by making them the sources. */
-bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets, size_t n_targets,
-                      const int32_t *sources, size_t n_sources, double *out, size_t n_threads) {
+bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets,
+                      size_t n_targets, const int32_t *sources, size_t n_sources, double *out,
+                      size_t n_threads) {
     fm_arena arena = {0};
     fm_pack pack = fm_pack_empty(kernel, points, FM_FLOAT64);
-    fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, points, FM_MAX_BLOCK_ROWS, FM_MIN(n_targets, FM_MAX_PACK), n_threads);
+    fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, points, FM_MAX_BLOCK_ROWS,
+                                                       FM_MIN(n_targets, FM_MAX_PACK), n_threads);
     bool ok = !arena.failed;
     for (size_t first = 0; ok && first < n_targets; first += FM_MAX_PACK) {
-        ok = fm_pack_fill(&pack, targets + first, NULL, NULL, FM_MIN(n_targets - first, FM_MAX_PACK), scratch, n_threads);
-        if (ok) fm_sweep_run(&(fm_sweep){.pack = &pack, .rows = sources, .n_targets = n_sources, .scratch = scratch,
-                                         .n_threads = n_threads, .by_source = out + first * n_sources, .stride = n_sources});
+        ok = fm_pack_fill(&pack, targets + first, NULL, NULL,
+                          FM_MIN(n_targets - first, FM_MAX_PACK), scratch, n_threads);
+        if (ok)
+            fm_sweep_run(&(fm_sweep){.pack = &pack,
+                                     .rows = sources,
+                                     .n_targets = n_sources,
+                                     .scratch = scratch,
+                                     .n_threads = n_threads,
+                                     .by_source = out + first * n_sources,
+                                     .stride = n_sources});
     }
     fm_pack_free(&pack);
     fm_arena_free(&arena);

@@ -23,14 +23,17 @@ void fm_sweep_run(const fm_sweep *sweep);
 
 /* out (n_targets, n_sources) = K between two lists of the points' rows, in double, at once.
  * Returns false if memory is short. */
-bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets, size_t n_targets,
-                      const int32_t *sources, size_t n_sources, double *out, size_t n_threads);
+bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets,
+                      size_t n_targets, const int32_t *sources, size_t n_sources, double *out,
+                      size_t n_threads);
 
 /* The work of one kernel value, in multiply-adds. */
 size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points);
 
 /* Targets in a block: few if they are short, so that their values stay in the nearest caches;
  * many if they are long, to spread the cost of reading the sources. */
-FM_INLINE size_t fm_block_rows(size_t value_cost) { return value_cost < 24 ? 24 : FM_MAX_BLOCK_ROWS; }
+FM_INLINE size_t fm_block_rows(size_t value_cost) {
+    return value_cost < 24 ? 24 : FM_MAX_BLOCK_ROWS;
+}
 
 #endif

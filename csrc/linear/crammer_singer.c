@@ -52,7 +52,8 @@ static bool begin(fm_descent *d) {
     }
     for (size_t end = piece_end(d); fit->cursor < end; fit->cursor++) {
         for (size_t m = 0; m < k; m++) {
-            double coefficient = fit->problem->costs[fit->cursor] * fit->problem->multipliers[fit->cursor * k + m];
+            double coefficient =
+                fit->problem->costs[fit->cursor] * fit->problem->multipliers[fit->cursor * k + m];
             if (coefficient != 0) add_to_class(s, row_of(s, fit->cursor), m, coefficient);
         }
     }
@@ -88,13 +89,16 @@ static bool measure(fm_descent *d) {
     double squares = 0, imbalance = 0;
     for (size_t m = 0; m < s->n_classes; m++) {
         double *w = fit->w + m * (fit->n_cols + 1);
-        for (size_t j = 0; j < fit->n_cols; j++) w[j] = s->units.weights[m * s->units.unit_stride + j * s->units.feature_stride];
+        for (size_t j = 0; j < fit->n_cols; j++)
+            w[j] = s->units.weights[m * s->units.unit_stride + j * s->units.feature_stride];
         w[fit->n_cols] = s->intercepts[m];
-        squares += fm_dot(w, w, fit->n_cols) + fit->options->intercept_penalty * s->intercepts[m] * s->intercepts[m];
+        squares += fm_dot(w, w, fit->n_cols) +
+                   fit->options->intercept_penalty * s->intercepts[m] * s->intercepts[m];
         imbalance += fm_has_free_intercept(fit->options) * fabs(s->totals[m]) / 2;
     }
     p->objective = squares / 2 + s->loss;
-    p->base.distance = p->duality_gap = (s->complementarity + imbalance) / FM_MAX(p->objective, 1e-300);
+    p->base.distance = p->duality_gap =
+        (s->complementarity + imbalance) / FM_MAX(p->objective, 1e-300);
     return true;
 }
 
@@ -120,7 +124,8 @@ static bool visit(fm_descent *d, size_t i) {
     const double violation = row.highest - row.mean;
     if (violation <= 1e-14) {
         size_t n_near = 0;
-        for (size_t m = 0; m < k; m++) n_near += s->scores[m] >= row.highest - d->settled_beyond - 1e-9;
+        for (size_t m = 0; m < k; m++)
+            n_near += s->scores[m] >= row.highest - d->settled_beyond - 1e-9;
         return n_near > 1;
     }
     d->violation = FM_MAX(d->violation, violation);
@@ -157,7 +162,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     const size_t k = s->n_classes = fit->options->n_classes;
     const bool sparse = fm_is_sparse(&fit->options->X);
     s->simd = fm_simd_for(fit->options->X.dtype);
-    s->units = (fm_units){k, FM_NEW(&fit->arena, double, k * fit->n_cols + FM_UNIT_PADDING), sparse ? 1 : fit->n_cols, sparse ? k : 1};
+    s->units = (fm_units){k, FM_NEW(&fit->arena, double, k * fit->n_cols + FM_UNIT_PADDING),
+                          sparse ? 1 : fit->n_cols, sparse ? k : 1};
     s->intercepts = FM_NEW(&fit->arena, double, k);
     s->totals = FM_NEW(&fit->arena, double, k);
     s->scores = FM_NEW(&fit->arena, double, k + FM_UNIT_PADDING);

@@ -1,4 +1,5 @@
-/* Coordinate descent in random order, with settled coordinates set aside between checks of the gap. */
+/* Coordinate descent in random order, with settled coordinates set aside between checks of the gap.
+ */
 #include "descent.h"
 
 #include <math.h>
@@ -16,8 +17,8 @@
 /* Of the rows' mean squared norm. Smaller balances the classes slowly; larger slows each step. */
 #define FREE_INTERCEPT_SHARE 0.1
 
-void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *method, bool by_columns,
-                     size_t n_threads) {
+void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *method,
+                     bool by_columns, size_t n_threads) {
     fm_linear_problem *p = (fm_linear_problem *)base;
     fm_descent *d = fm_fit_new(p, size, n_threads);
     if (!d) return NULL;
@@ -36,13 +37,15 @@ bool fm_find_squared_norms(fm_fit *fit, double *squared_norms) {
     const fm_matrix *X = &fit->options->X;
     size_t end = FM_MIN(fit->n_rows, fit->cursor + STEP_VALUES / fm_mean_row_size(X) + 1);
     for (size_t i = fit->cursor; i < end; i++)
-        squared_norms[i] = fm_simd_for(X->dtype)->row_norm(fm_row_of(X, fm_index(fit->problem->rows, i)), NULL, false);
+        squared_norms[i] = fm_simd_for(X->dtype)->row_norm(
+            fm_row_of(X, fm_index(fit->problem->rows, i)), NULL, false);
     fit->cursor = end % fit->n_rows;
     return end == fit->n_rows;
 }
 
 double fm_intercept_feature(const fm_fit *fit, const double *squared_norms) {
-    if (!fm_has_free_intercept(fit->options)) return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
+    if (!fm_has_free_intercept(fit->options))
+        return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
     double sum = 0;
     for (size_t i = 0; i < fit->n_rows; i++) sum += squared_norms[i];
     return sum > 0 ? FREE_INTERCEPT_SHARE * sum / (double)fit->n_rows : 1;
@@ -53,7 +56,9 @@ static bool sweep(fm_descent *d) {
     fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
     for (size_t t = d->cursor; t < end; t++) {
         int32_t coordinate = d->order[t];
-        if (t + 2 < end) fm_prefetch_row(d->by_coordinate, fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
+        if (t + 2 < end)
+            fm_prefetch_row(d->by_coordinate,
+                            fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
         if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
     }
     d->cursor = end;
@@ -73,22 +78,30 @@ fm_status fm_descent_step(void *state) {
             /* The objective is as far off as the gap allows, unlike Newton's. Early on, a further
              * digit is cheap. */
             bool is_last = p->base.iterations >= p->options->max_iter;
-            double aim = p->options->l1 || d->n_visits == 0 || p->base.iterations > EARLY_PASSES ? p->tol : p->tol / 10;
+            double aim = p->options->l1 || d->n_visits == 0 || p->base.iterations > EARLY_PASSES
+                             ? p->tol
+                             : p->tol / 10;
             if (p->base.distance <= aim) return FM_CONVERGED;
             if (is_last) return p->base.distance <= p->tol ? FM_CONVERGED : FM_MAX_ITER;
-            double fall = FM_MIN(1.5 * p->base.distance / aim, p->options->l1 ? L1_FALL_PER_CHECK : FALL_PER_CHECK);
+            double fall = FM_MIN(1.5 * p->base.distance / aim,
+                                 p->options->l1 ? L1_FALL_PER_CHECK : FALL_PER_CHECK);
             d->goal = p->objective * p->duality_gap / fall;
-            d->next_check = d->n_visits + n * (size_t)FM_MIN(PASSES_PER_CHECK, p->options->max_iter - p->base.iterations);
-            for (d->n_active = 0; d->n_active < n; d->n_active++) d->order[d->n_active] = (int32_t)d->n_active;
+            d->next_check =
+                d->n_visits +
+                n * (size_t)FM_MIN(PASSES_PER_CHECK, p->options->max_iter - p->base.iterations);
+            for (d->n_active = 0; d->n_active < n; d->n_active++)
+                d->order[d->n_active] = (int32_t)d->n_active;
             do {
                 d->violation = d->gap = 0;
                 d->cursor = d->n_kept = 0;
                 FM_UNTIL(d->place, sweep(d));
                 if (d->method->end_sweep) d->method->end_sweep(d);
-                d->n_visits += FM_MAX(d->n_active, n / 1000 + 1); /* even an empty sweep has to count */
+                d->n_visits +=
+                    FM_MAX(d->n_active, n / 1000 + 1); /* even an empty sweep has to count */
                 d->n_active = d->n_kept;
                 d->settled_beyond = d->violation;
-                p->base.iterations = FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->options->max_iter);
+                p->base.iterations =
+                    FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->options->max_iter);
                 FM_PAUSE(d->place);
             } while (d->n_active && d->gap > d->goal && d->n_visits < d->next_check);
         }

@@ -1,4 +1,5 @@
-/* Coordinate descent in random order, with settled coordinates set aside between checks of the gap. */
+/* Coordinate descent in random order, with settled coordinates set aside between checks of the gap.
+ */
 #ifndef FM_DESCENT_H
 #define FM_DESCENT_H
 
@@ -34,8 +35,8 @@ struct fm_descent {
 };
 
 /* Allocates a method's state of `size` bytes. NULL if memory is short. */
-void *fm_descent_new(fm_problem *problem, size_t size, const fm_descent_method *method, bool by_columns,
-                     size_t n_threads);
+void *fm_descent_new(fm_problem *problem, size_t size, const fm_descent_method *method,
+                     bool by_columns, size_t n_threads);
 fm_status fm_descent_step(void *descent);
 
 /* A dual method sees the intercept as the weight of one more feature, whose square this returns.

@@ -19,9 +19,11 @@ static bool begin(fm_descent *d) {
     if (!s->has_norms) {
         if (!(s->has_norms = fm_find_squared_norms(fit, s->squared_norms))) return false;
         s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
-        for (size_t i = 0; i < fit->n_rows; i++) s->total += l->errors[i] = l->costs[i] * l->multipliers[i];
+        for (size_t i = 0; i < fit->n_rows; i++)
+            s->total += l->errors[i] = l->costs[i] * l->multipliers[i];
         memset(fit->w, 0, fit->n_cols * sizeof(double));
-        if (!fm_has_free_intercept(fit->options)) fit->w[fit->n_cols] = s->intercept_feature * s->total;
+        if (!fm_has_free_intercept(fit->options))
+            fit->w[fit->n_cols] = s->intercept_feature * s->total;
     }
     return fm_fit_add(fit, fit->problem->rows, fit->n_rows, l->errors, fit->w);
 }
@@ -36,7 +38,8 @@ static bool visit(fm_descent *d, size_t i) {
     dual_state *s = (dual_state *)d;
     const fm_fit *fit = &d->fit;
     const fm_losses *l = &fit->losses;
-    const double cost = l->costs[i], a = l->multipliers[i], lower = l->lower[i], upper = l->upper[i];
+    const double cost = l->costs[i], a = l->multipliers[i], lower = l->lower[i],
+                 upper = l->upper[i];
     if (cost == 0) return false;
     const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
     const double error = l->targets[i] - s->simd->row_dot(x, fit->w) - fit->w[fit->n_cols];
@@ -49,7 +52,8 @@ static bool visit(fm_descent *d, size_t i) {
     d->gap += cost * violation * (l->softness > 0 ? violation : rise > 0 ? upper - a : a - lower);
 
     const double stiffness = cost * (s->squared_norms[i] + s->intercept_feature) + 1e-300;
-    const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) / (stiffness + l->softness), lower, upper);
+    const double next = fm_clip(
+        fm_shrink(error + stiffness * a, l->epsilon) / (stiffness + l->softness), lower, upper);
     const double change = cost * (next - a);
     l->multipliers[i] = next;
     s->simd->row_add(x, change, fit->w);

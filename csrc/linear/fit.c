@@ -19,11 +19,17 @@ void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
     fm_arena arena = {0};
     fm_fit *fit = fm_zeros(&arena, 1, size);
     if (!fit) return NULL;
-    *fit = (fm_fit){.arena = arena, .problem = p, .options = options, .n_rows = p->n_rows,
-                    .n_cols = options->X.n_cols, .n_threads = n_threads, .w = p->weights};
+    *fit = (fm_fit){.arena = arena,
+                    .problem = p,
+                    .options = options,
+                    .n_rows = p->n_rows,
+                    .n_cols = options->X.n_cols,
+                    .n_threads = n_threads,
+                    .w = p->weights};
     if (options->n_classes) return fit;
     fm_losses *l = &fit->losses;
-    *l = (fm_losses){.count = fm_round_up(p->n_rows, 16), .epsilon = options->epsilon,
+    *l = (fm_losses){.count = fm_round_up(p->n_rows, 16),
+                     .epsilon = options->epsilon,
                      .softness = options->squared ? 0.5 : 0};
     double **arrays[] = {&l->targets, &l->costs, &l->lower, &l->upper, &l->errors, &l->multipliers};
     double *memory = FM_NEW(&fit->arena, double, 6 * (l->count + 8));
@@ -52,7 +58,8 @@ void fm_fit_finish(void *state) {
     const fm_losses *l = &fit->losses;
     fm_linear_problem *p = fit->problem;
     if (l->count) memcpy(p->multipliers, l->multipliers, fit->n_rows * sizeof(double));
-    for (size_t i = 0; l->count && p->scores && i < fit->n_rows; i++) p->scores[i] = l->targets[i] - l->errors[i];
+    for (size_t i = 0; l->count && p->scores && i < fit->n_rows; i++)
+        p->scores[i] = l->targets[i] - l->errors[i];
     fm_arena_free(&fit->arena);
 }
 
@@ -79,9 +86,11 @@ bool fm_fit_dots(fm_fit *fit, const int32_t *rows, size_t count, const double *w
     return p.is_last;
 }
 
-bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *factors, double *sum) {
+bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *factors,
+                double *sum) {
     piece p = next_piece(fit, rows, count);
-    fit->arena.failed |= !fm_add_rows(&p.X, p.rows, p.count, factors + p.first, sum, fit->n_threads);
+    fit->arena.failed |=
+        !fm_add_rows(&p.X, p.rows, p.count, factors + p.first, sum, fit->n_threads);
     return p.is_last;
 }
 
@@ -89,11 +98,13 @@ bool fm_fit_errors(fm_fit *fit) {
     const fm_losses *l = &fit->losses;
     if (!fm_fit_dots(fit, fit->problem->rows, fit->n_rows, fit->w, l->errors)) return false;
     const double intercept = fit->w[fit->n_cols];
-    for (size_t i = 0; i < fit->n_rows; i++) l->errors[i] = l->targets[i] - (l->errors[i] + intercept);
+    for (size_t i = 0; i < fit->n_rows; i++)
+        l->errors[i] = l->targets[i] - (l->errors[i] + intercept);
     return true;
 }
 
-/* As the kernel machines define it: twice the distance of any error from those that its multiplier fits. */
+/* As the kernel machines define it: twice the distance of any error from those that its multiplier
+ * fits. */
 static double kkt_violation(const fm_losses *l, size_t n_rows) {
     double worst = 0;
     for (size_t i = 0; i < n_rows; i++) {
@@ -114,16 +125,20 @@ double fm_fit_measure(fm_fit *fit, const double *pull, double known_excess) {
     if (options->l1) {
         /* The dual is feasible once the pull is at most 1 on every weight. */
         double strongest = rho > 0 ? FM_MAX(1, fabs(sums.total) / sqrt(rho)) : 1;
-        for (size_t j = 0; j < fit->n_cols; j++) penalty += fabs(w[j]), strongest = FM_MAX(strongest, fabs(pull[j]));
+        for (size_t j = 0; j < fit->n_cols; j++)
+            penalty += fabs(w[j]), strongest = FM_MAX(strongest, fabs(pull[j]));
         penalty += sqrt(rho) * fabs(b);
-        excess = penalty + sums.loss - (sums.linear - sums.quadratic / strongest) / strongest - sums.complementarity;
+        excess = penalty + sums.loss - (sums.linear - sums.quadratic / strongest) / strongest -
+                 sums.complementarity;
         if (fm_has_free_intercept(options)) excess += b * sums.total / strongest;
     } else {
         penalty = (fm_dot(w, w, fit->n_cols) + rho * b * b) / 2;
-        for (size_t j = 0; pull != w && j < fit->n_cols; j++) excess += (w[j] - pull[j]) * (w[j] - pull[j]) / 2;
+        for (size_t j = 0; pull != w && j < fit->n_cols; j++)
+            excess += (w[j] - pull[j]) * (w[j] - pull[j]) / 2;
         if (rho > 0) excess += (rho * b - sums.total) * (rho * b - sums.total) / (2 * rho);
     }
-    /* Coefficients that do not add up to zero bound the optimum only for intercepts near this one. */
+    /* Coefficients that do not add up to zero bound the optimum only for intercepts near this one.
+     */
     if (fm_has_free_intercept(options)) imbalance = fabs(sums.total) * fit->target_scale;
     excess = known_excess >= 0 ? known_excess : excess + imbalance;
     p->objective = penalty + sums.loss;

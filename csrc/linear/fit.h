@@ -18,7 +18,8 @@ typedef struct {
     size_t cursor; /* of the pass under way */
 } fm_fit;
 
-/* Allocates a solver's state of `size` bytes, which starts with an fm_fit. NULL if memory is short. */
+/* Allocates a solver's state of `size` bytes, which starts with an fm_fit. NULL if memory is short.
+ */
 void *fm_fit_new(fm_linear_problem *problem, size_t size, size_t n_threads);
 /* Returns the state, or frees it and returns NULL if one of its allocations has failed. */
 void *fm_fit_or_null(fm_fit *fit);
@@ -43,7 +44,8 @@ FM_INLINE bool fm_has_free_intercept(const fm_linear_options *options) {
 
 FM_INLINE bool fm_is_free(const fm_losses *l, size_t i) {
     double a = l->multipliers[i];
-    return (a > l->lower[i]) & (a < l->upper[i]) & ((a != 0) | (l->epsilon == 0)) & (l->costs[i] > 0);
+    return (a > l->lower[i]) & (a < l->upper[i]) & ((a != 0) | (l->epsilon == 0)) &
+           (l->costs[i] > 0);
 }
 
 double fm_dot(const double *a, const double *b, size_t n);

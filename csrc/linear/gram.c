@@ -7,7 +7,8 @@
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
 
-/* Rows are gathered CHUNK at a time into slabs of SLAB columns, two of which fit the near caches. */
+/* Rows are gathered CHUNK at a time into slabs of SLAB columns, two of which fit the near caches.
+ */
 #define SLAB 48
 #define CHUNK 192
 #define PIVOT_ROWS 24
@@ -19,7 +20,8 @@ void fm_gram_init(fm_gram *g, fm_arena *arena, const fm_matrix *X, size_t n_thre
     g->stride = (fm_round_up(g->size, 8) + 8) | 8;
     g->sums = FM_NEW(arena, double, g->size * g->stride);
     g->factor = FM_NEW(arena, double, g->size * g->stride);
-    size_t n_values = (fm_round_up(g->size, SLAB) + 16) * (fm_is_sparse(X) ? PIVOT_ROWS : FM_MIN(CHUNK, X->n_rows + PIVOT_ROWS));
+    size_t n_values = (fm_round_up(g->size, SLAB) + 16) *
+                      (fm_is_sparse(X) ? PIVOT_ROWS : FM_MIN(CHUNK, X->n_rows + PIVOT_ROWS));
     g->rows = FM_NEW(arena, double, n_values);
     g->weighted_rows = FM_NEW(arena, double, n_values);
 }
@@ -31,7 +33,8 @@ FM_INLINE void add_sparse_row(fm_gram *g, fm_row row, double weight, const fm_dt
     for (size_t a = 0; a < row.count; a++) {
         double *restrict sums = g->sums + (size_t)row.columns[a] * g->stride;
         const double left = weight * fm_get(row.values, dtype, a);
-        for (size_t b = a; b < row.count; b++) sums[row.columns[b]] += left * fm_get(row.values, dtype, b);
+        for (size_t b = a; b < row.count; b++)
+            sums[row.columns[b]] += left * fm_get(row.values, dtype, b);
         sums[last] += left;
     }
     g->sums[last * g->stride + last] += weight;
@@ -49,8 +52,9 @@ static void gather_slab(void *context, size_t slab, size_t thread) {
     const chunk *c = context;
     const fm_gram *g = c->gram;
     size_t at = slab * c->count * SLAB;
-    fm_simd_for(g->X->dtype)->gather_columns(g->X, c->rows, c->weights, c->count, slab * SLAB, SLAB,
-                                             g->rows + at, g->weighted_rows + at);
+    fm_simd_for(g->X->dtype)
+        ->gather_columns(g->X, c->rows, c->weights, c->count, slab * SLAB, SLAB, g->rows + at,
+                         g->weighted_rows + at);
 }
 
 static void multiply_slabs(void *context, size_t task, size_t thread) {
@@ -61,10 +65,18 @@ static void multiply_slabs(void *context, size_t task, size_t thread) {
     size_t left = 0, right = task;
     while (right >= c->n_slabs) right -= c->n_slabs - ++left;
     simd->multiply(&(fm_product){
-        .n_rows = FM_MIN(SLAB, g->size - left * SLAB), .n_cols = FM_MIN(SLAB, g->size - right * SLAB), .depth = c->count,
-        .a = g->weighted_rows + left * c->count * SLAB, .a_row_stride = 1, .a_depth_stride = SLAB,
-        .b = g->rows + right * c->count * SLAB, .b_depth_stride = SLAB, .b_panel_stride = simd->panel_cols,
-        .out = g->sums + (left * g->stride + right) * SLAB, .out_stride = g->stride, .first_step = FM_FROM_OUT,
+        .n_rows = FM_MIN(SLAB, g->size - left * SLAB),
+        .n_cols = FM_MIN(SLAB, g->size - right * SLAB),
+        .depth = c->count,
+        .a = g->weighted_rows + left * c->count * SLAB,
+        .a_row_stride = 1,
+        .a_depth_stride = SLAB,
+        .b = g->rows + right * c->count * SLAB,
+        .b_depth_stride = SLAB,
+        .b_panel_stride = simd->panel_cols,
+        .out = g->sums + (left * g->stride + right) * SLAB,
+        .out_stride = g->stride,
+        .first_step = FM_FROM_OUT,
     });
 }
 
@@ -78,7 +90,8 @@ bool fm_gram_add(fm_gram *g, const int32_t *rows, const double *weights, size_t 
             cost += (double)(8 * row.count * row.count + 200);
             continue;
         }
-        chunk c = {g, rows + g->cursor, weights + g->cursor, FM_MIN(CHUNK, count - g->cursor), fm_ceil_div(g->size, SLAB)};
+        chunk c = {g, rows + g->cursor, weights + g->cursor, FM_MIN(CHUNK, count - g->cursor),
+                   fm_ceil_div(g->size, SLAB)};
         size_t n_threads = row_cost * (double)c.count < PARALLEL_COST ? 1 : g->n_threads;
         fm_parallel_for(c.n_slabs, n_threads, gather_slab, &c);
         fm_parallel_for(c.n_slabs * (c.n_slabs + 1) / 2, n_threads, multiply_slabs, &c);
@@ -103,10 +116,18 @@ static void eliminate(void *context, size_t slab, size_t thread) {
     const fm_simd *simd = fm_simd_for(FM_FLOAT64);
     const size_t top = p->end + slab * PIVOT_ROWS;
     simd->multiply(&(fm_product){
-        .n_rows = FM_MIN(PIVOT_ROWS, p->size - top), .n_cols = p->size - top, .depth = p->end - p->first,
-        .a = g->rows + top, .a_row_stride = 1, .a_depth_stride = g->stride,
-        .b = g->factor + p->first * g->stride + top, .b_depth_stride = g->stride, .b_panel_stride = simd->panel_cols,
-        .out = g->factor + top * g->stride + top, .out_stride = g->stride, .first_step = FM_FROM_OUT,
+        .n_rows = FM_MIN(PIVOT_ROWS, p->size - top),
+        .n_cols = p->size - top,
+        .depth = p->end - p->first,
+        .a = g->rows + top,
+        .a_row_stride = 1,
+        .a_depth_stride = g->stride,
+        .b = g->factor + p->first * g->stride + top,
+        .b_depth_stride = g->stride,
+        .b_panel_stride = simd->panel_cols,
+        .out = g->factor + top * g->stride + top,
+        .out_stride = g->stride,
+        .first_step = FM_FROM_OUT,
     });
 }
 
@@ -115,9 +136,11 @@ bool fm_gram_factorise(fm_gram *g, size_t size) {
         pivot_block p = {g, g->cursor, FM_MIN(size, g->cursor + PIVOT_ROWS), size};
         fm_cholesky_rows(g->factor, size, g->stride, p.first, p.end);
         for (size_t i = p.first; i < p.end; i++)
-            for (size_t j = p.end; j < size; j++) g->rows[(i - p.first) * g->stride + j] = -g->factor[i * g->stride + j];
+            for (size_t j = p.end; j < size; j++)
+                g->rows[(i - p.first) * g->stride + j] = -g->factor[i * g->stride + j];
         double block_cost = (double)(size - p.end) * (double)(size - p.end) * PIVOT_ROWS / 2;
-        fm_parallel_for(fm_ceil_div(size - p.end, PIVOT_ROWS), block_cost < PARALLEL_COST ? 1 : g->n_threads, eliminate, &p);
+        fm_parallel_for(fm_ceil_div(size - p.end, PIVOT_ROWS),
+                        block_cost < PARALLEL_COST ? 1 : g->n_threads, eliminate, &p);
         g->cursor = p.end;
         cost += block_cost;
     }

@@ -13,7 +13,9 @@ typedef struct {
 
 static bool begin(fm_descent *d) { return fm_fit_errors(&d->fit); }
 
-FM_INLINE double slack_of(const fm_losses *l, size_t i, double error) { return fm_clip(error, l->lower[i], l->upper[i]); }
+FM_INLINE double slack_of(const fm_losses *l, size_t i, double error) {
+    return fm_clip(error, l->lower[i], l->upper[i]);
+}
 
 static bool measure(fm_descent *d) {
     l1_state *s = (l1_state *)d;
@@ -22,7 +24,8 @@ static bool measure(fm_descent *d) {
     if (!s->is_measuring) {
         memset(s->pull, 0, fit->n_cols * sizeof(double));
         for (size_t i = 0; i < fit->n_rows; i++)
-            s->coefficients[i] = l->costs[i] * (l->multipliers[i] = 2 * slack_of(l, i, l->errors[i]));
+            s->coefficients[i] =
+                l->costs[i] * (l->multipliers[i] = 2 * slack_of(l, i, l->errors[i]));
     }
     s->is_measuring = !fm_fit_add(fit, NULL, fit->n_rows, s->coefficients, s->pull);
     if (!s->is_measuring) fm_fit_measure(fit, s->pull, -1);
@@ -35,7 +38,8 @@ static double shift_errors(const fm_losses *l, fm_row column, double move) {
     double change = 0;
     for (size_t e = 0; e < column.count; e++) {
         size_t i = (size_t)column.columns[e];
-        double before = slack_of(l, i, l->errors[i]), after = slack_of(l, i, l->errors[i] -= move * x[e]);
+        double before = slack_of(l, i, l->errors[i]),
+               after = slack_of(l, i, l->errors[i] -= move * x[e]);
         change += l->costs[i] * (after - before) * (after + before);
     }
     return change;
@@ -62,12 +66,14 @@ static bool visit(fm_descent *d, size_t j) {
 
     /* Newton's step first. Each failure raises the curvature towards the bound that cannot fail. */
     double moved = 0, change = 0;
-    for (curvature = FM_MAX(curvature, largest_curvature / 4096);; curvature = FM_MIN(4 * curvature, largest_curvature)) {
+    for (curvature = FM_MAX(curvature, largest_curvature / 4096);;
+         curvature = FM_MIN(4 * curvature, largest_curvature)) {
         double next = fm_shrink(w * curvature + pull, weight) / curvature;
         change += shift_errors(l, column, next - w - moved);
         moved = next - w;
         fit->w[j] = next;
-        if (change + weight * (fabs(next) - fabs(w)) <= 0 || !(curvature < largest_curvature)) return true;
+        if (change + weight * (fabs(next) - fabs(w)) <= 0 || !(curvature < largest_curvature))
+            return true;
     }
 }
 

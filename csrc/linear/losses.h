@@ -1,7 +1,8 @@
 /* The losses of the linear machines, as data for one loop. With the error e = target - score,
  *     loss(e) = max over lower <= a <= upper of  a e - epsilon |a| - softness a^2 / 2,
  * and a row's dual coefficient is its cost times its multiplier a. The bounds are 0 and the
- * target for a hinge, and -1 and 1 for a tube; they are infinite on those sides if it is squared. */
+ * target for a hinge, and -1 and 1 for a tube; they are infinite on those sides if it is squared.
+ */
 #ifndef FM_LOSSES_H
 #define FM_LOSSES_H
 
@@ -18,7 +19,8 @@ typedef struct {
 typedef struct {
     double loss;            /* sum of cost * loss */
     double complementarity; /* that less the same sum at the multipliers, instead of the maximum */
-    double linear, quadratic, total; /* sums of cost * (a t - epsilon |a|), cost * softness a^2 / 2, cost * a */
+    double linear, quadratic,
+        total; /* sums of cost * (a t - epsilon |a|), cost * softness a^2 / 2, cost * a */
 } fm_loss_sums;
 
 /* The loss smoothed around earlier multipliers, by a further term -(a - earlier)^2 / (2 sigma):

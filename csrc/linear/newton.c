@@ -73,15 +73,19 @@ static void open_round(newton_state *s) {
 
 static bool is_round_over(const newton_state *s) {
     if (s->sigma == 0) return true;
-    return !s->fit.options->squared && (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2);
+    return !s->fit.options->squared &&
+           (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2);
 }
 
 /* Of the smooth part of the objective. */
 static void find_gradient(newton_state *s) {
     const fm_fit *fit = &s->fit;
-    const double smooth = !fit->options->l1, total = fm_dot(fit->losses.costs, fit->losses.multipliers, fit->n_rows);
+    const double smooth = !fit->options->l1,
+                 total = fm_dot(fit->losses.costs, fit->losses.multipliers, fit->n_rows);
     for (size_t j = 0; j < fit->n_cols; j++) s->gradient[j] = smooth * fit->w[j] - s->pull[j];
-    s->gradient[fit->n_cols] = fit->options->fit_intercept * (smooth * fit->options->intercept_penalty * fit->w[fit->n_cols] - total);
+    s->gradient[fit->n_cols] =
+        fit->options->fit_intercept *
+        (smooth * fit->options->intercept_penalty * fit->w[fit->n_cols] - total);
 }
 
 /* The penalty's slope just short of `step` along the direction, and its curvature. */
@@ -92,7 +96,9 @@ static void slope_of_penalty(const newton_state *s, double step, double *slope, 
     if (s->fit.options->l1) {
         for (size_t j = 0; j <= d; j++) {
             double at = w[j] + step * (1 - 1e-9) * direction[j];
-            *slope += (j < d ? 1 : sqrt(rho)) * (at == 0 ? fabs(direction[j]) : at > 0 ? direction[j] : -direction[j]);
+            *slope += (j < d ? 1 : sqrt(rho)) * (at == 0  ? fabs(direction[j])
+                                                 : at > 0 ? direction[j]
+                                                          : -direction[j]);
         }
     } else {
         *curvature = fm_dot(direction, direction, d) + rho * direction[d] * direction[d];
@@ -109,13 +115,16 @@ static double search_line(newton_state *s) {
     if (!(s->decrement > 0)) return 0;
     for (int k = 0; k < MAX_SEARCH_STEPS; k++) {
         slope_of_penalty(s, step, &slope, &curvature);
-        fm_simd_for(FM_FLOAT64)->slope_of_losses(&s->fit.losses, s->smoothing, s->changes, step, &loss_slope, &loss_curvature);
+        fm_simd_for(FM_FLOAT64)
+            ->slope_of_losses(&s->fit.losses, s->smoothing, s->changes, step, &loss_slope,
+                              &loss_curvature);
         slope += loss_slope;
         /* Only a whole step leaves L1's zeros exact. */
         if (fabs(slope) <= 0.05 * s->decrement || (l1 && step == 1 && slope < 0)) break;
         *(slope < 0 ? &low : &high) = step;
         step -= slope / (curvature + loss_curvature);
-        if (!(step > low && step < high)) step = high == INFINITY ? 4 * low : low == 0 ? high / 8 : (low + high) / 2;
+        if (!(step > low && step < high))
+            step = high == INFINITY ? 4 * low : low == 0 ? high / 8 : (low + high) / 2;
         if (high - low < 1e-3 * low) return low;
     }
     return step;
@@ -130,10 +139,12 @@ static fm_status verdict(newton_state *s) {
     if (s->fit.arena.failed) return FM_NO_MEMORY;
     if (!isfinite(p->objective)) return FM_DIVERGED;
     if (p->base.distance <= p->tol) return FM_CONVERGED;
-    if (p->base.distance < s->best_distance / 2) s->best_distance = p->base.distance, s->best_iteration = p->base.iterations;
+    if (p->base.distance < s->best_distance / 2)
+        s->best_distance = p->base.distance, s->best_iteration = p->base.iterations;
     if (p->base.iterations >= s->fit.options->max_iter) return FM_MAX_ITER;
     bool is_stuck = s->n_settled >= 2 && p->base.iterations > s->best_iteration + PATIENCE;
-    return is_stuck || p->base.iterations > s->best_iteration + 10 * PATIENCE ? FM_STALLED : FM_RUNNING;
+    return is_stuck || p->base.iterations > s->best_iteration + 10 * PATIENCE ? FM_STALLED
+                                                                              : FM_RUNNING;
 }
 
 static fm_status step(void *state) {
@@ -153,10 +164,13 @@ static fm_status step(void *state) {
             }
             find_gradient(s);
             FM_UNTIL(s->place, fm_newton_direction(s) != FM_RUNNING);
-            FM_UNTIL(s->place, fm_fit_dots(fit, fit->problem->rows, fit->n_rows, s->direction, s->changes));
-            for (size_t i = 0, n = fit->n_rows; i < n; i++) s->changes[i] += s->direction[fit->n_cols];
+            FM_UNTIL(s->place,
+                     fm_fit_dots(fit, fit->problem->rows, fit->n_rows, s->direction, s->changes));
+            for (size_t i = 0, n = fit->n_rows; i < n; i++)
+                s->changes[i] += s->direction[fit->n_cols];
             move(s, search_line(s));
-            bool has_settled = s->round_steps++ && s->n_switched == 0 && !(s->decrement > 1e-9 * fit->problem->objective);
+            bool has_settled = s->round_steps++ && s->n_switched == 0 &&
+                               !(s->decrement > 1e-9 * fit->problem->objective);
             s->n_settled = has_settled ? s->n_settled + 1 : 0;
             fit->problem->base.iterations++;
         }

@@ -7,7 +7,8 @@
 #include "../simd/simd.h"
 #include "newton_state.h"
 
-/* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers. */
+/* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.
+ */
 #define MAX_CHURN 16
 #define CONJUGATE_TOLERANCE 0.03
 #define MAX_CONJUGATE_STEPS 2000
@@ -45,14 +46,21 @@ static void list_free_rows(newton_state *s, bool only_switched) {
     s->n_switched += n_switched;
 }
 
-/* With no free row a free intercept has no curvature. Any will do: the line search sets the length. */
+/* With no free row a free intercept has no curvature. Any will do: the line search sets the length.
+ */
 static double intercept_curvature(const newton_state *s) {
     const fm_fit *fit = &s->fit;
-    if (!fm_has_free_intercept(fit->options)) return fit->options->l1 ? 0 : fit->options->intercept_penalty;
-    return s->n_free ? 0 : s->smoothing.gain * fit->problem->objective / (double)fit->n_rows / fit->target_scale + 1e-300;
+    if (!fm_has_free_intercept(fit->options))
+        return fit->options->l1 ? 0 : fit->options->intercept_penalty;
+    return s->n_free ? 0
+                     : s->smoothing.gain * fit->problem->objective / (double)fit->n_rows /
+                               fit->target_scale +
+                           1e-300;
 }
 
-static size_t n_unknowns(const newton_state *s) { return s->fit.n_cols + s->fit.options->fit_intercept; }
+static size_t n_unknowns(const newton_state *s) {
+    return s->fit.n_cols + s->fit.options->fit_intercept;
+}
 
 static void form_hessian(newton_state *s) {
     const fm_gram *g = &s->gram;
@@ -62,12 +70,14 @@ static void form_hessian(newton_state *s) {
         double *row = g->factor + i * stride;
         for (size_t j = i; j < size; j++) row[j] = s->smoothing.gain * g->sums[i * stride + j];
         for (size_t j = 0; l1 && j < i; j++) row[j] = g->factor[j * stride + i];
-        /* The relative term outweighs the rounding in the sums, and so keeps the matrix definite. */
+        /* The relative term outweighs the rounding in the sums, and so keeps the matrix definite.
+         */
         row[i] = fabs(row[i]) * (1 + 1e-13) + (i < s->fit.n_cols ? !l1 : intercept_curvature(s));
     }
 }
 
-/* A sweep over the model's coordinates, with `residual` its gradient. Returns the worst violation. */
+/* A sweep over the model's coordinates, with `residual` its gradient. Returns the worst violation.
+ */
 static double sweep_l1(newton_state *s) {
     const size_t size = n_unknowns(s);
     double worst = 0;
@@ -99,7 +109,8 @@ static fm_status factorised_direction(newton_state *s) {
         if (s->fit.options->l1) {
             memcpy(s->residual, s->gradient, size * sizeof(double));
             s->residual_goal = sweep_l1(s) / 100;
-            for (s->n_inner = 0; s->n_inner < MAX_L1_SWEEPS && sweep_l1(s) > s->residual_goal; s->n_inner++)
+            for (s->n_inner = 0; s->n_inner < MAX_L1_SWEEPS && sweep_l1(s) > s->residual_goal;
+                 s->n_inner++)
                 FM_PAUSE(s->direction_place);
         } else {
             FM_UNTIL(s->direction_place, fm_gram_factorise(&s->gram, size));
@@ -139,8 +150,10 @@ static bool find_scales(newton_state *s) {
 static void turn(newton_state *s, bool is_first) {
     const size_t size = s->fit.n_cols + 1;
     for (size_t j = 0; j < size; j++) s->product[j] = s->scales[j] * s->residual[j];
-    double next_size = fm_dot(s->product, s->residual, size), kept = is_first ? 0 : next_size / s->residual_size;
-    for (size_t j = 0; j < size; j++) s->product[j] = s->conjugate[j] = s->product[j] + kept * s->conjugate[j];
+    double next_size = fm_dot(s->product, s->residual, size),
+           kept = is_first ? 0 : next_size / s->residual_size;
+    for (size_t j = 0; j < size; j++)
+        s->product[j] = s->conjugate[j] = s->product[j] + kept * s->conjugate[j];
     s->residual_size = next_size;
 }
 
@@ -153,12 +166,17 @@ static fm_status conjugate_direction(newton_state *s) {
         for (size_t j = 0; j <= d; j++) s->residual[j] = -s->gradient[j];
         turn(s, true);
         s->residual_goal = s->residual_size * CONJUGATE_TOLERANCE * CONJUGATE_TOLERANCE;
-        for (s->n_inner = 0; s->n_inner < MAX_CONJUGATE_STEPS && s->residual_size > s->residual_goal; s->n_inner++) {
-            FM_UNTIL(s->direction_place, fm_fit_dots(fit, s->listed, s->n_listed, s->conjugate, s->dots));
+        for (s->n_inner = 0;
+             s->n_inner < MAX_CONJUGATE_STEPS && s->residual_size > s->residual_goal;
+             s->n_inner++) {
+            FM_UNTIL(s->direction_place,
+                     fm_fit_dots(fit, s->listed, s->n_listed, s->conjugate, s->dots));
             s->product[d] *= intercept_curvature(s);
             for (size_t i = 0; i < s->n_listed; i++)
-                s->product[d] += s->dots[i] = s->smoothing.gain * s->factors[i] * (s->dots[i] + s->conjugate[d]);
-            FM_UNTIL(s->direction_place, fm_fit_add(fit, s->listed, s->n_listed, s->dots, s->product));
+                s->product[d] += s->dots[i] =
+                    s->smoothing.gain * s->factors[i] * (s->dots[i] + s->conjugate[d]);
+            FM_UNTIL(s->direction_place,
+                     fm_fit_add(fit, s->listed, s->n_listed, s->dots, s->product));
             double length = s->residual_size / fm_dot(s->conjugate, s->product, d + 1);
             for (size_t j = 0; j <= d; j++) {
                 s->direction[j] += length * s->conjugate[j];
@@ -176,7 +194,8 @@ fm_status fm_newton_direction(newton_state *s) {
         memset(s->direction, 0, (s->fit.n_cols + 1) * sizeof(double));
         s->n_switched = 0;
     }
-    fm_status status = s->fit.options->factorises ? factorised_direction(s) : conjugate_direction(s);
+    fm_status status =
+        s->fit.options->factorises ? factorised_direction(s) : conjugate_direction(s);
     if (status != FM_RUNNING) s->direction_place = 0;
     return status;
 }

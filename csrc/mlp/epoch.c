@@ -9,7 +9,8 @@
 #include "../simd/simd.h"
 #include "trainer.h"
 
-/* Forward multiply-adds in a part below which moving data between cores costs more than it saves. */
+/* Forward multiply-adds in a part below which moving data between cores costs more than it saves.
+ */
 #define PARALLEL_COST 200000
 #define MAX_TASK_ROWS 108
 
@@ -30,8 +31,10 @@ static bool allocate_vectors(epoch_state *s) {
     fm_update *update = &s->epoch->update;
     if (update->optimiser == FM_GRADIENT_ONLY || s->epoch->batch_size > t->capacity)
         update->gradient = fm_trainer_vector(t, FM_GRADIENT);
-    if (update->optimiser != FM_GRADIENT_ONLY) update->first_moments = fm_trainer_vector(t, FM_FIRST_MOMENTS);
-    if (update->optimiser == FM_ADAM) update->second_moments = fm_trainer_vector(t, FM_SECOND_MOMENTS);
+    if (update->optimiser != FM_GRADIENT_ONLY)
+        update->first_moments = fm_trainer_vector(t, FM_FIRST_MOMENTS);
+    if (update->optimiser == FM_ADAM)
+        update->second_moments = fm_trainer_vector(t, FM_SECOND_MOMENTS);
     const fm_matrix *X = s->part.X;
     if (fm_is_sparse(X)) {
         size_t n_entries = FM_MIN(t->capacity * fm_widest_row(X), fm_row_start(X, X->n_rows));
@@ -50,7 +53,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_arena arena = {0};
     epoch_state *s = FM_NEW(&arena, epoch_state, 1);
     if (!s) return NULL;
-    *s = (epoch_state){.arena = arena, .epoch = epoch, .simd = fm_simd_for(t->network.dtype), .part = epoch->data};
+    *s = (epoch_state){
+        .arena = arena, .epoch = epoch, .simd = fm_simd_for(t->network.dtype), .part = epoch->data};
     s->n_threads = t->capacity * t->n_packed < PARALLEL_COST ? 1 : n_threads;
     s->part.row_losses = t->row_losses;
     s->numbered_rows = fm_empty(&s->arena, t->capacity, sizeof(int32_t));
@@ -73,12 +77,15 @@ static void pass_rows(void *state, size_t task, size_t thread) {
     if (has_targets(&s->part)) s->simd->network_loss(network, &s->part, first, end);
     if (s->part.training) s->simd->network_backward(network, &s->part, first, end);
     if (s->n_shards) {
-        fm_update shard = {.first_row = first, .end_row = end, .gradient = s->epoch->trainer->shard_gradients[task]};
+        fm_update shard = {.first_row = first,
+                           .end_row = end,
+                           .gradient = s->epoch->trainer->shard_gradients[task]};
         s->simd->network_gradient(network, &s->part, &shard);
     }
     if (s->epoch->outputs) {
         size_t n_outputs = network->layers[network->n_layers - 1].fan_out;
-        s->simd->network_output(network, first, end, fm_at(s->epoch->outputs, network->dtype, s->cursor * n_outputs));
+        s->simd->network_output(network, first, end,
+                                fm_at(s->epoch->outputs, network->dtype, s->cursor * n_outputs));
     }
     fm_restore_float_mode(mode);
 }
@@ -89,7 +96,8 @@ static void update_weights(void *state, size_t task, size_t thread) {
     fm_trainer *t = s->epoch->trainer;
     /* The moments of a dead unit decay into denormals, which are slow. */
     uint64_t mode = fm_flush_denormals();
-    t->block_squares[task] = s->simd->network_update(&t->network, &s->part, &s->update, &t->blocks[task]);
+    t->block_squares[task] =
+        s->simd->network_update(&t->network, &s->part, &s->update, &t->blocks[task]);
     fm_restore_float_mode(mode);
 }
 
@@ -116,7 +124,8 @@ static void index_by_column(fm_batch *part) {
 static void open_batch(epoch_state *s) {
     fm_epoch *epoch = s->epoch;
     s->batch_end = FM_MIN(epoch->n_rows, s->cursor + epoch->batch_size);
-    if (epoch->shuffle) fm_shuffle(epoch->order, epoch->n_rows, s->cursor, s->batch_end, &epoch->seed);
+    if (epoch->shuffle)
+        fm_shuffle(epoch->order, epoch->n_rows, s->cursor, s->batch_end, &epoch->seed);
     double total_weight = s->part.weights ? 0 : (double)(s->batch_end - s->cursor);
     for (size_t i = s->cursor; s->part.weights && i < s->batch_end; i++)
         total_weight += s->part.weights[fm_index(epoch->order, i)];
@@ -129,13 +138,15 @@ static void plan_update(epoch_state *s, bool is_last) {
     fm_epoch *epoch = s->epoch;
     s->update = epoch->update;
     s->update.end_row = s->n_shards ? 0 : s->part.n_rows;
-    for (size_t i = 0; i < s->n_shards; i++) s->update.stored[s->update.n_stored++] = epoch->trainer->shard_gradients[i];
+    for (size_t i = 0; i < s->n_shards; i++)
+        s->update.stored[s->update.n_stored++] = epoch->trainer->shard_gradients[i];
     if (s->cursor > epoch->n_done) s->update.stored[s->update.n_stored++] = s->update.gradient;
     s->update.penalty = is_last ? epoch->alpha * s->part.scale : 0;
     if (!is_last) s->update.optimiser = FM_GRADIENT_ONLY;
     if (s->update.optimiser != FM_ADAM) return;
     double t = (double)++epoch->n_steps;
-    s->update.rate *= sqrt(1 - pow(s->update.second_momentum, t)) / (1 - pow(s->update.momentum, t));
+    s->update.rate *=
+        sqrt(1 - pow(s->update.second_momentum, t)) / (1 - pow(s->update.momentum, t));
 }
 
 static fm_status step(void *state) {
@@ -146,17 +157,21 @@ static fm_status step(void *state) {
     if (s->cursor == s->batch_end) open_batch(s);
     part->n_rows = FM_MIN(t->capacity, s->batch_end - s->cursor);
     part->rows = epoch->order ? epoch->order + s->cursor : s->numbered_rows;
-    for (size_t i = 0; !epoch->order && i < part->n_rows; i++) s->numbered_rows[i] = (int32_t)(s->cursor + i);
+    for (size_t i = 0; !epoch->order && i < part->n_rows; i++)
+        s->numbered_rows[i] = (int32_t)(s->cursor + i);
     if (part->dropout > 0) part->dropout_seed = fm_random(&epoch->seed);
 
-    const size_t n_threads = s->n_threads > 1 && fm_governor_allows(&t->governor) ? s->n_threads : 1;
+    const size_t n_threads =
+        s->n_threads > 1 && fm_governor_allows(&t->governor) ? s->n_threads : 1;
     const bool is_sharded = part->training && t->n_shards;
-    size_t n_tasks = is_sharded ? t->n_shards : fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), n_threads);
+    size_t n_tasks =
+        is_sharded ? t->n_shards : fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), n_threads);
     s->task_rows = fm_round_up(fm_ceil_div(part->n_rows, n_tasks), 2);
     n_tasks = fm_ceil_div(part->n_rows, s->task_rows);
     s->n_shards = is_sharded ? n_tasks : 0;
     fm_parallel_for(n_tasks, n_threads, pass_rows, s);
-    for (size_t i = 0; has_targets(part) && i < part->n_rows; i++) s->batch_loss += part->row_losses[i];
+    for (size_t i = 0; has_targets(part) && i < part->n_rows; i++)
+        s->batch_loss += part->row_losses[i];
     if (!isfinite(s->batch_loss)) return FM_DIVERGED;
 
     bool is_last = s->cursor + part->n_rows == s->batch_end;
@@ -165,7 +180,8 @@ static fm_status step(void *state) {
         plan_update(s, is_last);
         fm_parallel_for(t->n_blocks, n_threads, update_weights, s);
     }
-    if (s->n_threads > 1) fm_governor_note(&t->governor, (double)part->n_rows * (part->training ? 3 : 1));
+    if (s->n_threads > 1)
+        fm_governor_note(&t->governor, (double)part->n_rows * (part->training ? 3 : 1));
     s->cursor += part->n_rows;
     if (!is_last) return FM_RUNNING;
 

@@ -4,7 +4,14 @@
 
 #include "../runtime/matrix.h"
 
-typedef enum { FM_LINEAR, FM_RELU, FM_LEAKY_RELU, FM_LOGISTIC, FM_TANH_UNITS, FM_GELU } fm_activation;
+typedef enum {
+    FM_LINEAR,
+    FM_RELU,
+    FM_LEAKY_RELU,
+    FM_LOGISTIC,
+    FM_TANH_UNITS,
+    FM_GELU
+} fm_activation;
 
 /* Each loss implies the output's activation: softmax, logistic, exp for Poisson, else none. */
 typedef enum {

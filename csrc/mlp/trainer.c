@@ -37,12 +37,15 @@ static void allocate_layer(fm_trainer *t, size_t index, bool sparse, bool learns
     if (!learns) return;
     layer->deltas = fm_zeros(&t->arena, t->capacity * layer->stride, size);
     layer->slopes = fm_empty(&t->arena, t->capacity * layer->stride, size);
-    if (index > 0) layer->transposed = fm_zeros(&t->arena, fm_round_up(layer->fan_in, panel) * layer->fan_out, size);
+    if (index > 0)
+        layer->transposed =
+            fm_zeros(&t->arena, fm_round_up(layer->fan_in, panel) * layer->fan_out, size);
     if (t->arena.failed) return;
     size_t n_rows = layer->fan_in + 1;
     size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
     for (size_t first = 0; first < n_rows; first += block_rows)
-        t->blocks[t->n_blocks++] = (fm_weight_block){index, first, FM_MIN(n_rows, first + block_rows)};
+        t->blocks[t->n_blocks++] =
+            (fm_weight_block){index, first, FM_MIN(n_rows, first + block_rows)};
 }
 
 static void allocate_shards(fm_trainer *t) {
@@ -63,17 +66,20 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     if (!t) return NULL;
     *t = (fm_trainer){.arena = arena, .network = shape};
     double row_cost = 1;
-    for (size_t i = sparse; i < shape.n_layers; i++) row_cost += (double)sizes[i] * (double)sizes[i + 1];
+    for (size_t i = sparse; i < shape.n_layers; i++)
+        row_cost += (double)sizes[i] * (double)sizes[i + 1];
     size_t limit = (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, MAX_CAPACITY);
     t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
     t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
     t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));
     if (learns) {
         t->blocks = fm_empty(&t->arena, shape.n_layers * MAX_BLOCKS_PER_LAYER, sizeof *t->blocks);
-        t->block_squares = fm_empty(&t->arena, shape.n_layers * MAX_BLOCKS_PER_LAYER, sizeof(double));
+        t->block_squares =
+            fm_empty(&t->arena, shape.n_layers * MAX_BLOCKS_PER_LAYER, sizeof(double));
     }
     for (size_t i = 0; i < shape.n_layers && !t->arena.failed; i++) {
-        t->network.layers[i] = (fm_layer){.fan_in = (size_t)sizes[i], .fan_out = (size_t)sizes[i + 1]};
+        t->network.layers[i] =
+            (fm_layer){.fan_in = (size_t)sizes[i], .fan_out = (size_t)sizes[i + 1]};
         allocate_layer(t, i, sparse, learns);
     }
     if (learns && !sparse && !t->arena.failed) allocate_shards(t);
@@ -88,7 +94,8 @@ void fm_trainer_free(fm_trainer *t) {
 }
 
 void *fm_trainer_vector(fm_trainer *t, fm_vector which) {
-    if (!t->vectors[which]) t->vectors[which] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
+    if (!t->vectors[which])
+        t->vectors[which] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
     return t->vectors[which];
 }
 

@@ -36,23 +36,23 @@ void fm_trainer_free(fm_trainer *trainer);
 void *fm_trainer_vector(fm_trainer *trainer, fm_vector which);
 
 /* Copies one layer's weights (fan_in, fan_out) and biases into or out of a packed vector. */
-bool fm_trainer_copy(fm_trainer *trainer, fm_vector which, size_t layer, void *weights, void *biases,
-                     bool inwards);
+bool fm_trainer_copy(fm_trainer *trainer, fm_vector which, size_t layer, void *weights,
+                     void *biases, bool inwards);
 
 /* One pass over the rows. A batch's loss is (sum_i w_i loss_i + alpha |W|^2 / 2) / sum_i w_i.
  * It ends as FM_CONVERGED, or as FM_DIVERGED when the loss is no longer finite. */
 typedef struct {
     fm_problem base;
     fm_trainer *trainer;
-    fm_batch data;    /* X, the targets, the weights, `training` and `dropout` */
-    int32_t *order;   /* the rows to visit; NULL for all */
+    fm_batch data;  /* X, the targets, the weights, `training` and `dropout` */
+    int32_t *order; /* the rows to visit; NULL for all */
     size_t n_rows, batch_size;
     bool shuffle;
     uint64_t seed;
     fm_update update; /* the optimiser and its constants */
     double alpha;
-    int64_t n_steps;  /* in and out: Adam's clock */
-    void *outputs;    /* (n_rows, n_outputs), or NULL */
+    int64_t n_steps; /* in and out: Adam's clock */
+    void *outputs;   /* (n_rows, n_outputs), or NULL */
 
     /* Out: the two terms of each batch's loss, times its rows and summed. */
     double data_loss, penalty_loss;

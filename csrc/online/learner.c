@@ -5,7 +5,8 @@ void fm_learner_settle(fm_learner *learner) {
     const fm_units units = learner->units;
     if (learner->scale == 1 && !learner->l1_paid && !learner->lags) return;
     size_t n_cols = learner->examples->X.n_cols;
-    size_t count = units.feature_stride > 1 ? n_cols * units.feature_stride : units.count * units.unit_stride;
+    size_t count =
+        units.feature_stride > 1 ? n_cols * units.feature_stride : units.count * units.unit_stride;
     for (size_t at = 0; at < count; at++) {
         if (learner->l1_paid) fm_pay_l1(learner, at);
         if (learner->lags) learner->lags[at] -= learner->scale_sum * units.weights[at];

@@ -33,8 +33,8 @@ typedef struct {
 } online_state;
 
 /* Copies one unit's weights, times `factor`, between any two layouts. */
-static void copy_weights(double *to, size_t to_stride, const double *from, size_t from_stride, size_t n,
-                         double factor) {
+static void copy_weights(double *to, size_t to_stride, const double *from, size_t from_stride,
+                         size_t n, double factor) {
     for (size_t j = 0; j < n; j++) to[j * to_stride] = factor * from[j * from_stride];
 }
 
@@ -46,8 +46,10 @@ static void load_unit(online_state *s, size_t u, fm_online_unit *unit) {
     fm_learner *learner = &s->learner;
     const size_t d = s->n_cols, stride = learner->units.feature_stride;
     fm_unit *state = &learner->states[u];
-    *state = (fm_unit){.intercept = unit->current[d], .centre_weight = unit->current[d + 1],
-                       .rate = s->options->rate, .target = unit->target,
+    *state = (fm_unit){.intercept = unit->current[d],
+                       .centre_weight = unit->current[d + 1],
+                       .rate = s->options->rate,
+                       .target = unit->target,
                        .class_weights = {unit->class_weights[0], unit->class_weights[1]}};
     s->records[u] = (record){unit, INFINITY, INFINITY, INFINITY, 0, 0};
     copy_weights(unit_in(s, learner->units.weights, u), stride, unit->current, 1, d, 1);
@@ -66,27 +68,43 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_arena arena = {0};
     online_state *s = FM_NEW(&arena, online_state, 1);
     if (!s) return NULL;
-    *s = (online_state){.arena = arena, .problem = problem, .options = options, .seed = options->seed,
-                        .simd = fm_simd_for(X->dtype), .n_cols = X->n_cols};
-    s->step_rows = FM_MIN(STEP_VALUES / (fm_mean_row_size(X) * options->n_units) + 32, MAX_STEP_ROWS);
+    *s = (online_state){.arena = arena,
+                        .problem = problem,
+                        .options = options,
+                        .seed = options->seed,
+                        .simd = fm_simd_for(X->dtype),
+                        .n_cols = X->n_cols};
+    s->step_rows =
+        FM_MIN(STEP_VALUES / (fm_mean_row_size(X) * options->n_units) + 32, MAX_STEP_ROWS);
     fm_arena *memory = &s->arena;
 
-    /* A sparse row reaches all its units' weights in one or two cache lines if they lie together. */
+    /* A sparse row reaches all its units' weights in one or two cache lines if they lie together.
+     */
     bool interleaved = fm_is_sparse(X) && options->n_units > 1;
-    fm_units units = {count, NULL, interleaved ? 1 : fm_round_up(X->n_cols, 8), interleaved ? FM_MAX(count, 2) : 1};
-    size_t n_weights = (interleaved ? X->n_cols * units.feature_stride : count * units.unit_stride) + FM_UNIT_PADDING;
+    fm_units units = {count, NULL, interleaved ? 1 : fm_round_up(X->n_cols, 8),
+                      interleaved ? FM_MAX(count, 2) : 1};
+    size_t n_weights =
+        (interleaved ? X->n_cols * units.feature_stride : count * units.unit_stride) +
+        FM_UNIT_PADDING;
     units.weights = FM_NEW(memory, double, n_weights);
     fm_learner *learner = &s->learner;
-    *learner = (fm_learner){.rule = options->rule, .examples = &options->examples, .units = units,
-                            .fit_intercept = options->fit_intercept, .scale = 1, .decay = options->decay,
-                            .l1_step = options->l1_step, .n_averaged = options->n_averaged, .published = units};
+    *learner = (fm_learner){.rule = options->rule,
+                            .examples = &options->examples,
+                            .units = units,
+                            .fit_intercept = options->fit_intercept,
+                            .scale = 1,
+                            .decay = options->decay,
+                            .l1_step = options->l1_step,
+                            .n_averaged = options->n_averaged,
+                            .published = units};
     learner->order = s->order = fm_empty(memory, X->n_rows, sizeof(int32_t));
     learner->states = FM_NEW(memory, fm_unit, count);
     learner->dots = FM_NEW(memory, double, count + FM_UNIT_PADDING);
     learner->published_intercepts = FM_NEW(memory, double, count);
     learner->published_centre_weights = FM_NEW(memory, double, count);
     s->records = FM_NEW(memory, record, count);
-    if (options->batch_size > 1) learner->steps = fm_empty(memory, options->batch_size * count, sizeof(double));
+    if (options->batch_size > 1)
+        learner->steps = fm_empty(memory, options->batch_size * count, sizeof(double));
     if (options->l1_step > 0) learner->l1_paid = FM_NEW(memory, double, n_weights);
     if (options->averaging != FM_NO_AVERAGE) {
         learner->lags = FM_NEW(memory, double, n_weights);
@@ -113,15 +131,16 @@ static void publish(online_state *s) {
         learner->published_centre_weights[u] = state->centre_weight - share * state->centre_lag;
         if (learner->lags)
             copy_weights(unit_in(s, learner->published.weights, u), stride,
-                         unit_in(s, averages ? learner->lags : learner->units.weights, u), stride, s->n_cols,
-                         averages ? -share : 1);
+                         unit_in(s, averages ? learner->lags : learner->units.weights, u), stride,
+                         s->n_cols, averages ? -share : 1);
     }
     learner->published.count = learner->units.count;
 }
 
 static void write_published(const online_state *s, size_t u, double factor, double *to) {
     const fm_learner *learner = &s->learner;
-    copy_weights(to, 1, unit_in(s, learner->published.weights, u), learner->units.feature_stride, s->n_cols, factor);
+    copy_weights(to, 1, unit_in(s, learner->published.weights, u), learner->units.feature_stride,
+                 s->n_cols, factor);
     to[s->n_cols] = factor * learner->published_intercepts[u];
     to[s->n_cols + 1] = factor * learner->published_centre_weights[u];
 }
@@ -130,17 +149,21 @@ static void write_published(const online_state *s, size_t u, double factor, doub
 static void retire(online_state *s, size_t u) {
     fm_learner *learner = &s->learner;
     fm_online_unit *unit = s->records[u].unit;
-    const size_t d = s->n_cols, stride = learner->units.feature_stride, last = --learner->units.count;
+    const size_t d = s->n_cols, stride = learner->units.feature_stride,
+                 last = --learner->units.count;
     copy_weights(unit->current, 1, unit_in(s, learner->units.weights, u), stride, d, 1);
     unit->current[d] = learner->states[u].intercept;
     unit->current[d + 1] = learner->states[u].centre_weight;
-    if (s->options->averaging == FM_AVERAGE_ALL) write_published(s, u, learner->n_averaged, unit->sums);
+    if (s->options->averaging == FM_AVERAGE_ALL)
+        write_published(s, u, learner->n_averaged, unit->sums);
     if (unit->result != unit->current && !(s->options->keeps_best && unit->n_epochs))
         write_published(s, u, 1, unit->result);
     if (u == last) return;
     double *arrays[] = {learner->units.weights, learner->lags, learner->l1_paid};
     for (size_t i = 0; i < 3; i++)
-        if (arrays[i]) copy_weights(unit_in(s, arrays[i], u), stride, unit_in(s, arrays[i], last), stride, d, 1);
+        if (arrays[i])
+            copy_weights(unit_in(s, arrays[i], u), stride, unit_in(s, arrays[i], last), stride, d,
+                         1);
     learner->states[u] = learner->states[last];
     s->records[u] = s->records[last];
 }
@@ -189,7 +212,8 @@ static void forget_average(online_state *s) {
     fm_learner *learner = &s->learner;
     learner->n_averaged = 0;
     for (size_t u = 0; u < learner->units.count; u++) {
-        for (size_t j = 0; j < s->n_cols; j++) unit_in(s, learner->lags, u)[j * learner->units.feature_stride] = 0;
+        for (size_t j = 0; j < s->n_cols; j++)
+            unit_in(s, learner->lags, u)[j * learner->units.feature_stride] = 0;
         learner->states[u].intercept_lag = learner->states[u].centre_lag = 0;
     }
 }
@@ -237,7 +261,8 @@ static size_t advance_batch(online_state *s, size_t budget) {
     if (s->phase == LEARNING) {
         if (s->options->shuffle) fm_shuffle(s->order, n_rows, first, end, &s->seed);
         s->simd->learn_rows(learner, first, end);
-        if (learner->steps && end == s->batch_end) s->phase = APPLYING, s->cursor = learner->batch_start;
+        if (learner->steps && end == s->batch_end)
+            s->phase = APPLYING, s->cursor = learner->batch_start;
     } else {
         s->simd->apply_steps(learner, first, end);
         if (end == s->batch_end) s->phase = LEARNING, fm_count_iterate(learner);
@@ -256,7 +281,8 @@ static fm_status step(void *state) {
     }
     for (size_t budget = s->step_rows; budget;) {
         budget -= advance_batch(s, budget);
-        if (s->phase == LEARNING && s->cursor == s->options->examples.X.n_rows) return end_learning(s);
+        if (s->phase == LEARNING && s->cursor == s->options->examples.X.n_rows)
+            return end_learning(s);
     }
     return FM_RUNNING;
 }

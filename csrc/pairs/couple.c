@@ -62,18 +62,29 @@ static void promote(double *p, size_t k, size_t label) {
 
 static void couple_rows(void *context, size_t task, size_t thread) {
     const coupling *c = context;
-    for (size_t row = task * c->task_rows; row < FM_MIN(c->n_rows, (task + 1) * c->task_rows); row++) {
+    for (size_t row = task * c->task_rows; row < FM_MIN(c->n_rows, (task + 1) * c->task_rows);
+         row++) {
         double *p = c->probabilities + row * c->k;
-        couple_row(c, c->values + row * fm_pair_count(c->k), c->matrices + thread * c->matrix_size, p);
+        couple_row(c, c->values + row * fm_pair_count(c->k), c->matrices + thread * c->matrix_size,
+                   p);
         promote(p, c->k, (size_t)c->labels[row]);
     }
 }
 
 bool fm_couple(const double *values, size_t n_rows, size_t k, const double *slopes,
-               const double *offsets, const int64_t *labels, double *probabilities, size_t n_threads) {
+               const double *offsets, const int64_t *labels, double *probabilities,
+               size_t n_threads) {
     fm_arena arena = {0};
-    coupling c = {values, slopes, offsets, labels, probabilities, NULL, n_rows, k,
-                  TASK_PAIRS / fm_pair_count(k) + 1, fm_round_up(k * k, 16)};
+    coupling c = {values,
+                  slopes,
+                  offsets,
+                  labels,
+                  probabilities,
+                  NULL,
+                  n_rows,
+                  k,
+                  TASK_PAIRS / fm_pair_count(k) + 1,
+                  fm_round_up(k * k, 16)};
     c.matrices = fm_empty(&arena, n_threads * c.matrix_size, sizeof(double));
     if (!c.matrices) return false;
     fm_parallel_for(fm_ceil_div(n_rows, c.task_rows), n_threads, couple_rows, &c);

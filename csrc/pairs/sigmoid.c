@@ -15,19 +15,21 @@ static local_model evaluate(const double *values, const double *signed_weights, 
                             const double targets[2], const double at[2]) {
     local_model m = {0, {0, 0}, {RIDGE, 0, RIDGE}};
     for (size_t i = 0; i < n_rows; i++) {
-        double weight = fabs(signed_weights[i]), target = targets[signed_weights[i] > 0], value = values[i];
+        double weight = fabs(signed_weights[i]), target = targets[signed_weights[i] > 0],
+               value = values[i];
         double z = at[0] * value + at[1], small = exp(-fabs(z)), share = 1 / (1 + small);
         double residual = weight * (target - (z > 0 ? small : 1) * share);
         double curvature = weight * small * share * share;
         m.loss += weight * ((target - (z < 0)) * z - log(share));
         m.gradient[0] += residual * value, m.gradient[1] += residual;
-        m.hessian[0] += curvature * value * value, m.hessian[1] += curvature * value, m.hessian[2] += curvature;
+        m.hessian[0] += curvature * value * value, m.hessian[1] += curvature * value,
+            m.hessian[2] += curvature;
     }
     return m;
 }
 
-void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n_rows, double *slope,
-                    double *offset) {
+void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n_rows,
+                    double *slope, double *offset) {
     double totals[2] = {0, 0};
     for (size_t i = 0; i < n_rows; i++) totals[signed_weights[i] > 0] += fabs(signed_weights[i]);
     /* Targets short of 0 and 1 keep the slope finite when the values separate the classes. */
@@ -36,8 +38,9 @@ void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n
     local_model m = evaluate(values, signed_weights, n_rows, targets, at);
     for (int step = 0; step < MAX_STEPS; step++) {
         double determinant = m.hessian[0] * m.hessian[2] - m.hessian[1] * m.hessian[1];
-        double direction[2] = {(m.hessian[1] * m.gradient[1] - m.hessian[2] * m.gradient[0]) / determinant,
-                               (m.hessian[1] * m.gradient[0] - m.hessian[0] * m.gradient[1]) / determinant};
+        double direction[2] = {
+            (m.hessian[1] * m.gradient[1] - m.hessian[2] * m.gradient[0]) / determinant,
+            (m.hessian[1] * m.gradient[0] - m.hessian[0] * m.gradient[1]) / determinant};
         double descent = -(direction[0] * m.gradient[0] + direction[1] * m.gradient[1]);
         if (!(descent > 1e-9 * m.loss)) break;
         double length = 1;

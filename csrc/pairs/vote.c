@@ -11,7 +11,8 @@ static bool could_lose(const double *values, const double *errors, size_t k, siz
     double doubtful = 0;
     for (size_t i = 0, pair = 0; i < k; i++) {
         for (size_t j = i + 1; j < k; j++, pair++) {
-            bool i_may_win = !(values[pair] < -errors[pair]), j_may_win = !(values[pair] > errors[pair]);
+            bool i_may_win = !(values[pair] < -errors[pair]),
+                 j_may_win = !(values[pair] > errors[pair]);
             most_votes[i] += i_may_win;
             most_votes[j] += j_may_win;
             doubtful += i_may_win & j_may_win & (i == winner || j == winner);
@@ -42,7 +43,8 @@ bool fm_vote(const double *values, size_t n_rows, size_t k, const double *errors
             scores[i] = votes + sum / (3 * (fabs(sum) + 1));
             if (scores[i] > scores[winner]) winner = i;
         }
-        labels[row] = errors && could_lose(values, errors, k, winner, support) ? -1 : (int64_t)winner;
+        labels[row] =
+            errors && could_lose(values, errors, k, winner, support) ? -1 : (int64_t)winner;
     }
     fm_arena_free(&arena);
     return true;

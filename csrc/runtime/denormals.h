@@ -16,7 +16,9 @@ FM_INLINE uint64_t fm_float_mode(void) {
     __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
     return mode;
 }
-FM_INLINE void fm_restore_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode)); }
+FM_INLINE void fm_restore_float_mode(uint64_t mode) {
+    __asm__ volatile("msr fpcr, %0" : : "r"(mode));
+}
 #endif
 
 /* Returns the mode to restore. */

@@ -22,7 +22,8 @@ size_t fm_widest_row(const fm_matrix *X) {
 }
 
 /* Writes before it tests, to spare a branch: the arrays need room for one entry more. */
-FM_INLINE size_t append(int32_t *columns, double *values, size_t count, size_t column, double value) {
+FM_INLINE size_t append(int32_t *columns, double *values, size_t count, size_t column,
+                        double value) {
     if (columns) columns[count] = (int32_t)column, values[count] = value;
     return count + (value != 0);
 }

@@ -49,7 +49,8 @@ static bool run_summing(pass *p, size_t n_threads) {
     size_t n_parts = p->count * fm_mean_row_size(p->X) / FM_MAX(TASK_VALUES, 8 * p->n_sums);
     n_parts = n_parts < 2 ? 1 : FM_MIN(n_parts, MAX_PARTS) & ~(size_t)1;
     fm_arena arena = {0};
-    if (n_parts > 1) p->partial_sums = FM_NEW(&arena, double, (n_parts - 1) * fm_round_up(p->n_sums, 16));
+    if (n_parts > 1)
+        p->partial_sums = FM_NEW(&arena, double, (n_parts - 1) * fm_round_up(p->n_sums, 16));
     if (arena.failed) return false;
     run(p, fm_ceil_div(p->count, n_parts), n_threads);
     for (size_t part = 1; part < n_parts; part++) {
@@ -81,7 +82,11 @@ static void visit_norms(pass *p, size_t first, size_t end, size_t part) {
 
 void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
                   size_t n_threads) {
-    pass p = {.visit = visit_norms, .count = X->n_rows, .X = X, .per_column = shift, .out = norms,
+    pass p = {.visit = visit_norms,
+              .count = X->n_rows,
+              .X = X,
+              .per_column = shift,
+              .out = norms,
               .absolute = absolute};
     run(&p, rows_per_task(X), n_threads);
 }
@@ -93,8 +98,12 @@ static void visit_scores(pass *p, size_t first, size_t end, size_t part) {
 
 void fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
                       size_t n_units, double *scores, size_t n_threads) {
-    pass p = {.visit = visit_scores, .count = X->n_rows, .X = X, .per_column = intercepts,
-              .units = {n_units, (double *)coef, X->n_cols, 1}, .out = scores};
+    pass p = {.visit = visit_scores,
+              .count = X->n_rows,
+              .X = X,
+              .per_column = intercepts,
+              .units = {n_units, (double *)coef, X->n_cols, 1},
+              .out = scores};
     run(&p, rows_per_task(X) / n_units, n_threads);
 }
 
@@ -105,7 +114,8 @@ static void visit_dots(pass *p, size_t first, size_t end, size_t part) {
 
 void fm_dot_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *w,
                  double *out, size_t n_threads) {
-    pass p = {.visit = visit_dots, .count = count, .X = X, .rows = rows, .per_column = w, .out = out};
+    pass p = {
+        .visit = visit_dots, .count = count, .X = X, .rows = rows, .per_column = w, .out = out};
     run(&p, rows_per_task(X), n_threads);
 }
 
@@ -115,8 +125,13 @@ static void visit_additions(pass *p, size_t first, size_t end, size_t part) {
 
 bool fm_add_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *factors,
                  double *w, size_t n_threads) {
-    pass p = {.visit = visit_additions, .count = count, .X = X, .rows = rows, .per_row = factors,
-              .out = w, .n_sums = X->n_cols};
+    pass p = {.visit = visit_additions,
+              .count = count,
+              .X = X,
+              .rows = rows,
+              .per_row = factors,
+              .out = w,
+              .n_sums = X->n_cols};
     return run_summing(&p, n_threads);
 }
 
@@ -126,7 +141,12 @@ static void visit_moments(pass *p, size_t first, size_t end, size_t part) {
 
 bool fm_column_moments(const fm_matrix *X, const double *weights, const double *shift,
                        double *moments, size_t n_threads) {
-    pass p = {.visit = visit_moments, .count = X->n_rows, .X = X, .per_row = weights,
-              .per_column = shift, .out = moments, .n_sums = 3 * X->n_cols};
+    pass p = {.visit = visit_moments,
+              .count = X->n_rows,
+              .X = X,
+              .per_row = weights,
+              .per_column = shift,
+              .out = moments,
+              .n_sums = 3 * X->n_cols};
     return run_summing(&p, n_threads);
 }

@@ -50,7 +50,8 @@ static size_t run_claimed_tasks(size_t thread) {
     while (admits(ticket, thread)) {
         uint64_t rest = thread ? ticket - (UINT64_C(1) << TASK_BITS) : ticket + 1;
         if (!atomic_compare_exchange_weak(&pool.ticket, &ticket, rest)) continue;
-        pool.run(pool.context, pool.first_task + (thread ? back_of(rest) : front_of(ticket)), thread);
+        pool.run(pool.context, pool.first_task + (thread ? back_of(rest) : front_of(ticket)),
+                 thread);
         n_run++;
         ticket = atomic_load(&pool.ticket);
     }
@@ -89,7 +90,8 @@ void fm_pool_init(void) { fm_on_fork_child(forget_workers); }
 
 static void share_tasks(size_t n_tasks, size_t n_threads) {
     atomic_store_explicit(&pool.n_done_by_workers, 0, memory_order_relaxed);
-    atomic_store(&pool.ticket, (uint64_t)n_threads << 2 * TASK_BITS | (uint64_t)n_tasks << TASK_BITS);
+    atomic_store(&pool.ticket,
+                 (uint64_t)n_threads << 2 * TASK_BITS | (uint64_t)n_tasks << TASK_BITS);
     if (atomic_load(&pool.n_sleeping) > pool.n_workers + 1 - n_threads) fm_wake_all();
     size_t n_elsewhere = n_tasks - run_claimed_tasks(0);
     for (size_t spins = 1; atomic_load(&pool.n_done_by_workers) < n_elsewhere; spins++) {

@@ -3,16 +3,19 @@
 #ifndef FM_RESUME_H
 #define FM_RESUME_H
 
-#define FM_RESUME(place) switch (place) case 0:
+#define FM_RESUME(place)                                                                           \
+    switch (place)                                                                                 \
+    case 0:
 
-#define FM_PAUSE(place)     \
-    do {                    \
-        (place) = __LINE__; \
-        return FM_RUNNING;  \
-    case __LINE__:;         \
+#define FM_PAUSE(place)                                                                            \
+    do {                                                                                           \
+        (place) = __LINE__;                                                                        \
+        return FM_RUNNING;                                                                         \
+    case __LINE__:;                                                                                \
     } while (0)
 
 /* Repeats a bounded piece of work, pausing in between, until it returns true. */
-#define FM_UNTIL(place, is_done) while (!(is_done)) FM_PAUSE(place)
+#define FM_UNTIL(place, is_done)                                                                   \
+    while (!(is_done)) FM_PAUSE(place)
 
 #endif

@@ -22,7 +22,8 @@ typedef struct {
 
 typedef struct fm_schedule fm_schedule;
 
-/* Borrows the problems, which lie `stride` bytes apart. At most `max_open` are under way at once. */
+/* Borrows the problems, which lie `stride` bytes apart. At most `max_open` are under way at once.
+ */
 fm_schedule *fm_schedule_new(const fm_solver *solver, void *problems, size_t stride, size_t count,
                              size_t n_threads, size_t max_open);
 

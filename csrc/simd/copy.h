@@ -29,7 +29,8 @@ static void transpose(const void *source, size_t from_stride, void *target, size
     size_t whole_rows = n_rows & ~(size_t)3, whole_cols = n_cols & ~(size_t)3;
     for (size_t j = 0; j < whole_cols; j += 4)
         for (size_t i = 0; i < whole_rows; i += 4)
-            transpose_quads(from + i * from_stride + j, from_stride, to + j * to_stride + i, to_stride);
+            transpose_quads(from + i * from_stride + j, from_stride, to + j * to_stride + i,
+                            to_stride);
     for (size_t i = 0; i < n_rows; i++)
         for (size_t j = i < whole_rows ? whole_cols : 0; j < n_cols; j++)
             to[j * to_stride + i] = from[i * from_stride + j];

@@ -4,7 +4,10 @@
 #include "simd.h"
 
 #define DECLARE(isa) extern const fm_simd fm_simd_##isa##_f32, fm_simd_##isa##_f64
-#define VARIANT(isa) {#isa, {&fm_simd_##isa##_f32, &fm_simd_##isa##_f64}}
+#define VARIANT(isa)                                                                               \
+    {                                                                                              \
+        #isa, { &fm_simd_##isa##_f32, &fm_simd_##isa##_f64 }                                       \
+    }
 
 DECLARE(baseline);
 DECLARE(avx2);

@@ -4,8 +4,7 @@ FM_INLINE void read_dense(const fm_kernel *kernel, const fm_points *points, size
     const size_t n_pairs = fm_ceil_div(points->X.n_cols, 2);
     if (fm_is_quantised(kernel, DTYPE))
         memcpy(to, points->quantised + 2 * row * n_pairs, 2 * n_pairs * sizeof(int16_t));
-    else
-        copy_shifted(&points->X, row, points->shift, kernel->scale, to);
+    else copy_shifted(&points->X, row, points->shift, kernel->scale, to);
 }
 
 /* Packs the panel of dense sources that starts at source `first`. */
@@ -14,15 +13,18 @@ static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
     real *rows = scratch;
     for (size_t s = 0; s < n; s++) {
         if (first + s >= pack->count) memset(rows + s * depth, 0, depth * sizeof(real));
-        else read_dense(pack->kernel, pack->points, (size_t)pack->rows[first + s], rows + s * depth);
+        else
+            read_dense(pack->kernel, pack->points, (size_t)pack->rows[first + s], rows + s * depth);
     }
     transpose(rows, depth, (real *)pack->panels + first * depth, PANEL, n, depth);
 }
 
-static void quantise_rows(const fm_kernel *kernel, const fm_points *points, size_t first, size_t end) {
+static void quantise_rows(const fm_kernel *kernel, const fm_points *points, size_t first,
+                          size_t end) {
     const size_t width = fm_round_up(points->X.n_cols, 2);
     for (size_t row = first; row < end; row++)
-        copy_quantised(&points->X, row, points->shift, kernel->scale / fm_quantum(points->norms[row]),
+        copy_quantised(&points->X, row, points->shift,
+                       kernel->scale / fm_quantum(points->norms[row]),
                        points->quantised + row * width);
 }
 
@@ -32,7 +34,8 @@ static void dequantise(const fm_kernel_block *block) {
         real *values = (real *)block->values + t * block->stride;
         const real quantum = (real)fm_quantum(block->targets->norms[block->rows[t]]);
         for (size_t s = 0; s < block->pack->width; s += LANES)
-            store(values + s, __builtin_convertvector((mask)load(values + s), vec) * quantum * load(quanta + s));
+            store(values + s, __builtin_convertvector((mask)load(values + s), vec) * quantum *
+                                  load(quanta + s));
     }
 }
 
@@ -42,15 +45,25 @@ static void dense_products(const fm_kernel_block *block) {
     const bool quantised = fm_is_quantised(pack->kernel, DTYPE);
     real *rows = block->scratch->rows;
     for (size_t t = 0; t < block->n_rows; t++) {
-        if (t + 2 < block->n_rows && !quantised) fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
+        if (t + 2 < block->n_rows && !quantised)
+            fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
         read_dense(pack->kernel, block->targets, (size_t)block->rows[t], rows + t * depth);
     }
     multiply(&(fm_product){
-        .n_rows = block->n_rows, .n_cols = pack->width, .depth = depth,
-        .a = rows, .a_row_stride = depth, .a_depth_stride = 1,
-        .b = pack->panels, .b_depth_stride = PANEL, .b_panel_stride = PANEL * depth,
-        .out = block->values, .out_stride = block->stride,
-        .term = quantised ? FM_SHORT_PAIRS : pack->kernel->metric == FM_L1_DISTANCE ? FM_DISTANCES : FM_PRODUCTS,
+        .n_rows = block->n_rows,
+        .n_cols = pack->width,
+        .depth = depth,
+        .a = rows,
+        .a_row_stride = depth,
+        .a_depth_stride = 1,
+        .b = pack->panels,
+        .b_depth_stride = PANEL,
+        .b_panel_stride = PANEL * depth,
+        .out = block->values,
+        .out_stride = block->stride,
+        .term = quantised                                ? FM_SHORT_PAIRS
+                : pack->kernel->metric == FM_L1_DISTANCE ? FM_DISTANCES
+                                                         : FM_PRODUCTS,
     });
     if (quantised) dequantise(block);
 }
@@ -95,8 +108,9 @@ FM_INLINE void sparse_products(const fm_kernel_block *block, const bool overlaps
     sorted_entries entries[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0, start = 0; t < block->n_rows; start = entries[t++].end) {
         if (t + 2 < block->n_rows) fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
-        entries[t] = block->targets->X.dtype == FM_FLOAT32 ? sort_entries(block, t, start, FM_FLOAT32)
-                                                           : sort_entries(block, t, start, FM_FLOAT64);
+        entries[t] = block->targets->X.dtype == FM_FLOAT32
+                         ? sort_entries(block, t, start, FM_FLOAT32)
+                         : sort_entries(block, t, start, FM_FLOAT64);
     }
     for (size_t s = 0; s < pack->width; s += STRIP) {
         const real *strip = (const real *)pack->panels + s * pack->n_slots;
@@ -106,7 +120,7 @@ FM_INLINE void sparse_products(const fm_kernel_block *block, const bool overlaps
             sparse_strip(sums, entries[t].slots_end - start, places + start, values + start, strip,
                          STRIP, PANEL, STRIP_VECTORS, overlaps);
             real *out = (real *)block->values + t * block->stride + s;
-            UNROLL for (int v = 0; v < STRIP_VECTORS; v++) store(out + v * LANES, sums[v]);
+    UNROLL for (int v = 0; v < STRIP_VECTORS; v++) store(out + v * LANES, sums[v]);
         }
     }
     const int32_t *sources = pack->list_sources;

@@ -1,6 +1,8 @@
 /* Sums over the rows of a linear machine's losses. Only the float64 variants' are called. */
 
-FM_INLINE vec at_row(const double *array, size_t i) { return load((const real *)(const void *)array + i); }
+FM_INLINE vec at_row(const double *array, size_t i) {
+    return load((const real *)(const void *)array + i);
+}
 FM_INLINE vec vec_clip(vec x, vec lower, vec upper) { return vec_min(upper, vec_max(lower, x)); }
 FM_INLINE vec vec_shrink(vec x, vec amount) { return x - vec_clip(x, -amount, amount); }
 
@@ -10,8 +12,10 @@ static fm_loss_sums sum_losses(const fm_losses *l) {
     vec loss = {0}, gap = {0}, linear = {0}, quadratic = {0}, total = {0};
     for (size_t i = 0; i < l->count; i += LANES) {
         vec error = at_row(l->errors, i), a = at_row(l->multipliers, i), cost = at_row(l->costs, i);
-        vec beyond = vec_shrink(error, epsilon), lower = at_row(l->lower, i), upper = at_row(l->upper, i);
-        vec own = half_softness > 0 ? beyond * vec_clip(beyond, lower, upper) : vec_max(beyond * lower, beyond * upper);
+        vec beyond = vec_shrink(error, epsilon), lower = at_row(l->lower, i),
+            upper = at_row(l->upper, i);
+        vec own = half_softness > 0 ? beyond * vec_clip(beyond, lower, upper)
+                                    : vec_max(beyond * lower, beyond * upper);
         vec penalty = epsilon * vec_abs(a), square = half_softness * a * a;
         loss += cost * own;
         gap += cost * (own - a * error + penalty + square);
@@ -19,7 +23,8 @@ static fm_loss_sums sum_losses(const fm_losses *l) {
         quadratic += cost * square;
         total += cost * a;
     }
-    return (fm_loss_sums){sum_lanes(loss), sum_lanes(gap), sum_lanes(linear), sum_lanes(quadratic), sum_lanes(total)};
+    return (fm_loss_sums){sum_lanes(loss), sum_lanes(gap), sum_lanes(linear), sum_lanes(quadratic),
+                          sum_lanes(total)};
 }
 
 FM_INLINE vec best_multipliers(const fm_losses *l, fm_smoothing smoothing, size_t i, vec errors) {
@@ -27,16 +32,18 @@ FM_INLINE vec best_multipliers(const fm_losses *l, fm_smoothing smoothing, size_
     return vec_clip((real)smoothing.gain * beyond, at_row(l->lower, i), at_row(l->upper, i));
 }
 
-/* The first and second derivatives of the smoothed loss after a step along `changes` of the scores. */
-static void slope_of_losses(const fm_losses *l, fm_smoothing smoothing, const double *changes, double step,
-                            double *slope, double *curvature) {
+/* The first and second derivatives of the smoothed loss after a step along `changes` of the scores.
+ */
+static void slope_of_losses(const fm_losses *l, fm_smoothing smoothing, const double *changes,
+                            double step, double *slope, double *curvature) {
     vec first = {0}, second = {0};
     const mask has_no_kink = splat((real)l->epsilon) == 0;
     for (size_t i = 0; i < l->count; i += LANES) {
         vec change = at_row(changes, i), weighted = change * at_row(l->costs, i);
         vec a = best_multipliers(l, smoothing, i, at_row(l->errors, i) - (real)step * change);
         first -= a * weighted;
-        mask is_free = (a > at_row(l->lower, i)) & (a < at_row(l->upper, i)) & ((a != 0) | has_no_kink);
+        mask is_free =
+            (a > at_row(l->lower, i)) & (a < at_row(l->upper, i)) & ((a != 0) | has_no_kink);
         second += keep_where(is_free, change * weighted);
     }
     *slope = sum_lanes(first);
@@ -44,7 +51,8 @@ static void slope_of_losses(const fm_losses *l, fm_smoothing smoothing, const do
 }
 
 /* Takes that step, and writes the best multipliers there to `out`. */
-static void step_losses(const fm_losses *l, fm_smoothing smoothing, const double *changes, double step, double *out) {
+static void step_losses(const fm_losses *l, fm_smoothing smoothing, const double *changes,
+                        double step, double *out) {
     for (size_t i = 0; i < l->count; i += LANES) {
         vec errors = at_row(l->errors, i) - (real)step * at_row(changes, i);
         store((real *)(void *)l->errors + i, errors);

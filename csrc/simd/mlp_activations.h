@@ -1,6 +1,6 @@
 /* The hidden layers' activations, each with its slope. */
 
-#define EACH_ACTIVATION(DO) \
+#define EACH_ACTIVATION(DO)                                                                        \
     DO(FM_LINEAR) DO(FM_RELU) DO(FM_LEAKY_RELU) DO(FM_LOGISTIC) DO(FM_TANH_UNITS) DO(FM_GELU)
 
 typedef struct {

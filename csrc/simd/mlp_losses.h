@@ -1,6 +1,8 @@
 /* The output layer: its activation, its loss on raw scores, and that loss's derivative. */
 
-FM_INLINE mask within(size_t at, size_t count) { return lane_numbers() + (real_bits)at < (real_bits)count; }
+FM_INLINE mask within(size_t at, size_t count) {
+    return lane_numbers() + (real_bits)at < (real_bits)count;
+}
 
 /* Writes exp(score - the largest) and returns their sum. Padding comes out as 0. */
 FM_INLINE real exponentiate(const real *scores, size_t count, real *out, real *largest) {
@@ -16,7 +18,8 @@ FM_INLINE real exponentiate(const real *scores, size_t count, real *out, real *l
     return sum_lanes(sum);
 }
 
-FM_INLINE double softmax_loss(const real *scores, size_t count, int32_t label, real factor, real *deltas) {
+FM_INLINE double softmax_loss(const real *scores, size_t count, int32_t label, real factor,
+                              real *deltas) {
     real largest, total = exponentiate(scores, count, deltas, &largest);
     for (size_t at = 0; at < count; at += LANES) {
         vec own = keep_where(lane_numbers() + (real_bits)at == label, splat(factor));
@@ -27,7 +30,8 @@ FM_INLINE double softmax_loss(const real *scores, size_t count, int32_t label, r
 
 /* The loss of one output, with its derivative by the raw score. */
 FM_INLINE real output_loss(const fm_network *network, real score, real target, real *slope) {
-    const real error = score - target, size = BY_DTYPE(fabsf, fabs)(error), delta = (real)network->huber_delta;
+    const real error = score - target, size = BY_DTYPE(fabsf, fabs)(error),
+               delta = (real)network->huber_delta;
     switch (network->loss) {
     case FM_LOGISTIC_LOSS: {
         /* log(1 + e^z) = max(z, 0) + log(1 + e^-|z|), so exp cannot overflow. */
@@ -49,7 +53,8 @@ FM_INLINE real output_loss(const fm_network *network, real score, real target, r
 }
 
 /* Fills the rows' weighted losses and the last layer's deltas. */
-static void network_loss(const fm_network *network, const fm_batch *batch, size_t first, size_t end) {
+static void network_loss(const fm_network *network, const fm_batch *batch, size_t first,
+                         size_t end) {
     const fm_layer *layer = &network->layers[network->n_layers - 1];
     const size_t count = layer->fan_out;
     for (size_t i = first; i < end; i++) {
@@ -64,7 +69,8 @@ static void network_loss(const fm_network *network, const fm_batch *batch, size_
         } else {
             for (size_t j = 0; j < count; j++) {
                 real slope;
-                loss += output_loss(network, scores[j], ((const real *)batch->targets)[row * count + j], &slope);
+                loss += output_loss(network, scores[j],
+                                    ((const real *)batch->targets)[row * count + j], &slope);
                 deltas[j] = factor * slope;
             }
         }
@@ -79,7 +85,8 @@ static void network_output(const fm_network *network, size_t first, size_t end, 
     for (size_t i = first; i < end; i++) {
         real *scores = (real *)layer->outputs + i * layer->stride, *to = (real *)out + i * count;
         real largest, factor = 1;
-        if (network->loss == FM_SOFTMAX_LOSS) factor = 1 / exponentiate(scores, count, scores, &largest);
+        if (network->loss == FM_SOFTMAX_LOSS)
+            factor = 1 / exponentiate(scores, count, scores, &largest);
         for (size_t at = 0; network->loss == FM_LOGISTIC_LOSS && at < count; at += LANES)
             store(scores + at, vec_logistic(load(scores + at)));
         for (size_t j = 0; network->loss == FM_POISSON_LOSS && j < count; j++)

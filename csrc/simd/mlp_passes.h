@@ -5,15 +5,16 @@ FM_INLINE bool is_fused(const fm_network *network, const fm_batch *batch) {
     return network->activation == FM_RELU && batch->dropout == 0;
 }
 
-FM_INLINE void activate_rows(const fm_layer *layer, const fm_batch *batch, uint32_t seed, size_t first,
-                             size_t end, const fm_activation activation) {
+FM_INLINE void activate_rows(const fm_layer *layer, const fm_batch *batch, uint32_t seed,
+                             size_t first, size_t end, const fm_activation activation) {
     const real boost = (real)(1 / (1 - batch->dropout));
     for (size_t i = first; i < end; i++) {
         for (size_t j = 0; j < layer->fan_out; j += LANES) {
             const size_t at = i * layer->stride + j;
             activated unit = activate(activation, load((real *)layer->outputs + at));
             if (batch->dropout > 0) {
-                vec factor = keep_where(survivors(seed, i * layer->fan_out + j, batch->dropout), splat(boost));
+                vec factor = keep_where(survivors(seed, i * layer->fan_out + j, batch->dropout),
+                                        splat(boost));
                 unit = (activated){unit.value * factor, unit.slope * factor};
             }
             store((real *)layer->outputs + at, unit.value);
@@ -22,8 +23,8 @@ FM_INLINE void activate_rows(const fm_layer *layer, const fm_batch *batch, uint3
     }
 }
 
-FM_INLINE void sparse_forward_strip(const fm_layer *layer, const real *weights, fm_row row, real *out,
-                                    bool rectify, const int n_vectors) {
+FM_INLINE void sparse_forward_strip(const fm_layer *layer, const real *weights, fm_row row,
+                                    real *out, bool rectify, const int n_vectors) {
     vec sums[STRIP_VECTORS];
     UNROLL for (int v = 0; v < n_vectors; v++)
         sums[v] = load(weights + v / TILE_VECTORS * layer->panel_stride + layer->fan_in * PANEL + v % TILE_VECTORS * LANES);

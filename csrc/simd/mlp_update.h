@@ -1,14 +1,19 @@
 /* The gradient of a block of weights, used by the optimiser while it is still in the cache. */
 
-/* gradient (end - first, PANEL) = inputs[:, first:end]' deltas[:, one panel]. The biases' input is 1. */
+/* gradient (end - first, PANEL) = inputs[:, first:end]' deltas[:, one panel]. The biases' input
+ * is 1. */
 static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const fm_update *update,
                            size_t first, size_t end, size_t col, real *gradient) {
     static const real one = 1;
     const size_t weights_end = FM_MIN(end, layer->fan_in);
     const real *deltas = (const real *)layer->deltas + update->first_row * layer->stride + col;
     fm_product product = {
-        .n_cols = FM_MIN(PANEL, layer->fan_out - col), .depth = update->end_row - update->first_row,
-        .b = deltas, .b_depth_stride = layer->stride, .out = gradient, .out_stride = PANEL,
+        .n_cols = FM_MIN(PANEL, layer->fan_out - col),
+        .depth = update->end_row - update->first_row,
+        .b = deltas,
+        .b_depth_stride = layer->stride,
+        .out = gradient,
+        .out_stride = PANEL,
     };
     if (layer->inputs) {
         product.n_rows = weights_end - first;
@@ -17,11 +22,13 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
         multiply(&product);
     } else {
         for (size_t i = first; i < weights_end; i++) {
-            size_t start = (size_t)batch->column_starts[i], count = (size_t)batch->column_starts[i + 1] - start;
+            size_t start = (size_t)batch->column_starts[i],
+                   count = (size_t)batch->column_starts[i + 1] - start;
             vec sums[TILE_VECTORS] = {{0}};
-            sparse_strip(sums, count, batch->column_rows + start, (const real *)batch->column_values + start,
-                         deltas, layer->stride, 0, TILE_VECTORS, false);
-            UNROLL for (int v = 0; v < TILE_VECTORS; v++) store(gradient + (i - first) * PANEL + v * LANES, sums[v]);
+            sparse_strip(sums, count, batch->column_rows + start,
+                         (const real *)batch->column_values + start, deltas, layer->stride, 0,
+                         TILE_VECTORS, false);
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++) store(gradient + (i - first) * PANEL + v * LANES, sums[v]);
         }
     }
     if (end == weights_end) return;

@@ -16,8 +16,8 @@ FM_INLINE void prefetch_example(const fm_examples *examples, size_t row) {
 }
 
 /* Adds the row's loss to the unit's, and returns the size of its step: 0 for none. */
-FM_INLINE double judge(const fm_rule rule, fm_unit *unit, double target, double output, double weight,
-                       double max_rate) {
+FM_INLINE double judge(const fm_rule rule, fm_unit *unit, double target, double output,
+                       double weight, double max_rate) {
     if (rule == FM_PERCEPTRON_RULE) {
         if (__builtin_expect(target * output > 0, 1)) return 0;
         weight *= unit->class_weights[target > 0];
@@ -31,8 +31,8 @@ FM_INLINE double judge(const fm_rule rule, fm_unit *unit, double target, double 
 }
 
 /* `plain` promises no penalty, average, centring or batch, and leaves their code out. */
-FM_INLINE void take_step(const fm_learner *learner, const fm_examples *examples, fm_unit *unit, size_t u,
-                         size_t row, double step, const bool plain) {
+FM_INLINE void take_step(const fm_learner *learner, const fm_examples *examples, fm_unit *unit,
+                         size_t u, size_t row, double step, const bool plain) {
     const fm_units *units = &learner->units;
     const fm_row x = fm_row_of(&examples->X, row);
     const size_t at = u * units->unit_stride;
@@ -55,11 +55,12 @@ static void pay_l1_of_row(fm_learner *learner, fm_row x) {
     for (size_t u = 0; u < units.count; u++)
         for (size_t e = 0; e < x.count; e++)
             if (((const real *)x.values)[e] != 0)
-                fm_pay_l1(learner, u * units.unit_stride + fm_index(x.columns, e) * units.feature_stride);
+                fm_pay_l1(learner,
+                          u * units.unit_stride + fm_index(x.columns, e) * units.feature_stride);
 }
 
-FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule rule, const bool plain,
-                     const bool single, const bool dense) {
+FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule rule,
+                     const bool plain, const bool single, const bool dense) {
     /* Local copies stay in registers: the compiler cannot know that weights do not overlap them. */
     fm_learner local = *shared, *learner = plain ? &local : shared;
     fm_examples examples = *learner->examples;
@@ -68,7 +69,8 @@ FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule
     if (dense) examples.X.offsets = NULL;
     const size_t count = single ? 1 : learner->units.count;
     for (size_t t = first; t < end; t++) {
-        if (t + 2 * PREFETCH_ROWS < end) prefetch_example(&examples, (size_t)learner->order[t + 2 * PREFETCH_ROWS]);
+        if (t + 2 * PREFETCH_ROWS < end)
+            prefetch_example(&examples, (size_t)learner->order[t + 2 * PREFETCH_ROWS]);
         const size_t row = (size_t)learner->order[t];
         const fm_row x = fm_row_of(&examples.X, row);
         const double weight = examples.weights ? examples.weights[row] : 1;
@@ -82,10 +84,14 @@ FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule
         for (size_t u = 0; u < count; u++) {
             fm_unit *unit = single ? &only : &learner->states[u];
             double output = (plain ? dots[u] : scale * dots[u]) + unit->intercept;
-            if (!plain && examples.centre_dots) output -= unit->centre_weight * examples.centre_dots[row];
-            double step = judge(rule, unit, target_of(&examples, row, unit), output, weight, max_rate);
-            if (!plain && learner->steps) learner->steps[(t - learner->batch_start) * count + u] = step;
-            else if (rule == FM_DELTA_RULE || step != 0) take_step(learner, &examples, unit, u, row, step, plain);
+            if (!plain && examples.centre_dots)
+                output -= unit->centre_weight * examples.centre_dots[row];
+            double step =
+                judge(rule, unit, target_of(&examples, row, unit), output, weight, max_rate);
+            if (!plain && learner->steps)
+                learner->steps[(t - learner->batch_start) * count + u] = step;
+            else if (rule == FM_DELTA_RULE || step != 0)
+                take_step(learner, &examples, unit, u, row, step, plain);
         }
         if (plain) continue;
         learner->l1_owed += learner->l1_step;
@@ -107,7 +113,7 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
     double *w = learner->units.weights;
     size_t t = first;
     for (; t + 2 <= end; t += 2) {
-        UNROLL for (size_t k = 0; k < 2; k++) prefetch_example(&examples, (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)]);
+    UNROLL for (size_t k = 0; k < 2; k++) prefetch_example(&examples, (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)]);
         const size_t a = (size_t)order[t], b = (size_t)order[t + 1];
         const real *x = fm_row_of(&examples.X, a).values, *z = fm_row_of(&examples.X, b).values;
         wide wx = {0}, wz = {0}, xz = {0};

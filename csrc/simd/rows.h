@@ -26,8 +26,10 @@ FM_INLINE double sum_wide(wide a) {
 
 /* The columns left over after whole vectors. The constant bound keeps the compiler from
  * vectorising so short a loop. */
-#define FOR_LAST_COLUMNS(j, first, n) \
-    UNROLL for (size_t lane_ = 0, j = (first); lane_ < WIDE_LANES - 1; lane_++, j++) if (j >= (n)) break; else
+#define FOR_LAST_COLUMNS(j, first, n)                                                              \
+    UNROLL for (size_t lane_ = 0, j = (first); lane_ < WIDE_LANES - 1;                             \
+                lane_++, j++) if (j >= (n)) break;                                                 \
+    else
 
 /* dots[u] = x . w[u] for a constant n_units <= 4, which share the loads of x. */
 FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t stride, double *dots,
@@ -36,7 +38,7 @@ FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t strid
     size_t j = 0;
     for (; j + 2 * WIDE_LANES <= n; j += 2 * WIDE_LANES) {
         wide first = load_wide(x + j), second = load_wide(x + j + WIDE_LANES);
-        UNROLL for (int u = 0; u < n_units; u++) {
+    UNROLL for (int u = 0; u < n_units; u++) {
             even[u] += first * *(const wide *)(w + u * stride + j);
             odd[u] += second * *(const wide *)(w + u * stride + j + WIDE_LANES);
         }

@@ -28,8 +28,9 @@ typedef struct {
     void (*row_add)(fm_row row, double factor, double *w);
     void (*unit_dots)(fm_row row, const fm_units *units, double *dots);
     void (*unit_add)(fm_row row, double factor, const fm_units *units, size_t u);
-    void (*gather_columns)(const fm_matrix *X, const int32_t *rows, const double *weights, size_t count,
-                           size_t first, size_t width, double *plain, double *weighted);
+    void (*gather_columns)(const fm_matrix *X, const int32_t *rows, const double *weights,
+                           size_t count, size_t first, size_t width, double *plain,
+                           double *weighted);
     void (*dot_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
                      const double *w, double *out);
     void (*add_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
@@ -40,7 +41,8 @@ typedef struct {
                         const double *shift, double *moments);
 
     /* kernel_block.h, smo_subproblem.h */
-    void (*quantise_rows)(const fm_kernel *kernel, const fm_points *points, size_t first, size_t end);
+    void (*quantise_rows)(const fm_kernel *kernel, const fm_points *points, size_t first,
+                          size_t end);
     void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
     void (*kernel_block)(const fm_kernel_block *block);
     void (*combine_rows)(const void *const *rows, const double *weights, size_t n_rows,
@@ -55,11 +57,15 @@ typedef struct {
                         double step, double *out);
 
     /* mlp_passes.h, mlp_update.h */
-    void (*network_forward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
-    void (*network_loss)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
-    void (*network_backward)(const fm_network *network, const fm_batch *batch, size_t first, size_t end);
+    void (*network_forward)(const fm_network *network, const fm_batch *batch, size_t first,
+                            size_t end);
+    void (*network_loss)(const fm_network *network, const fm_batch *batch, size_t first,
+                         size_t end);
+    void (*network_backward)(const fm_network *network, const fm_batch *batch, size_t first,
+                             size_t end);
     void (*network_output)(const fm_network *network, size_t first, size_t end, void *out);
-    void (*network_gradient)(const fm_network *network, const fm_batch *batch, const fm_update *update);
+    void (*network_gradient)(const fm_network *network, const fm_batch *batch,
+                             const fm_update *update);
     double (*network_update)(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block);
 

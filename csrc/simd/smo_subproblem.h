@@ -7,7 +7,9 @@
 /* A candidate carries its index in the low bits of its score, so that a maximum finds both. */
 #define INDEX_BITS ((real_bits)FM_MAX_WORKING_SET - 1)
 
-FM_INLINE vec tagged(vec scores, mask indices) { return (vec)(((mask)scores & ~INDEX_BITS) | indices); }
+FM_INLINE vec tagged(vec scores, mask indices) {
+    return (vec)(((mask)scores & ~INDEX_BITS) | indices);
+}
 
 FM_INLINE size_t tag_of(real score) {
     real_bits bits;
@@ -45,7 +47,8 @@ FM_INLINE violation worst_violation(working_state *w, size_t group, const bool m
             gradient += step * (load(rising + at) - load(falling + at));
             store(w->gradient + at, gradient);
         }
-        best_rise = vec_max(best_rise, tagged(load(w->rise_barriers[group] + at) - gradient, indices));
+        best_rise =
+            vec_max(best_rise, tagged(load(w->rise_barriers[group] + at) - gradient, indices));
         best_fall = vec_max(best_fall, load(w->fall_barriers[group] + at) + gradient);
     }
     real rise = max_lane(best_rise);
@@ -61,7 +64,8 @@ FM_INLINE size_t best_partner(const working_state *w, size_t group, size_t riser
         vec slope = load(w->gradient + at) - riser_gradient + load(w->fall_barriers[group] + at);
         slope = vec_max(splat(0), slope);
         vec curvature = load(w->diagonal + at) + riser_diagonal - 2 * load(row + at);
-        best = vec_max(best, tagged(slope * slope / vec_max(splat(MIN_CURVATURE), curvature), indices));
+        best = vec_max(best,
+                       tagged(slope * slope / vec_max(splat(MIN_CURVATURE), curvature), indices));
     }
     return tag_of(max_lane(best));
 }
@@ -71,7 +75,8 @@ static void solve_subproblem(fm_subproblem *p) {
     const real *kernel = p->kernel;
     w.width = fm_round_up(p->size, LANES);
     for (size_t i = 0; i < w.width; i++) {
-        for (size_t g = 0; g < p->n_groups; g++) w.rise_barriers[g][i] = w.fall_barriers[g][i] = -FAR_AWAY;
+        for (size_t g = 0; g < p->n_groups; g++)
+            w.rise_barriers[g][i] = w.fall_barriers[g][i] = -FAR_AWAY;
         w.gradient[i] = i < p->size ? (real)fm_clip(p->gradient[i] / p->gap, -1e12, 1e12) : 0;
         w.diagonal[i] = i < p->size ? kernel[i * p->stride + i] : 0;
         if (i < p->size) set_barriers(&w, p, i);
@@ -88,10 +93,12 @@ static void solve_subproblem(fm_subproblem *p) {
         const size_t i = worst.riser, group = p->groups[i];
         const real *rising = kernel + i * p->stride;
         const size_t j = best_partner(&w, group, i, rising);
-        if (j >= p->size || w.fall_barriers[group][j] != 0 || !(w.gradient[j] > w.gradient[i])) break;
+        if (j >= p->size || w.fall_barriers[group][j] != 0 || !(w.gradient[j] > w.gradient[i]))
+            break;
 
         const double slope = p->gap * (w.gradient[j] - w.gradient[i]);
-        const double curvature = FM_MAX(w.diagonal[i] + w.diagonal[j] - 2 * rising[j], MIN_CURVATURE);
+        const double curvature =
+            FM_MAX(w.diagonal[i] + w.diagonal[j] - 2 * rising[j], MIN_CURVATURE);
         const double room_above = p->upper[i] - p->beta[i], room_below = p->beta[j] - p->lower[j];
         const double room = FM_MIN(room_above, room_below), step = FM_MIN(slope / curvature, room);
         /* A step that rounding alone keeps from a bound reaches it, or it would count as free. */

@@ -3,7 +3,8 @@
 
 #include "smo.h"
 
-void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n, double total) {
+void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n,
+                      double total) {
     double excess = -total, size = 0;
     for (size_t i = 0; i < n; i++) {
         /* Scaling leaves values a rounding error short of their bounds. */

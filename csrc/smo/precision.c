@@ -13,8 +13,10 @@
 
 double fm_smo_score_error(const smo_state *s, size_t row) {
     const fm_smo_options *options = s->problem->options;
-    double remoteness = (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
-    return s->error_per_move * sqrt(s->travel - s->verified_at[row]) * fm_clip(remoteness / 2, 1, 64);
+    double remoteness =
+        (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
+    return s->error_per_move * sqrt(s->travel - s->verified_at[row]) *
+           fm_clip(remoteness / 2, 1, 64);
 }
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {
@@ -25,7 +27,8 @@ static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_
     fm_source_update(&s->source, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
-/* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due. */
+/* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due.
+ */
 bool fm_smo_start_verifying(smo_state *s) {
     const double tol = s->problem->tol;
     if (s->source.dtype == FM_FLOAT64) return false;
@@ -37,8 +40,10 @@ bool fm_smo_start_verifying(smo_state *s) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
         bool in_doubt = false;
-        for (size_t v = row; v < s->n_variables; v += s->n_rows) in_doubt |= violates(s, &seen, row, v, error);
-        if (in_doubt && (is_first || error > BEARABLE_SHARE * tol)) s->targets[s->n_verifying++] = (int32_t)row;
+        for (size_t v = row; v < s->n_variables; v += s->n_rows)
+            in_doubt |= violates(s, &seen, row, v, error);
+        if (in_doubt && (is_first || error > BEARABLE_SHARE * tol))
+            s->targets[s->n_verifying++] = (int32_t)row;
         else if (in_doubt) largest_borne = FM_MAX(largest_borne, error);
     }
     if (!s->n_verifying) {
@@ -46,10 +51,12 @@ bool fm_smo_start_verifying(smo_state *s) {
         return seen.gap > s->target;
     }
     if (is_first && s->n_verifying > SAMPLE_ROWS) {
-        for (size_t t = 0; t < SAMPLE_ROWS; t++) s->targets[t] = s->targets[t * s->n_verifying / SAMPLE_ROWS];
+        for (size_t t = 0; t < SAMPLE_ROWS; t++)
+            s->targets[t] = s->targets[t * s->n_verifying / SAMPLE_ROWS];
         s->n_verifying = SAMPLE_ROWS;
     }
-    for (size_t t = 0; t < s->n_verifying; t++) s->unverified_scores[t] = s->problem->scores[s->targets[t]];
+    for (size_t t = 0; t < s->n_verifying; t++)
+        s->unverified_scores[t] = s->problem->scores[s->targets[t]];
     s->n_verifications++;
     recompute_in_float64(s, s->targets, s->n_verifying);
     return true;
@@ -62,7 +69,9 @@ void fm_smo_end_verifying(smo_state *s) {
         size_t row = (size_t)s->targets[t];
         double bound = fm_smo_score_error(s, row);
         double error = fabs(s->problem->scores[row] - s->unverified_scores[t]);
-        if (bound > 0) widening = FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
+        if (bound > 0)
+            widening =
+                FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
         s->verified_at[row] = s->travel;
     }
     s->error_per_move *= widening;

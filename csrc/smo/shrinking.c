@@ -17,7 +17,8 @@ void fm_smo_activate(smo_state *s, fm_dtype dtype) {
 }
 
 FM_INLINE bool is_unsettled(const smo_state *s, const extremes *e, size_t row) {
-    return violates(s, e, row, row, 0) || (s->n_variables > s->n_rows && violates(s, e, row, s->n_rows + row, 0));
+    return violates(s, e, row, row, 0) ||
+           (s->n_variables > s->n_rows && violates(s, e, row, s->n_rows + row, 0));
 }
 
 bool fm_smo_shrink(smo_state *s, const extremes *e) {

@@ -18,7 +18,8 @@
  * With a cache the updates are cheap themselves. */
 static size_t working_set_capacity(const smo_state *s) {
     size_t share = fm_round_up(s->n_rows / (s->source.has_cache ? 16 : 6), 64);
-    size_t capacity = FM_MIN(FM_MAX(share, 128), FM_MAX_WORKING_SET / (s->source.has_cache ? 2 : 1));
+    size_t capacity =
+        FM_MIN(FM_MAX(share, 128), FM_MAX_WORKING_SET / (s->source.has_cache ? 2 : 1));
     return FM_MIN(s->n_variables, capacity);
 }
 
@@ -29,8 +30,12 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_arena arena = {0};
     smo_state *s = FM_NEW(&arena, smo_state, 1);
     if (!s) return NULL;
-    *s = (smo_state){.arena = arena, .problem = p, .n_rows = n, .n_variables = p->n_variables,
-                     .n_groups = options->groups_by_sign ? 2 : 1, .target = TARGET_SHARE * p->tol,
+    *s = (smo_state){.arena = arena,
+                     .problem = p,
+                     .n_rows = n,
+                     .n_variables = p->n_variables,
+                     .n_groups = options->groups_by_sign ? 2 : 1,
+                     .target = TARGET_SHARE * p->tol,
                      .gap_at_progress = INFINITY};
     fm_arena *memory = &s->arena;
     fm_source_init(&s->source, memory, options->kernel, options->points, p->rows, n, p->scores,
@@ -45,7 +50,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     s->members = fm_empty(memory, s->whole_capacity, sizeof(int32_t));
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
     s->candidates = fm_empty(memory, 4 * s->capacity, sizeof(candidate));
-    s->block = fm_empty(memory, s->whole_capacity * fm_values_stride(s->whole_capacity), sizeof(double));
+    s->block =
+        fm_empty(memory, s->whole_capacity * fm_values_stride(s->whole_capacity), sizeof(double));
     s->verified_at = FM_NEW(memory, double, n);
     s->unverified_scores = fm_empty(memory, n, sizeof(double));
     if (memory->failed) {
@@ -84,9 +90,17 @@ static fm_status run_round(smo_state *s, const extremes *e) {
     bool is_whole = s->size == s->n_active * (s->n_variables / s->n_rows);
     double share = is_whole ? ROUND_GAP_SHARE * ROUND_GAP_SHARE * ROUND_GAP_SHARE : ROUND_GAP_SHARE;
     fm_subproblem inner = {
-        .size = s->size, .kernel = s->block, .stride = stride, .beta = beta, .lower = lower,
-        .upper = upper, .gradient = gradient, .groups = groups, .n_groups = s->n_groups,
-        .gap = e->gap, .tol = FM_MAX(share * e->gap, s->target / 2),
+        .size = s->size,
+        .kernel = s->block,
+        .stride = stride,
+        .beta = beta,
+        .lower = lower,
+        .upper = upper,
+        .gradient = gradient,
+        .groups = groups,
+        .n_groups = s->n_groups,
+        .gap = e->gap,
+        .tol = FM_MAX(share * e->gap, s->target / 2),
         .max_iter = FM_MIN(p->options->max_iter - p->base.iterations, ROUND_MAX_ITER),
     };
     fm_simd_for(s->source.dtype)->solve_subproblem(&inner);
@@ -118,7 +132,8 @@ static void note_progress(smo_state *s, double gap) {
 /* Progress is halving the gap or lowering the objective by a further tenth. The patience is many
  * times what a whole well-posed fit takes, and is counted in work so that results repeat. */
 static bool has_stalled(smo_state *s, double gap) {
-    if (gap < s->gap_at_progress / 2 || s->total_gain > 1.1 * s->gain_at_progress) note_progress(s, gap);
+    if (gap < s->gap_at_progress / 2 || s->total_gain > 1.1 * s->gain_at_progress)
+        note_progress(s, gap);
     int64_t n = (int64_t)s->n_variables;
     return ++s->rounds_since_progress > 2000 + 500 * n / (int64_t)s->capacity ||
            s->problem->base.iterations - s->iterations_at_progress > 2000000 + 200 * n;
@@ -136,7 +151,8 @@ static fm_status improve(smo_state *s, const extremes *e) {
 static bool is_below_resolution(const smo_state *s) {
     double squares = 0;
     for (size_t row = 0; row < s->n_rows; row++) squares += weight_of(s, row) * weight_of(s, row);
-    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares) > FM_MAX(s->problem->tol, 1e-3);
+    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares) >
+           FM_MAX(s->problem->tol, 1e-3);
 }
 
 static fm_status step(void *state) {
@@ -178,7 +194,8 @@ static void finish(void *state) {
     smo_state *s = state;
     fm_smo_problem *p = s->problem;
     if (s->n_verifying && fm_source_busy(&s->source))
-        for (size_t t = 0; t < s->n_verifying; t++) p->scores[s->targets[t]] = s->unverified_scores[t];
+        for (size_t t = 0; t < s->n_verifying; t++)
+            p->scores[s->targets[t]] = s->unverified_scores[t];
     const extremes e = fm_smo_extremes(s, false);
     fm_smo_levels(s, &e, p->levels);
     p->stale = s->level || fm_source_busy(&s->source);

@@ -16,8 +16,8 @@ typedef struct {
     /* Work in float32 where `rounding_error`, that of one kernel value, is not 0. The end is then
      * verified in float64, and the rest is done in float64 if float32 cannot finish. */
     double rounding_error, typical_norm; /* rows of greater norm have more */
-    double kernel_bound; /* no kernel value is larger in size */
-    size_t cache_bytes;  /* for each problem under way */
+    double kernel_bound;                 /* no kernel value is larger in size */
+    size_t cache_bytes;                  /* for each problem under way */
     int64_t max_iter;
     bool shrinking;
     bool groups_by_sign; /* variables with upper > 0 form group 0 and the rest group 1 */
@@ -47,6 +47,7 @@ typedef struct {
 extern const fm_solver fm_smo_solver;
 
 /* Moves beta a little, so that it lies within its bounds, which enclose 0, and sums to `total`. */
-void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n, double total);
+void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n,
+                      double total);
 
 #endif

@@ -54,13 +54,18 @@ typedef struct {
 } smo_state;
 
 /* Runs the statement for each variable `v` of each active `row`. */
-#define FOR_ACTIVE_VARIABLES(s)                                              \
-    for (size_t side_ = 0; side_ < (s)->n_variables; side_ += (s)->n_rows)   \
-        for (size_t i_ = 0, row, v; i_ < (s)->n_active && (row = (size_t)(s)->active[i_], v = side_ + row, 1); i_++)
+#define FOR_ACTIVE_VARIABLES(s)                                                                    \
+    for (size_t side_ = 0; side_ < (s)->n_variables; side_ += (s)->n_rows)                         \
+        for (size_t i_ = 0, row, v;                                                                \
+             i_ < (s)->n_active && (row = (size_t)(s)->active[i_], v = side_ + row, 1); i_++)
 
 FM_INLINE size_t row_of(const smo_state *s, size_t v) { return v < s->n_rows ? v : v - s->n_rows; }
 FM_INLINE bool can_rise(const fm_smo_problem *p, size_t v) { return p->beta[v] < p->upper[v]; }
 FM_INLINE bool can_fall(const fm_smo_problem *p, size_t v) { return p->beta[v] > p->lower[v]; }
+
+FM_INLINE bool is_free(const fm_smo_problem *p, size_t v) {
+    return can_rise(p, v) + can_fall(p, v) == 2;
+}
 
 FM_INLINE size_t group_of(const smo_state *s, size_t v) {
     return s->n_groups > 1 && s->problem->upper[v] <= 0;
@@ -80,8 +85,9 @@ FM_INLINE bool violates(const smo_state *s, const extremes *e, size_t row, size_
     const fm_smo_problem *p = s->problem;
     double gradient = gradient_of(p, row, v);
     size_t group = group_of(s, v);
-    return (can_rise(p, v) & (gradient - slack < e->highest_faller[group])) |
-           (can_fall(p, v) & (gradient + slack > e->lowest_riser[group]));
+    bool should_rise = gradient - slack < e->highest_faller[group];
+    bool should_fall = gradient + slack > e->lowest_riser[group];
+    return (should_rise & can_rise(p, v)) + (should_fall & can_fall(p, v));
 }
 
 /* working_set.c */

@@ -9,10 +9,12 @@ static const double barrier[2] = {INFINITY, 0};
 
 FM_INLINE extremes scan(const smo_state *s, const size_t n_groups, const bool with_errors) {
     const fm_smo_problem *p = s->problem;
-    double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY}, highest[FM_MAX_GROUPS] = {-INFINITY, -INFINITY};
+    double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY},
+           highest[FM_MAX_GROUPS] = {-INFINITY, -INFINITY};
     double nan_if_overflowed = 0;
     FOR_ACTIVE_VARIABLES(s) {
-        double gradient = gradient_of(p, row, v), error = with_errors ? fm_smo_score_error(s, row) : 0;
+        double gradient = gradient_of(p, row, v),
+               error = with_errors ? fm_smo_score_error(s, row) : 0;
         size_t group = n_groups > 1 ? group_of(s, v) : 0;
         double rising = gradient - error + barrier[can_rise(p, v)];
         double falling = gradient + error - barrier[can_fall(p, v)];
@@ -21,7 +23,8 @@ FM_INLINE extremes scan(const smo_state *s, const size_t n_groups, const bool wi
         nan_if_overflowed += gradient * 0;
     }
     double gap = FM_MAX(highest[0] - lowest[0], highest[1] - lowest[1]);
-    return (extremes){{lowest[0], lowest[1]}, {highest[0], highest[1]}, FM_MAX(gap, 0) + nan_if_overflowed};
+    return (extremes){
+        {lowest[0], lowest[1]}, {highest[0], highest[1]}, FM_MAX(gap, 0) + nan_if_overflowed};
 }
 
 extremes fm_smo_extremes(const smo_state *s, bool with_errors) {
@@ -33,7 +36,7 @@ void fm_smo_levels(const smo_state *s, const extremes *e, double *levels) {
     const fm_smo_problem *p = s->problem;
     double sums[FM_MAX_GROUPS] = {0}, counts[FM_MAX_GROUPS] = {0};
     FOR_ACTIVE_VARIABLES(s) {
-        if (!(can_rise(p, v) & can_fall(p, v))) continue;
+        if (!is_free(p, v)) continue;
         sums[group_of(s, v)] += gradient_of(p, row, v);
         counts[group_of(s, v)]++;
     }
@@ -92,7 +95,8 @@ static void enrol(smo_state *s, int32_t *members, size_t *size, int32_t v) {
 }
 
 /* The very worst violators crowd where the scores are furthest off, and one of them would do for
- * all. So a violation is multiplied by 1 / sqrt(u), for a u that is uniform and new in each round. */
+ * all. So a violation is multiplied by 1 / sqrt(u), for a u that is uniform and new in each round.
+ */
 FM_INLINE double luck(uint32_t seed, size_t v) {
     uint32_t hash = ((uint32_t)v + seed) * 0x9e3779b9u;
     hash = (hash ^ hash >> 15) * 0x85ebca6bu;
@@ -109,16 +113,20 @@ static size_t enrol_violators(smo_state *s, const extremes *e, size_t room, int3
     double levels[FM_MAX_GROUPS] = {0};
     if (draws) fm_smo_levels(s, e, levels);
     for (size_t g = 0; g < s->n_groups; g++) {
-        risers[g] = (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
-        fallers[g] = (shortlist){risers[g].list + 4 * keep, 0, keep, draws ? 0 : e->lowest_riser[g]};
-        levels[g] = fm_clip(levels[g], e->lowest_riser[g] + e->gap / 20, e->highest_faller[g] - e->gap / 20);
+        risers[g] =
+            (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
+        fallers[g] =
+            (shortlist){risers[g].list + 4 * keep, 0, keep, draws ? 0 : e->lowest_riser[g]};
+        levels[g] = fm_clip(levels[g], e->lowest_riser[g] + e->gap / 20,
+                            e->highest_faller[g] - e->gap / 20);
     }
     FOR_ACTIVE_VARIABLES(s) {
         double gradient = gradient_of(p, row, v);
         bool outside = !s->is_member[v];
         size_t group = group_of(s, v);
         if (draws) {
-            bool is_worst = gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
+            bool is_worst =
+                gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
             gradient = (gradient - levels[group]) * (luck(seed, v) + is_worst);
         }
         offer(&risers[group], -gradient - barrier[can_rise(p, v) & outside], v);
@@ -146,7 +154,7 @@ void fm_smo_choose_working_set(smo_state *s, const extremes *e) {
     }
     for (size_t i = 0; i < s->size && n_kept < s->capacity / 2; i++) {
         size_t v = (size_t)s->members[i];
-        if (can_rise(p, v) && can_fall(p, v) && s->depths[row_of(s, v)] == s->level)
+        if (is_free(p, v) && s->depths[row_of(s, v)] == s->level)
             enrol(s, kept, &n_kept, (int32_t)v);
     }
     s->size = enrol_violators(s, e, s->capacity - n_kept, s->members);

@@ -94,13 +94,13 @@ class DeltaRule(OnlineModel):
     ) -> History:
         total_weight = examples.total_weight()
         self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
-        size = self._target_size
+        size: float = self._target_size
         if whole_fit and current.any():
             scores = _core.linear_scores(
                 examples.X, current[:, :-2].copy(), current[:, -2].copy(), training.n_threads
             )
             size += float(np.abs(scores).max())
-        worst_sensible_loss: float = total_weight * (size * size or np.inf)
+        worst_sensible_loss = total_weight * (size * size or np.inf)
         scales = (
             self._spreads(examples)[1]
             if whole_fit and self.tol is not None

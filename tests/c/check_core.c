@@ -13,7 +13,7 @@
 #include "simd/simd.h"
 #include "smo/smo.h"
 
-#define CHECK(condition) \
+#define CHECK(condition)                                                                           \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 
 enum { ROWS = 300, COLS = 7, SIDE = 128 };
@@ -23,18 +23,31 @@ static double draw(uint64_t *seed) { return (double)(fm_random(seed) >> 11) * 0x
 static void check_product(fm_dtype dtype, size_t n_rows, size_t n_cols, size_t depth) {
     static double a[SIDE * SIDE], b[SIDE * SIDE], out[SIDE * SIDE];
     uint64_t seed = 1;
-    for (size_t i = 0; i < SIDE * 20; i++) fm_set(a, dtype, i, draw(&seed)), fm_set(b, dtype, i, draw(&seed));
+    for (size_t i = 0; i < SIDE * 20; i++)
+        fm_set(a, dtype, i, draw(&seed)), fm_set(b, dtype, i, draw(&seed));
     const fm_simd *simd = fm_simd_for(dtype);
     simd->multiply(&(fm_product){
-        .n_rows = n_rows, .n_cols = n_cols, .depth = depth, .a = a, .a_row_stride = SIDE, .a_depth_stride = 1,
-        .b = b, .b_depth_stride = SIDE, .b_panel_stride = simd->panel_cols, .out = out, .out_stride = SIDE,
-        .first_step = FM_FROM_BIAS, .last_step = FM_STORE_POSITIVE,
+        .n_rows = n_rows,
+        .n_cols = n_cols,
+        .depth = depth,
+        .a = a,
+        .a_row_stride = SIDE,
+        .a_depth_stride = 1,
+        .b = b,
+        .b_depth_stride = SIDE,
+        .b_panel_stride = simd->panel_cols,
+        .out = out,
+        .out_stride = SIDE,
+        .first_step = FM_FROM_BIAS,
+        .last_step = FM_STORE_POSITIVE,
     });
     for (size_t i = 0; i < n_rows; i++) {
         for (size_t j = 0; j < n_cols; j++) {
             double sum = fm_get(b, dtype, depth * SIDE + j);
-            for (size_t k = 0; k < depth; k++) sum += fm_get(a, dtype, i * SIDE + k) * fm_get(b, dtype, k * SIDE + j);
-            CHECK(fabs(fm_get(out, dtype, i * SIDE + j) - fmax(sum, 0)) < (dtype == FM_FLOAT32 ? 1e-5 : 1e-13));
+            for (size_t k = 0; k < depth; k++)
+                sum += fm_get(a, dtype, i * SIDE + k) * fm_get(b, dtype, k * SIDE + j);
+            CHECK(fabs(fm_get(out, dtype, i * SIDE + j) - fmax(sum, 0)) <
+                  (dtype == FM_FLOAT32 ? 1e-5 : 1e-13));
         }
     }
 }
@@ -47,7 +60,7 @@ static double gaussian(const double *x, const double *z) {
 
 static void *check_smo(void *sparse) {
     fm_arena arena = {0};
-    double *X = FM_NEW(&arena, double, ROWS * COLS), *K = FM_NEW(&arena, double, ROWS * ROWS);
+    double *X = FM_NEW(&arena, double, ROWS *COLS), *K = FM_NEW(&arena, double, ROWS *ROWS);
     double shift[COLS] = {0}, norms[ROWS], linear[ROWS], lower[ROWS], upper[ROWS];
     double beta[ROWS] = {0}, known[ROWS] = {0}, scores[ROWS] = {0};
     int32_t rows[ROWS], columns[ROWS * COLS];
@@ -60,15 +73,35 @@ static void *check_smo(void *sparse) {
         linear[i] = -sign, lower[i] = fmin(sign, 0), upper[i] = fmax(sign, 0);
     }
     fm_kernel kernel = {.metric = FM_SQUARED_DISTANCE, .function = FM_EXP2, .scale = 1};
-    fm_points points = {{ROWS, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL}, shift, norms, COLS, NULL};
+    fm_points points = {
+        {ROWS, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
+        shift,
+        norms,
+        COLS,
+        NULL};
     fm_row_norms(&points.X, NULL, false, norms, 3);
     CHECK(fm_kernel_matrix(&kernel, &points, rows, ROWS, rows, ROWS, K, 3));
-    for (int i = 0; i < ROWS * ROWS; i++) CHECK(fabs(K[i] - gaussian(X + i / ROWS * COLS, X + i % ROWS * COLS)) < 1e-14);
+    for (int i = 0; i < ROWS * ROWS; i++)
+        CHECK(fabs(K[i] - gaussian(X + i / ROWS * COLS, X + i % ROWS * COLS)) < 1e-14);
 
-    fm_smo_options options = {.kernel = &kernel, .points = &points, .rounding_error = 3e-7, .typical_norm = 3,
-                              .kernel_bound = 1, .max_iter = INT64_MAX, .shrinking = true};
-    fm_smo_problem problem = {.options = &options, .tol = 1e-6, .rows = rows, .n_rows = ROWS, .n_variables = ROWS,
-                              .linear = linear, .lower = lower, .upper = upper, .beta = beta, .known = known, .scores = scores};
+    fm_smo_options options = {.kernel = &kernel,
+                              .points = &points,
+                              .rounding_error = 3e-7,
+                              .typical_norm = 3,
+                              .kernel_bound = 1,
+                              .max_iter = INT64_MAX,
+                              .shrinking = true};
+    fm_smo_problem problem = {.options = &options,
+                              .tol = 1e-6,
+                              .rows = rows,
+                              .n_rows = ROWS,
+                              .n_variables = ROWS,
+                              .linear = linear,
+                              .lower = lower,
+                              .upper = upper,
+                              .beta = beta,
+                              .known = known,
+                              .scores = scores};
     fm_schedule *schedule = fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, 3, 3);
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
@@ -76,7 +109,8 @@ static void *check_smo(void *sparse) {
     for (int i = 0; i < ROWS; i++) {
         double gradient = linear[i] - problem.levels[0];
         for (int j = 0; j < ROWS; j++) gradient += K[i * ROWS + j] * beta[j];
-        CHECK((beta[i] == upper[i] || gradient > -1e-6) && (beta[i] == lower[i] || gradient < 1e-6));
+        CHECK((beta[i] == upper[i] || gradient > -1e-6) &&
+              (beta[i] == lower[i] || gradient < 1e-6));
     }
     fm_arena_free(&arena);
     return NULL;
@@ -110,7 +144,8 @@ int main(void) {
             for (size_t n_cols = 1; n_cols <= 70; n_cols += 3)
                 check_product((fm_dtype)(n_cols % 2), n_rows, n_cols, 1 + n_cols % 17);
         pthread_t callers[3];
-        for (int i = 0; i < 3; i++) CHECK(pthread_create(&callers[i], NULL, check_pool, i ? callers : NULL) == 0);
+        for (int i = 0; i < 3; i++)
+            CHECK(pthread_create(&callers[i], NULL, check_pool, i ? callers : NULL) == 0);
         for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
         printf("%s: the core passes its checks\n", fastml_active_isa());
     }
