@@ -44,8 +44,8 @@ FM_INLINE void exp2_in_place(vec *x, const int count) {
             PIN(powers[v]);
         }
     }
-    UNROLL for (int v = 0; v < count; v++)
-        x[v] = (vec)((bits)powers[v] + ((bits)rounded[v] << BY_DTYPE(23, 52)));
+    UNROLL for (int v = 0; v < count; v++) x[v] =
+        (vec)((bits)powers[v] + ((bits)rounded[v] << BY_DTYPE(23, 52)));
 }
 
 FM_INLINE vec vec_exp(vec x) {

@@ -120,7 +120,7 @@ FM_INLINE void sparse_products(const fm_kernel_block *block, const bool overlaps
             sparse_strip(sums, entries[t].slots_end - start, places + start, values + start, strip,
                          STRIP, PANEL, STRIP_VECTORS, overlaps);
             real *out = (real *)block->values + t * block->stride + s;
-    UNROLL for (int v = 0; v < STRIP_VECTORS; v++) store(out + v * LANES, sums[v]);
+            UNROLL for (int v = 0; v < STRIP_VECTORS; v++) store(out + v * LANES, sums[v]);
         }
     }
     const int32_t *sources = pack->list_sources;
@@ -175,14 +175,17 @@ static __attribute__((noinline)) void refine_far_row(const fm_kernel_block *bloc
     /* A source that is not negligible has about the target's norm. */
     const real negligible = (real)(-BY_DTYPE(30, 60) - rounding * block->targets->norms[row]);
     for (size_t s = 0; s < pack->width; s += LANES) {
-        vec arguments = form.factor * load(values + s) + (form.offset + load(form.source_offsets + s));
+        vec arguments =
+            form.factor * load(values + s) + (form.offset + load(form.source_offsets + s));
         store(values + s, vec_min(splat(0), arguments));
         if (max_lane(keep_where(~(arguments < negligible), splat(1))) == 0) continue;
         for (size_t at = s; at < FM_MIN(s + LANES, pack->width); at++) {
             if (values[at] < negligible) continue;
-            values[at] = at >= pack->count ? 0 : (real)-fm_exact_distance(
-                pack->kernel, fm_row_of(X, row), X->dtype,
-                fm_row_of(sources, (size_t)pack->rows[at]), sources->dtype);
+            values[at] = at >= pack->count
+                             ? 0
+                             : (real)-fm_exact_distance(pack->kernel, fm_row_of(X, row), X->dtype,
+                                                        fm_row_of(sources, (size_t)pack->rows[at]),
+                                                        sources->dtype);
         }
     }
 }
@@ -201,11 +204,13 @@ FM_INLINE argument_form form_of_target(const fm_kernel_block *block, size_t row,
 }
 
 FM_INLINE vec apply_to_vectors(const fm_pack *pack, argument_form form, real *values, size_t first,
-                               const fm_function function, const bool summing, const int n_vectors) {
+                               const fm_function function, const bool summing,
+                               const int n_vectors) {
     vec results[4], sum = {0};
     UNROLL for (int v = 0; v < n_vectors; v++) {
         size_t at = first + v * LANES;
-        results[v] = form.factor * load(values + at) + (form.offset + load(form.source_offsets + at));
+        results[v] =
+            form.factor * load(values + at) + (form.offset + load(form.source_offsets + at));
     }
     kernel_function(function, results, n_vectors, pack->kernel->degree);
     UNROLL for (int v = 0; v < n_vectors; v++) {
@@ -238,10 +243,10 @@ static void kernel_block(const fm_kernel_block *block) {
     else if (!fm_is_sparse(&block->targets->X)) dense_products(block);
     else if (kernel->metric == FM_L1_DISTANCE) sparse_products(block, true);
     else sparse_products(block, false);
-#define APPLY(function)                                       \
-    case function:                                            \
-        if (block->sums) apply_function(block, function, true); \
-        else apply_function(block, function, false);          \
+#define APPLY(function)                                                                            \
+    case function:                                                                                 \
+        if (block->sums) apply_function(block, function, true);                                    \
+        else apply_function(block, function, false);                                               \
         break;
     switch (kernel->function) { EACH_KERNEL_FUNCTION(APPLY) }
 #undef APPLY

@@ -28,7 +28,8 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
             sparse_strip(sums, count, batch->column_rows + start,
                          (const real *)batch->column_values + start, deltas, layer->stride, 0,
                          TILE_VECTORS, false);
-    UNROLL for (int v = 0; v < TILE_VECTORS; v++) store(gradient + (i - first) * PANEL + v * LANES, sums[v]);
+            UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+                store(gradient + (i - first) * PANEL + v * LANES, sums[v]);
         }
     }
     if (end == weights_end) return;
@@ -37,40 +38,49 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
     multiply(&product);
 }
 
-static void add_stored(const fm_update *update, size_t offset, size_t count, bool to_existing, real *gradient) {
+static void add_stored(const fm_update *update, size_t offset, size_t count, bool to_existing,
+                       real *gradient) {
     for (size_t k = 0; k < update->n_stored; k++) {
         const real *stored = (const real *)update->stored[k] + offset;
         for (size_t at = 0; at < count; at += LANES)
-            store(gradient + at, k || to_existing ? load(gradient + at) + load(stored + at) : load(stored + at));
+            store(gradient + at,
+                  k || to_existing ? load(gradient + at) + load(stored + at) : load(stored + at));
     }
 }
 
 /* Steps n_rows rows of a panel, from `offset` in the packed vectors. Returns their old squares. */
-FM_INLINE vec step_rows(const fm_update *update, real *parameters, const real *gradients, size_t offset,
-                        size_t n_rows, size_t n_cols, real penalty, const fm_optimiser optimiser) {
-    real *out = update->gradient, *first_moments = update->first_moments, *second_moments = update->second_moments;
+FM_INLINE vec step_rows(const fm_update *update, real *parameters, const real *gradients,
+                        size_t offset, size_t n_rows, size_t n_cols, real penalty,
+                        const fm_optimiser optimiser) {
+    real *out = update->gradient, *first_moments = update->first_moments,
+         *second_moments = update->second_moments;
     const real rate = (real)update->rate, epsilon = (real)FM_MAX(update->epsilon, FLT_MIN);
     const real keep = (real)update->momentum, take = (real)(1 - update->momentum);
-    const real keep_second = (real)update->second_momentum, take_second = (real)(1 - update->second_momentum);
+    const real keep_second = (real)update->second_momentum,
+               take_second = (real)(1 - update->second_momentum);
     vec squares[TILE_VECTORS] = {{0}};
     for (size_t row = 0; row < n_rows * PANEL; row += PANEL) {
         UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
             if (v * LANES >= n_cols) break;
             const size_t at = offset + row + v * LANES;
-            vec weights = load(parameters + at), gradient = load(gradients + row + v * LANES) + penalty * weights;
+            vec weights = load(parameters + at),
+                gradient = load(gradients + row + v * LANES) + penalty * weights;
             squares[v] += weights * weights;
             if (optimiser == FM_GRADIENT_ONLY) {
                 store(out + at, gradient);
             } else if (optimiser == FM_ADAM) {
                 vec mean = keep * load(first_moments + at) + take * gradient;
-                vec square = keep_second * load(second_moments + at) + take_second * gradient * gradient;
+                vec square =
+                    keep_second * load(second_moments + at) + take_second * gradient * gradient;
                 store(first_moments + at, mean);
                 store(second_moments + at, square);
                 store(parameters + at, weights - rate * mean / (vec_sqrt(square) + epsilon));
             } else {
                 vec velocity = keep * load(first_moments + at) - rate * gradient;
                 store(first_moments + at, velocity);
-                store(parameters + at, weights + (optimiser == FM_NESTEROV ? keep * velocity - rate * gradient : velocity));
+                store(parameters + at,
+                      weights + (optimiser == FM_NESTEROV ? keep * velocity - rate * gradient
+                                                          : velocity));
             }
         }
     }
@@ -78,8 +88,8 @@ FM_INLINE vec step_rows(const fm_update *update, real *parameters, const real *g
     return squares[0];
 }
 
-static vec step_panel(const fm_update *update, real *parameters, const real *gradients, size_t offset,
-                      size_t n_rows, size_t n_cols, real penalty) {
+static vec step_panel(const fm_update *update, real *parameters, const real *gradients,
+                      size_t offset, size_t n_rows, size_t n_cols, real penalty) {
 #define STEP(name) step_rows(update, parameters, gradients, offset, n_rows, n_cols, penalty, name)
     switch (update->optimiser) {
     case FM_SGD: return STEP(FM_SGD);
@@ -90,32 +100,39 @@ static vec step_panel(const fm_update *update, real *parameters, const real *gra
 #undef STEP
 }
 
-static void refresh_transposed(const fm_layer *layer, const real *panel, size_t first, size_t end, size_t col) {
+static void refresh_transposed(const fm_layer *layer, const real *panel, size_t first, size_t end,
+                               size_t col) {
     for (size_t i = first, n_rows; i < end; i += n_rows) {
         n_rows = FM_MIN(end - i, PANEL - i % PANEL);
-        real *to = (real *)layer->transposed + (i / PANEL * layer->fan_out + col) * PANEL + i % PANEL;
+        real *to =
+            (real *)layer->transposed + (i / PANEL * layer->fan_out + col) * PANEL + i % PANEL;
         transpose(panel + i * PANEL, PANEL, to, PANEL, n_rows, FM_MIN(PANEL, layer->fan_out - col));
     }
 }
 
 /* Returns the sum of the squares of the block's weights, biases apart, before the step. */
-static double network_update(const fm_network *network, const fm_batch *batch, const fm_update *update,
-                             const fm_weight_block *block) {
+static double network_update(const fm_network *network, const fm_batch *batch,
+                             const fm_update *update, const fm_weight_block *block) {
     const fm_layer *layer = &network->layers[block->layer];
     real *parameters = network->parameters;
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];
     const bool has_rows = update->first_row < update->end_row;
     double squares = 0;
-    for (size_t col = 0, panel = layer->offset; col < layer->fan_out; col += PANEL, panel += layer->panel_stride) {
+    for (size_t col = 0, panel = layer->offset; col < layer->fan_out;
+         col += PANEL, panel += layer->panel_stride) {
         for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
-            const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS), n_cols = layer->fan_out - col;
+            const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
+                         n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
             if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);
-            if (update->n_stored) add_stored(update, panel + first * PANEL, (end - first) * PANEL, has_rows, gradient);
-            squares += sum_lanes(step_panel(update, parameters, gradient, panel + first * PANEL, n_weights,
-                                            n_cols, (real)update->penalty));
+            if (update->n_stored)
+                add_stored(update, panel + first * PANEL, (end - first) * PANEL, has_rows,
+                           gradient);
+            squares += sum_lanes(step_panel(update, parameters, gradient, panel + first * PANEL,
+                                            n_weights, n_cols, (real)update->penalty));
             if (end > layer->fan_in)
-                step_panel(update, parameters, gradient + n_weights * PANEL, panel + layer->fan_in * PANEL, 1, n_cols, 0);
+                step_panel(update, parameters, gradient + n_weights * PANEL,
+                           panel + layer->fan_in * PANEL, 1, n_cols, 0);
             if (layer->transposed && update->optimiser != FM_GRADIENT_ONLY)
                 refresh_transposed(layer, parameters + panel, first, first + n_weights, col);
         }
@@ -124,7 +141,8 @@ static double network_update(const fm_network *network, const fm_batch *batch, c
 }
 
 /* Stores the plain gradient of the update's rows, for all the layers. */
-static void network_gradient(const fm_network *network, const fm_batch *batch, const fm_update *update) {
+static void network_gradient(const fm_network *network, const fm_batch *batch,
+                             const fm_update *update) {
     for (size_t l = network->n_layers; l-- > 0;) {
         const fm_layer *layer = &network->layers[l];
         real *gradient = (real *)update->gradient + layer->offset;

@@ -113,7 +113,8 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
     double *w = learner->units.weights;
     size_t t = first;
     for (; t + 2 <= end; t += 2) {
-    UNROLL for (size_t k = 0; k < 2; k++) prefetch_example(&examples, (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)]);
+        UNROLL for (size_t k = 0; k < 2; k++)
+            prefetch_example(&examples, (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)]);
         const size_t a = (size_t)order[t], b = (size_t)order[t + 1];
         const real *x = fm_row_of(&examples.X, a).values, *z = fm_row_of(&examples.X, b).values;
         wide wx = {0}, wz = {0}, xz = {0};
@@ -123,14 +124,16 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
             xz += load_wide(x + j) * load_wide(z + j);
         }
         double of_x = unit.intercept, of_z = unit.intercept, overlap = constant;
-        FOR_LAST_COLUMNS(j, whole, n) of_x += w[j] * x[j], of_z += w[j] * z[j], overlap += (double)x[j] * z[j];
+        FOR_LAST_COLUMNS(j, whole, n)
+            of_x += w[j] * x[j], of_z += w[j] * z[j], overlap += (double)x[j] * z[j];
         double first_step = judge(FM_DELTA_RULE, &unit, examples.targets[a], of_x + sum_wide(wx),
                                   examples.weights ? examples.weights[a] : 1, INFINITY);
         double second_step = judge(FM_DELTA_RULE, &unit, examples.targets[b],
                                    of_z + sum_wide(wz) + first_step * (overlap + sum_wide(xz)),
                                    examples.weights ? examples.weights[b] : 1, INFINITY);
         for (size_t j = 0; j < whole; j += WIDE_LANES)
-            *(wide *)(w + j) = *(wide *)(w + j) + first_step * load_wide(x + j) + second_step * load_wide(z + j);
+            *(wide *)(w + j) =
+                *(wide *)(w + j) + first_step * load_wide(x + j) + second_step * load_wide(z + j);
         FOR_LAST_COLUMNS(j, whole, n) w[j] = w[j] + first_step * x[j] + second_step * z[j];
         unit.intercept += constant * (first_step + second_step);
     }
@@ -140,8 +143,8 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
 
 FM_INLINE void learn_by_rule(fm_learner *learner, size_t first, size_t end, const fm_rule rule) {
     const fm_examples *examples = learner->examples;
-    if (learner->decay != 1 || learner->l1_paid || learner->lags || learner->steps || examples->centre_dots ||
-        examples->max_rates)
+    if (learner->decay != 1 || learner->l1_paid || learner->lags || learner->steps ||
+        examples->centre_dots || examples->max_rates)
         learn(learner, first, end, rule, false, false, false);
     else if (fm_is_sparse(&examples->X)) learn(learner, first, end, rule, true, false, false);
     else if (learner->units.count > 1) learn(learner, first, end, rule, true, false, true);
@@ -166,8 +169,8 @@ static void apply_steps(fm_learner *learner, size_t first, size_t end) {
     }
 }
 
-FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, size_t first, size_t end,
-                             const fm_rule rule, const bool single) {
+FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, size_t first,
+                             size_t end, const fm_rule rule, const bool single) {
     fm_examples examples = *shared;
     examples.X.dtype = DTYPE;
     if (single) examples.X.offsets = NULL, examples.centre_dots = NULL;
@@ -178,9 +181,12 @@ FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, siz
         if (!single) unit_dots(x, &published, learner->dots);
         for (size_t u = 0; u < (single ? 1 : published.count); u++) {
             fm_unit *unit = single ? &only : &learner->states[u];
-            double output = (single ? row_dot(x, published.weights) : learner->dots[u]) + learner->published_intercepts[u];
-            if (examples.centre_dots) output -= learner->published_centre_weights[u] * examples.centre_dots[row];
-            judge(rule, unit, target_of(&examples, row, unit), output, examples.weights ? examples.weights[row] : 1, 0);
+            double output = (single ? row_dot(x, published.weights) : learner->dots[u]) +
+                            learner->published_intercepts[u];
+            if (examples.centre_dots)
+                output -= learner->published_centre_weights[u] * examples.centre_dots[row];
+            judge(rule, unit, target_of(&examples, row, unit), output,
+                  examples.weights ? examples.weights[row] : 1, 0);
         }
     }
     if (single) learner->states[0] = only;
@@ -188,7 +194,9 @@ FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, siz
 
 /* Adds the losses of the published weights on rows [first, end) to the units'. */
 static void judge_rows(fm_learner *learner, const fm_examples *examples, size_t first, size_t end) {
-    if (learner->rule == FM_PERCEPTRON_RULE) judge_by_rule(learner, examples, first, end, FM_PERCEPTRON_RULE, false);
-    else if (examples->n_targets > 1 || fm_is_sparse(&examples->X)) judge_by_rule(learner, examples, first, end, FM_DELTA_RULE, false);
+    if (learner->rule == FM_PERCEPTRON_RULE)
+        judge_by_rule(learner, examples, first, end, FM_PERCEPTRON_RULE, false);
+    else if (examples->n_targets > 1 || fm_is_sparse(&examples->X))
+        judge_by_rule(learner, examples, first, end, FM_DELTA_RULE, false);
     else judge_by_rule(learner, examples, first, end, FM_DELTA_RULE, true);
 }

@@ -38,18 +38,19 @@ FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t strid
     size_t j = 0;
     for (; j + 2 * WIDE_LANES <= n; j += 2 * WIDE_LANES) {
         wide first = load_wide(x + j), second = load_wide(x + j + WIDE_LANES);
-    UNROLL for (int u = 0; u < n_units; u++) {
+        UNROLL for (int u = 0; u < n_units; u++) {
             even[u] += first * *(const wide *)(w + u * stride + j);
             odd[u] += second * *(const wide *)(w + u * stride + j + WIDE_LANES);
         }
     }
     if (j + WIDE_LANES <= n) {
-        UNROLL for (int u = 0; u < n_units; u++)
-            even[u] += load_wide(x + j) * *(const wide *)(w + u * stride + j);
+        UNROLL for (int u = 0; u < n_units; u++) even[u] +=
+            load_wide(x + j) * *(const wide *)(w + u * stride + j);
         j += WIDE_LANES;
     }
     double rest[4] = {0};
-    FOR_LAST_COLUMNS(k, j, n) UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[k] * w[u * stride + k];
+    FOR_LAST_COLUMNS(k, j, n)
+        UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[k] * w[u * stride + k];
     UNROLL for (int u = 0; u < n_units; u++) dots[u] = sum_wide(even[u] + odd[u]) + rest[u];
 }
 
@@ -80,9 +81,9 @@ FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, doub
     const real *x = row.values;
     wide sums[4] = {{0}};
     for (size_t e = 0; e < row.count; e++)
-        UNROLL for (int v = 0; v < n_vectors; v++)
-            sums[v] += (double)x[e] * *(const wide *)(w + row.columns[e] * stride + v * WIDE_LANES);
-    UNROLL for (int v = 0; v < n_vectors; v++) *(wide *)(dots + v * WIDE_LANES) = sums[v];
+        UNROLL for (int v = 0; v < n_vectors; v++) sums[v] +=
+            (double)x[e] * *(const wide *)(w + row.columns[e] * stride + v * WIDE_LANES);
+    UNROLL for (int v = 0; v < n_vectors; v++) * (wide *)(dots + v * WIDE_LANES) = sums[v];
 }
 
 /* dots[u] = row . unit u. `dots` has room for n_units + FM_UNIT_PADDING values. */
@@ -92,7 +93,8 @@ FM_INLINE void unit_dots(fm_row row, const fm_units *units, double *dots) {
     if (!row.columns) {
         const size_t stride = units->unit_stride;
         size_t u = 0;
-        for (; u + 4 <= n; u += 4) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 4);
+        for (; u + 4 <= n; u += 4)
+            dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 4);
         if (n - u == 3) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 3);
         if (n - u == 2) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 2);
         if (n - u == 1) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 1);
@@ -125,7 +127,9 @@ FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stri
 /* The same for solvers that are compiled once. */
 static double dot_one_row(fm_row row, const double *w) { return row_dot(row, w); }
 static void add_one_row(fm_row row, double factor, double *w) { row_add(row, factor, w, 1); }
-static void dot_with_units(fm_row row, const fm_units *units, double *dots) { unit_dots(row, units, dots); }
+static void dot_with_units(fm_row row, const fm_units *units, double *dots) {
+    unit_dots(row, units, dots);
+}
 
 static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t u) {
     row_add(row, factor, units->weights + u * units->unit_stride, units->feature_stride);
@@ -163,13 +167,15 @@ static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_un
 
 /* Columns [first, first + width) of dense rows that end with an extra 1, as they are and times
  * their weights. Both outputs are (count, width), and what lies past the 1 is left alone. */
-static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights, size_t count,
-                           size_t first, size_t width, double *restrict plain, double *restrict weighted) {
+static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights,
+                           size_t count, size_t first, size_t width, double *restrict plain,
+                           double *restrict weighted) {
     const size_t n = FM_MIN(width, X->n_cols - first);
     const real *values = (const real *)X->values + first;
     for (size_t i = 0; i < count; i++, plain += width, weighted += width) {
         const real *restrict x = values + (size_t)rows[i] * X->n_cols;
-        const char *next = (const char *)(values + (size_t)rows[FM_MIN(i + PREFETCH_ROWS, count - 1)] * X->n_cols);
+        const char *next =
+            (const char *)(values + (size_t)rows[FM_MIN(i + PREFETCH_ROWS, count - 1)] * X->n_cols);
         for (size_t at = 0; at < n * sizeof(real); at += 64) __builtin_prefetch(next + at);
         for (size_t j = 0; j < n; j++) weighted[j] = weights[i] * (plain[j] = x[j]);
         if (n < width) plain[n] = 1, weighted[n] = weights[i];

@@ -35,12 +35,12 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
     const size_t a_row = p->a_row_stride, a_step = p->a_depth_stride, b_step = p->b_depth_stride;
     vec sums[FM_TILE_ROWS][TILE_VECTORS];
     if (p->first_step == FM_FROM_OUT) {
-        UNROLL for (int r = 0; r < n_rows; r++)
-            UNROLL for (int v = 0; v < n_vectors; v++)
-                sums[r][v] = load((real *)p->out + at + r * p->out_stride + v * LANES);
+        UNROLL for (int r = 0; r < n_rows; r++) UNROLL for (int v = 0; v < n_vectors; v++)
+            sums[r][v] = load((real *)p->out + at + r * p->out_stride + v * LANES);
     } else {
         UNROLL for (int v = 0; v < n_vectors; v++) {
-            vec first = p->first_step == FM_FROM_BIAS ? load(b + p->depth * b_step + v * LANES) : splat(0);
+            vec first =
+                p->first_step == FM_FROM_BIAS ? load(b + p->depth * b_step + v * LANES) : splat(0);
             UNROLL for (int r = 0; r < n_rows; r++) sums[r][v] = first;
         }
     }
@@ -51,12 +51,14 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
             vec left = term == FM_SHORT_PAIRS ? splat_bits(a + r * a_row) : splat(a[r * a_row]);
             UNROLL for (int v = 0; v < n_vectors; v++) {
                 if (term == FM_DISTANCES) sums[r][v] += vec_abs(left - right[v]);
-                else if (term == FM_SHORT_PAIRS) sums[r][v] = add_short_pairs(sums[r][v], left, right[v]);
+                else if (term == FM_SHORT_PAIRS)
+                    sums[r][v] = add_short_pairs(sums[r][v], left, right[v]);
                 else sums[r][v] += left * right[v];
             }
         }
     }
-#define FINISH(step) case step: finish_tile(p, sums, at, n_rows, n_vectors, step); break
+#define FINISH(step)                                                                               \
+    case step: finish_tile(p, sums, at, n_rows, n_vectors, step); break
     switch (term == FM_PRODUCTS ? p->last_step : FM_STORE) {
         FINISH(FM_STORE);
         FINISH(FM_STORE_POSITIVE);
@@ -74,7 +76,8 @@ FM_INLINE void panel_tiles(const fm_product *p, const real *b, size_t at, const 
         /* Short tiles wait on the multiplier's latency, so eight rows split as four and four. */
         rows = left == 8 || term == FM_DISTANCES ? 4 : FM_TILE_ROWS;
         if (rows > left) rows = left >= 4 ? 4 : left >= 2 ? 2 : 1;
-        if (rows == FM_TILE_ROWS && term != FM_DISTANCES) tile(p, a, b, at, FM_TILE_ROWS, n_vectors, term);
+        if (rows == FM_TILE_ROWS && term != FM_DISTANCES)
+            tile(p, a, b, at, FM_TILE_ROWS, n_vectors, term);
         else if (rows == 4) tile(p, a, b, at, 4, n_vectors, term);
         else if (rows == 2) tile(p, a, b, at, 2, n_vectors, term);
         else tile(p, a, b, at, 1, n_vectors, term);

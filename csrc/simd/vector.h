@@ -87,8 +87,8 @@ FM_INLINE real sum_lanes(vec a) {
 }
 
 FM_INLINE real max_lane(vec a) {
-    UNROLL for (int distance = LANES / 2; distance; distance /= 2)
-        a = vec_max(a, swap_lanes(a, distance));
+    UNROLL for (int distance = LANES / 2; distance; distance /= 2) a =
+        vec_max(a, swap_lanes(a, distance));
     return a[0];
 }
 

@@ -8,11 +8,18 @@
 /* A round ends at this share of its opening gap: the rest of the rows will shift things anyway. */
 #define ROUND_GAP_SHARE 0.1
 #define ROUND_MAX_ITER 20000
+#define MAX_BLOCK_COST 4e9
 /* Aiming a little inside the tolerance leaves room for the scores' rounding errors. */
 #define TARGET_SHARE 0.9
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
 #define MAX_VERIFICATIONS 60
+
+/* A block is computed in one step, so very long rows need a smaller one. */
+static size_t largest_set(const smo_state *s) {
+    double affordable = sqrt(MAX_BLOCK_COST / (double)s->source.value_cost);
+    return FM_MIN(s->n_variables, (size_t)fm_clip(affordable, 32, FM_MAX_WORKING_SET));
+}
 
 /* A larger set needs fewer rounds, but its block must stay cheap beside the update of all rows.
  * With a cache the updates are cheap themselves. */
@@ -20,7 +27,7 @@ static size_t working_set_capacity(const smo_state *s) {
     size_t share = fm_round_up(s->n_rows / (s->source.has_cache ? 16 : 6), 64);
     size_t capacity =
         FM_MIN(FM_MAX(share, 128), FM_MAX_WORKING_SET / (s->source.has_cache ? 2 : 1));
-    return FM_MIN(s->n_variables, capacity);
+    return FM_MIN(largest_set(s), capacity);
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
@@ -41,7 +48,7 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_source_init(&s->source, memory, options->kernel, options->points, p->rows, n, p->scores,
                    options->cache_bytes, n_threads);
     s->capacity = working_set_capacity(s);
-    s->whole_capacity = FM_MIN(FM_MIN(s->n_variables, 2 * s->capacity), FM_MAX_WORKING_SET);
+    s->whole_capacity = FM_MIN(largest_set(s), 2 * s->capacity);
     s->changes = fm_weighted_rows_new(memory, s->n_variables);
     s->targets = fm_empty(memory, n, sizeof(int32_t));
     s->active = fm_empty(memory, n + 1, sizeof(int32_t));
@@ -163,6 +170,11 @@ static fm_status step(void *state) {
     const extremes e = fm_smo_extremes(s, false);
     const bool in_float32 = s->source.dtype == FM_FLOAT32;
     p->base.distance = e.gap;
+
+    /* A warm start may be optimal already, and look otherwise only through rounding. */
+    bool may_be_solved = p->base.iterations == 0 && s->n_verifications < 2 && e.gap > s->target &&
+                         e.gap < s->error_per_move * sqrt(s->travel);
+    if (may_be_solved && fm_smo_start_verifying(s) && s->n_verifying) return FM_RUNNING;
 
     if (s->verdict == FM_RUNNING && !(e.gap <= s->target)) {
         fm_status status = isnan(e.gap) ? FM_DIVERGED : improve(s, &e);

@@ -41,7 +41,7 @@ class Standardised:
             mean, variance = np.zeros_like(mean), variance + mean**2
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
         self.scale = np.sqrt(np.where(variance > 0, variance, 1))
-        self.mean_squared_norm = max(1, np.count_nonzero(variance) + fit_intercept)
+        self.mean_squared_norm = max(1, int(np.count_nonzero(variance)) + fit_intercept)
         self.mean_weight = total_weight / n_rows
         centre_dots = None
         if sparse.issparse(raw.X):

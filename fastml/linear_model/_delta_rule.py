@@ -148,12 +148,12 @@ class DeltaRule(OnlineModel):
         iterates = space.inwards(current)
         start, result = iterates.copy(), iterates.copy()
         n_rows, n_seen = len(raw.targets), self._statistics[0]
-        batch_size = min(self.batch_size or n_rows, n_rows)
+        batch_size: int = min(self.batch_size or n_rows, n_rows)
         if whole_fit and batch_size == n_rows:
             history, iterates = self._descend_conjugate(training, space, result, spreads), result
         else:
             # The largest stable rate for a sum of gradients (Ma, Bassily and Belkin, 2018).
-            curvature = (batch_size - 1) * space.largest_curvature() if batch_size > 1 else 0
+            curvature = (batch_size - 1) * space.largest_curvature() if batch_size > 1 else 0.0
             slowing = np.sqrt(1 + (n_seen - n_rows) / (_DECAY_ROWS * space.mean_squared_norm))
             history = self._run(
                 training,

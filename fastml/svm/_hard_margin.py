@@ -17,7 +17,7 @@ class HardMarginSVC(OneVsOneMachine):
 
     More than two classes are separated in pairs. `fit` raises `NotSeparableError`, with a proof,
     if a pair cannot be. The attributes are those of `SVC`; `margin_` is the distance from the
-    boundary to the nearest row. Sample weights matter only in that a weight of zero drops a row.
+    boundary to the nearest row. A weight of zero drops a row; others affect only gamma.
 
     {parameters}
     """

@@ -1,9 +1,10 @@
 """What all kernel machines share: their input, their kernel and their support vectors."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -68,6 +69,16 @@ class KernelMachine(Estimator):
     _fitted_cost: float
     _linear_coef: Array | None
     _expansion: Expansion | LinearExpansion
+
+    @with_callbacks
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit the machine. A row of weight k counts as k rows."""
+        with Training(self, (X, y)) as training:
+            self._fit(training, X, y, sample_weight)
+        return self
+
+    def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
+        raise NotImplementedError
 
     def _form(self) -> Form:
         name, gamma, coef0, degree = self._fitted_kernel

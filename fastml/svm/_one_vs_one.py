@@ -1,10 +1,9 @@
 """Kernel classification with a machine for each pair of classes."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
@@ -42,13 +41,6 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
                 dual.start_from(pair.read(earlier))
         solver.solve(duals)
         return duals
-
-    @with_callbacks
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit a machine to each pair of classes. A row of weight k counts as k rows."""
-        with Training(self, (X, y)) as training:
-            self._fit(training, X, y, sample_weight)
-        return self
 
     def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
         X = self._training_samples(training, X)

@@ -1,9 +1,8 @@
 """The kernel regressors."""
 
-from typing import Any, Self
+from typing import Any
 
 from sklearn.base import RegressorMixin
-from sklearn.callback import with_callbacks
 
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
@@ -21,13 +20,6 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
     ) -> Dual:
         raise NotImplementedError
-
-    @with_callbacks
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the machine. A row of weight k counts as k rows."""
-        with Training(self, (X, y)) as training:
-            self._fit(training, X, y, sample_weight)
-        return self
 
     def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
         X = self._training_samples(training, X)
