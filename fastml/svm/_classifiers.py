@@ -13,7 +13,7 @@ from fastml.svm._one_vs_one import OneVsOneMachine
 from fastml.svm._pairs import Pair
 from fastml.svm._proving import UNBOUNDED, ProvingSolver
 
-# Scores cannot be told apart more finely than this share of the coefficients' total.
+# Scores cannot be told apart more finely than this share of their largest possible size.
 _RESOLUTION = 1e-13
 
 
@@ -143,22 +143,25 @@ class NuSVC(OneVsOneMachine):
                 coef = pair.read(earlier)
                 if coef.any():
                     dual.start_each_sign_from(coef * (np.abs(dual.beta).sum() / np.abs(coef).sum()))
-        # The scores are divided by the margin in the end, so a narrow one needs a tighter solve.
         unfinished = duals
         while unfinished:
             earlier_iterations = [dual.n_iter for dual in unfinished]
             solver.solve(unfinished, by_sign=True)
             for dual, n_iter in zip(unfinished, earlier_iterations):
                 dual.n_iter += n_iter
-                dual.tol = max(self.tol * _half_width(dual), dual.violation / 1000) / 2
-            unfinished = [dual for dual in unfinished if self._is_too_coarse(dual)]
+            unfinished = [dual for dual in unfinished if self._tighten(dual, solver.kernel_bound)]
         for pair, dual in zip(pairs, duals):
             self._rescale(dual, pair.signs())
         return duals
 
-    def _is_too_coarse(self, dual: Dual) -> bool:
-        is_coarse = dual.status == "converged" and dual.violation > self.tol * _half_width(dual)
-        return is_coarse and dual.violation > _RESOLUTION * np.abs(dual.beta).sum()
+    def _tighten(self, dual: Dual, kernel_bound: float) -> bool:
+        """The scores are divided by the margin in the end, so a narrow one needs more digits."""
+        wanted = self.tol * _half_width(dual)
+        if dual.status != "converged" or dual.violation <= wanted:
+            return False
+        wanted = max(wanted, _RESOLUTION * kernel_bound * np.abs(dual.beta).sum())
+        dual.tol = max(wanted, dual.violation / 1000) / 2
+        return dual.violation > wanted
 
     def _rescale(self, dual: Dual, signs: Array) -> None:
         """Turns the solution into that of SVC, whose free support vectors score 1 and -1."""
