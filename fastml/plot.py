@@ -143,10 +143,8 @@ def error_surface(
         if is_classifier
         else check_targets(y, len(X), multi_output=False)
     )
-    inputs, fitted = (
-        np.column_stack([X, np.ones(len(X))]),
-        _vectors(dense(model.coef_), model.intercept_)[0],
-    )
+    inputs = np.column_stack([X, np.ones(len(X))])
+    fitted = _vectors(dense(model.coef_), model.intercept_)[0]
     rest = targets - inputs @ fitted + inputs[:, chosen] @ fitted[chosen]
     inputs = inputs[:, chosen]
     path = (

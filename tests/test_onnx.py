@@ -35,20 +35,16 @@ def test_onnxruntime_gives_our_labels_and_scores(model, classes, dtype):
     X, y = problem_for(model, 80, 3, len(classes))
     model.fit(X, np.array(classes)[y] if is_classifier(model) else y)
     X = samples(200, 3, 7).astype(dtype)
-    outputs, expected = (
-        run_exported(model, X, **{"zipmap": False} if is_classifier(model) else {}),
-        scores(model, X),
-    )
+    outputs = run_exported(model, X, **{"zipmap": False} if is_classifier(model) else {})
+    expected = scores(model, X)
     assert_allclose(outputs[-1][:, -1] if expected.ndim == 1 else outputs[-1], expected, atol=1e-4)
     if not is_regressor(model):
         assert_array_equal(outputs[0].ravel(), model.predict(X))
 
 
 def test_a_pipeline_exports_with_the_default_options():
-    model, X = (
-        make_pipeline(StandardScaler(), MLPClassifier(max_iter=5)).fit(D, Y * 1),
-        D.astype(np.float32),
-    )
+    model = make_pipeline(StandardScaler(), MLPClassifier(max_iter=5)).fit(D, Y * 1)
+    X = D.astype(np.float32)
     labels, probabilities = run_exported(model, X)
     assert_array_equal(labels, model.predict(X))
     assert_allclose([row[1] for row in probabilities], model.predict_proba(X)[:, 1], atol=1e-5)

@@ -192,11 +192,9 @@ def test_overlapping_blas_guards_restore_the_threads():
             if each["user_api"] == "blas"
         ]
 
-    before, first, second = (
-        blas_threads(),
-        _threads.single_threaded_blas(),
-        _threads.single_threaded_blas(),
-    )
+    before = blas_threads()
+    first = _threads.single_threaded_blas()
+    second = _threads.single_threaded_blas()
     first.__enter__()
     second.__enter__()
     first.__exit__(None, None, None)

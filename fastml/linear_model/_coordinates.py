@@ -98,8 +98,6 @@ class Standardised:
             change, squared_norm = self.descent(outputs)
             if squared_norm == 0:
                 break
-            outputs, curvature = (
-                self.outputs(change / np.sqrt(squared_norm)),
-                np.sqrt(squared_norm) / n_rows,
-            )
+            outputs = self.outputs(change / np.sqrt(squared_norm))
+            curvature = np.sqrt(squared_norm) / n_rows
         return max(curvature, 1.0)

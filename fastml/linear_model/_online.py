@@ -176,10 +176,8 @@ class OnlineModel(LinearModel):
         self.n_iter_ = history.n_epochs()
         self.t_ += self.n_iter_ * len(examples.targets)
         if path is not None:
-            self.coef_path_, self.intercept_path_ = (
-                path[:, units, :-2].copy(),
-                path[:, :, -2].copy(),
-            )
+            self.coef_path_ = path[:, units, :-2].copy()
+            self.intercept_path_ = path[:, :, -2].copy()
         elif "coef_path_" in vars(self):
             del self.coef_path_, self.intercept_path_
         if whole_fit and self.tol is not None and "max_iter" in history.statuses:

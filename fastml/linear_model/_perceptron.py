@@ -172,10 +172,8 @@ class Perceptron(LinearClassifier, OnlineModel):
         if self.average and resumes and self._iterate_sums is not None:
             self._iterate_sums = self._iterate_sums.copy()
         else:
-            self._iterate_sums, self._n_averaged = (
-                np.zeros_like(current) if self.average else None,
-                0.0,
-            )
+            self._iterate_sums = np.zeros_like(current) if self.average else None
+            self._n_averaged = 0.0
 
     def _learn(
         self, training: Training, examples: Examples, current: Array, resumes: bool, whole_fit: bool

@@ -45,10 +45,8 @@ def _declare_shapes(operator: Any) -> None:
         else FloatTensorType
     )
     if isinstance(model, ClassifierMixin):
-        label, n_classes = (
-            StringTensorType if _has_text_labels(model) else Int64TensorType,
-            len(model.classes_),
-        )
+        label = StringTensorType if _has_text_labels(model) else Int64TensorType
+        n_classes = len(model.classes_)
         types = [
             label([n_rows, n_classes] if _is_multilabel(model) else [n_rows]),
             real([n_rows, n_classes]),

@@ -64,11 +64,9 @@ class Dual:
         # Coefficients at their bounds grow with C; free ones stay much as they are.
         factor = growth if n_bounded > 0.8 * np.count_nonzero(solved.beta) else 1.0
         self.beta = _core.feasible(solved.beta * factor, self.lower, self.upper, 0)
-        self.known, self.scores, self.noise = (
-            solved.known * factor,
-            solved.scores * factor,
-            solved.noise * factor,
-        )
+        self.known = solved.known * factor
+        self.scores = solved.scores * factor
+        self.noise = solved.noise * factor
 
     def start_each_sign_from(self, coef: Array) -> None:
         wanted = np.resize(coef, len(self.beta))

@@ -36,14 +36,10 @@ class Expansion:
         intercepts: Array,
     ) -> None:
         self.form, self.vectors = form, vectors
-        self.rows, self.n_support = (
-            plain_array(rows, np.int32),
-            plain_array(n_support, np.int32),
-        )
-        self.coef, self.intercepts = (
-            plain_array(coef, np.float64),
-            plain_array(intercepts, np.float64),
-        )
+        self.rows = plain_array(rows, np.int32)
+        self.n_support = plain_array(n_support, np.int32)
+        self.coef = plain_array(coef, np.float64)
+        self.intercepts = plain_array(intercepts, np.float64)
         self.n_classes = max(len(n_support), 2)
         self.row_cost = (len(rows) + 16) * (
             stored_per_row(vectors) * (form.metric != "lookup") + 10 + self.n_classes

@@ -68,10 +68,8 @@ def tabulate(candidates: list[dict[str, float]], figures: Array) -> dict[str, An
     for fold in range(figures.shape[1]):
         results[f"split{fold}_test_score"] = figures[:, fold, 0].copy()
     for column, name in enumerate(("test_score", "fit_time", "score_time")):
-        results[f"mean_{name}"], results[f"std_{name}"] = (
-            figures[..., column].mean(1),
-            figures[..., column].std(1),
-        )
+        results[f"mean_{name}"] = figures[..., column].mean(1)
+        results[f"std_{name}"] = figures[..., column].std(1)
     results["rank_test_score"] = rankdata(
         -np.nan_to_num(results["mean_test_score"], nan=-np.inf), "min"
     ).astype(np.int32)

@@ -3,7 +3,6 @@
 import numpy as np
 
 from fastml import _core
-from fastml._linear import linear_scores
 from fastml._statistics import column_medians, sample_rows, shifted
 from fastml._threads import single_threaded_blas
 from fastml._training import Training
@@ -11,6 +10,7 @@ from fastml._typing import Array, Matrix
 from fastml.svm._duals import Dual
 from fastml.svm._expansion import Expansion
 from fastml.svm._kernels import LINEAR, Form, Frame
+from fastml.svm._linear_kernel import LinearExpansion
 from fastml.svm._separation import ActiveSet, Overlap
 
 _REFINEMENTS = 4
@@ -30,20 +30,16 @@ class HardMarginSolver:
         max_iter: int,
     ) -> None:
         self.training, self.form, self.max_iter = training, form, max_iter
-        self.has_free_intercept, self.constant = (
-            intercept_scaling is None,
-            (intercept_scaling or 0.0) ** 2,
-        )
+        self.has_free_intercept = intercept_scaling is None
+        self.constant = (intercept_scaling or 0.0) ** 2
         self.is_linear = form == LINEAR
         self.shift = np.zeros(X.shape[1])
         if self.is_linear and self.has_free_intercept:
             # An offset beyond the columns' spread would use up the digits of the kernel's values.
             sample = sample_rows(X)
             medians = column_medians(sample)
-            if (
-                _core.squared_row_norms(medians[None], 1)[0]
-                > _core.squared_row_norms(shifted(sample, medians), 1).mean()
-            ):
+            spread = _core.squared_row_norms(shifted(sample, medians), 1).mean()
+            if _core.squared_row_norms(medians[None], 1)[0] > spread:
                 self.shift, X = medians, shifted(X, medians)
         self.X = X
         self.points = Frame(form, X).points(X, training.n_threads, may_quantise=False)
@@ -63,12 +59,8 @@ class HardMarginSolver:
         max_steps = self.max_iter if self.max_iter >= 0 else 1000 + _STEPS_PER_ROW * len(signs)
 
         def kernel_matrix(first: Array, second: Array) -> Array:
-            return (
-                self.points.kernel_matrix(
-                    dual.rows[first], dual.rows[second], self.training.n_threads
-                )
-                + self.constant
-            )
+            rows, columns = dual.rows[first], dual.rows[second]
+            return self.points.kernel_matrix(rows, columns, self.training.n_threads) + self.constant
 
         outputs, weights = np.zeros(len(signs)), np.zeros(self.X.shape[1])
         newcomers = np.union1d(np.flatnonzero(dual.beta), active.newcomers(1.0 * counts, 0))
@@ -76,58 +68,54 @@ class HardMarginSolver:
             n_steps = active.n_steps
             active.bring_in(newcomers, kernel_matrix)
             active.settle(self.training, dual.tol / 100, max_steps)
-            outputs, weights = self._outputs(dual.rows, active)
+            if self.is_linear:
+                weights = self._refined_weights(dual.rows, active)
+            if self.training.timed_out:
+                break
+            outputs = self._outputs(dual.rows, active, weights)
             newcomers = active.newcomers((1 - signs * outputs) * counts, dual.tol / 100)
             self.training.report(active.n_steps - n_steps, violators=len(newcomers))
-            if active.n_steps in (n_steps, max_steps) or active.n_steps > max_steps:
+            if active.n_steps == n_steps or active.n_steps >= max_steps:
                 break
         self._keep(dual, active, outputs, weights, counts)
 
-    def _outputs(self, rows: Array, active: ActiveSet) -> tuple[Array, Array]:
-        """The scores of the rows, and for the linear kernel the weights."""
-        n_threads, support = self.training.n_threads, rows[active.support]
-        if not self.is_linear:
-            intercept = np.array([active.intercept + self.constant * active.coef.sum()])
-            if self.form.metric == "lookup":
-                vectors, places = np.empty((0, self.X.shape[1])), support
-            else:
-                vectors, places = self.X[support], np.arange(len(support))
-            expansion = Expansion(
-                self.form, vectors, places, np.array([len(support)]), active.coef[None], intercept
-            )
-            return expansion.values(self._rows_of(rows), n_threads)[
-                self._places_of(rows), 0
-            ], np.zeros(0)
-        # Correcting the weights themselves wins back the digits that the kernel's values lose.
-        vectors, signs = self.X[support], active.signs[active.support]
+    def _intercept(self, active: ActiveSet) -> Array:
+        return np.array([active.intercept + self.constant * active.coef.sum()])
+
+    def _refined_weights(self, rows: Array, active: ActiveSet) -> Array:
+        """Correcting the weights themselves wins back the digits that the kernel's values lose."""
+        vectors, signs = self.X[rows[active.support]], active.signs[active.support]
         weights = _core.combine_rows(vectors, active.coef, 1)
         for _ in range(_REFINEMENTS):
-            intercept = np.array([active.intercept + self.constant * active.coef.sum()])
-            errors = signs - _core.linear_scores(vectors, weights[None], intercept, 1)[:, 0]
-            change, intercept_change = active.solve(errors, -active.coef.sum())
+            scores = _core.linear_scores(vectors, weights[None], self._intercept(active), 1)
+            change, intercept_change = active.solve(signs - scores[:, 0], -active.coef.sum())
             weights += _core.combine_rows(vectors, change, 1)
-            active.coef, active.intercept = (
-                active.coef + change,
-                active.intercept + intercept_change,
-            )
-        intercept = np.array([active.intercept + self.constant * active.coef.sum()])
-        return linear_scores(self._rows_of(rows), weights[None], intercept, n_threads)[
-            self._places_of(rows), 0
-        ], weights
+            active.coef += change
+            active.intercept += intercept_change
+        return weights
 
-    def _rows_of(self, rows: Array) -> Matrix:
-        """Copying rows out costs more than scoring them, unless they are few."""
-        return self.X[rows] if 4 * len(rows) < self.X.shape[0] else self.X
-
-    def _places_of(self, rows: Array) -> Array | slice:
-        return slice(None) if 4 * len(rows) < self.X.shape[0] else rows
+    def _outputs(self, rows: Array, active: ActiveSet, weights: Array) -> Array:
+        model: LinearExpansion | Expansion
+        if self.is_linear:
+            model = LinearExpansion(weights[None], self._intercept(active), 2)
+        else:
+            support = rows[active.support]
+            vectors, places = np.empty((0, self.X.shape[1])), support
+            if self.form.metric != "lookup":
+                vectors, places = self.X[support], np.arange(len(support))
+            sizes, coef = np.array([len(support)]), active.coef[None]
+            model = Expansion(self.form, vectors, places, sizes, coef, self._intercept(active))
+        # Copying rows out costs more than scoring them, unless they are few.
+        if 4 * len(rows) < self.X.shape[0]:
+            return model.values(self.X[rows], self.training.n_threads)[:, 0]
+        return model.values(self.X, self.training.n_threads)[rows, 0]
 
     def _keep(
         self, dual: Dual, active: ActiveSet, outputs: Array, weights: Array, counts: Array
     ) -> None:
         dual.beta = np.zeros(len(outputs))
         dual.beta[active.support] = active.coef
-        dual.intercept = active.intercept + self.constant * active.coef.sum()
+        dual.intercept = self._intercept(active)[0]
         if self.is_linear:
             dual.weights, dual.intercept = weights, dual.intercept - (weights * self.shift).sum()
         dual.known, dual.scores, dual.n_iter = dual.beta, outputs - dual.intercept, active.n_steps
@@ -138,12 +126,10 @@ class HardMarginSolver:
         dual.duality_gap = abs(1 - smallest_margin**2) if smallest_margin > 0 else 1.0
         dual.status = "converged" if dual.violation <= dual.tol else "stalled"
         if dual.status != "converged":
-            is_limited = 0 <= self.max_iter <= active.n_steps
+            cause = "the margin is too narrow for float64 beside the data's size. Scale X."
+            if 0 <= self.max_iter <= active.n_steps:
+                cause = f"raise max_iter={self.max_iter}."
             self.training.complain(
-                f"stopped with a KKT violation of {dual.violation:.2g}, above tol={dual.tol:g}: "
-                + (
-                    f"raise max_iter={self.max_iter}."
-                    if is_limited
-                    else "the margin is too narrow for float64 beside the data's size. Scale X."
-                )
+                f"stopped with a KKT violation of {dual.violation:.2g}, "
+                f"above tol={dual.tol:g}: {cause}"
             )

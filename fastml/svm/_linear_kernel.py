@@ -36,22 +36,16 @@ class LinearDualSolver:
             dual.weights, dual.intercept = problem.weights[:-1], problem.weights[-1]
             dual.squared_norm = np.square(dual.weights).sum()
             dual.known, dual.scores = coef, np.asarray(problem.scores) - dual.intercept
-            dual.status, dual.n_iter, dual.violation = (
-                problem.status,
-                problem.n_iter,
-                problem.distance,
-            )
-            dual.objective, dual.duality_gap = (
-                problem.objective * (problem.duality_gap - 1),
-                problem.duality_gap,
-            )
+            dual.status = problem.status
+            dual.n_iter = problem.n_iter
+            dual.violation = problem.distance
+            dual.objective = problem.objective * (problem.duality_gap - 1)
+            dual.duality_gap = problem.duality_gap
 
     def _problem(self, dual: Dual) -> Problem:
         n_rows = len(dual.rows)
-        costs, targets = (
-            (dual.upper - dual.lower)[:n_rows],
-            self.objective.epsilon - dual.linear[:n_rows],
-        )
+        costs = (dual.upper - dual.lower)[:n_rows]
+        targets = self.objective.epsilon - dual.linear[:n_rows]
         multipliers = np.divide(dual.coef(), costs, out=np.zeros(n_rows), where=costs > 0)
         weights = np.zeros(self.X.shape[1] + 1)
         if multipliers.any():
@@ -72,10 +66,8 @@ class LinearExpansion:
     """Evaluates a machine from its weights, as Expansion does from its support vectors."""
 
     def __init__(self, coef: Array, intercepts: Array, n_classes: int) -> None:
-        self.coef, self.intercepts = (
-            plain_array(coef, np.float64),
-            plain_array(intercepts, np.float64),
-        )
+        self.coef = plain_array(coef, np.float64)
+        self.intercepts = plain_array(intercepts, np.float64)
         self.n_classes = n_classes
 
     def values(

@@ -97,10 +97,8 @@ def walk_path(
     figures = np.full((len(plan.Cs), 3), np.nan)
     machine = clone(plan.machine).set_params(gamma=gamma)
     training = Training(machine)
-    training.deadline, training.stop_requests = (
-        time.perf_counter() + plan.deadline - time.time(),
-        plan.stop_requests,
-    )
+    training.deadline = time.perf_counter() + plan.deadline - time.time()
+    training.stop_requests = plan.stop_requests
     if not training.has_time():
         return Outcome(figures, None)
     train, test = fold

@@ -24,16 +24,12 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
         X = self._training_samples(training, X)
         n_rows = X.shape[0]
-        y, weights = (
-            check_targets(y, n_rows, multi_output=False),
-            check_weights(sample_weight, n_rows),
-        )
+        y = check_targets(y, n_rows, multi_output=False)
+        weights = check_weights(sample_weight, n_rows)
         rows, earlier = rows_with_weight(weights, n_rows), self._earlier_coef(n_rows)
         self._choose_kernel(training, X, weights)
-        bounds, start = (
-            self._bounds(weights, n_rows)[rows],
-            None if earlier is None else earlier[0, rows],
-        )
+        bounds = self._bounds(weights, n_rows)[rows]
+        start = None if earlier is None else earlier[0, rows]
         self._keep_single(
             X, self._solve(self._solver(training, X, rows), rows, y[rows], bounds, start)
         )

@@ -233,10 +233,8 @@ class Search(Estimator):
         y: Array,
         weights: Array | None,
     ) -> None:
-        machine, started = (
-            self._machine_type(**parameters, **self.best_params_),
-            time.perf_counter(),
-        )
+        machine = self._machine_type(**parameters, **self.best_params_)
+        started = time.perf_counter()
         machine._fit(training, X, y, weights)
         self.best_estimator_ = Pipeline([*steps, ("svm", machine)]) if steps else machine
         self.refit_time_, self.n_iter_ = time.perf_counter() - started, machine.n_iter_

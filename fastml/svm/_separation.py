@@ -78,10 +78,8 @@ class ActiveSet:
         self.kernel = np.block([[kept, fresh[:, :n_kept].T], [fresh]])
         self.largest = max(self.largest, self.kernel.diagonal().max())
         if self.free_intercept and n_kept == 0:
-            self.lift, self.intercept = (
-                self.kernel.diagonal().mean() or 1.0,
-                self.signs[self.rows[0]],
-            )
+            self.lift = self.kernel.diagonal().mean() or 1.0
+            self.intercept = self.signs[self.rows[0]]
             self._append(0, 0.0, np.zeros(0), self.kernel[0, 0] + self.lift)
 
     def solve(self, scores: Array, total: float) -> tuple[Array, float]:
@@ -98,16 +96,12 @@ class ActiveSet:
     def _append(self, place: int, coefficient: float, column: Array, squared_pivot: float) -> None:
         size = len(self.places)
         factor = np.zeros((size + 1, size + 1), order="F")
-        factor[:size, :size], factor[:size, size], factor[size, size] = (
-            self.factor,
-            column,
-            np.sqrt(squared_pivot),
-        )
-        self.factor, self.places, self.coef = (
-            factor,
-            np.append(self.places, place),
-            np.append(self.coef, coefficient),
-        )
+        factor[:size, :size] = self.factor
+        factor[:size, size] = column
+        factor[size, size] = np.sqrt(squared_pivot)
+        self.factor = factor
+        self.places = np.append(self.places, place)
+        self.coef = np.append(self.coef, coefficient)
 
     def _drop(self, index: int) -> None:
         size = len(self.places)
@@ -117,11 +111,9 @@ class ActiveSet:
             factor[index:, index:] = qr_delete(
                 np.eye(size - index), corner, 0, which="col", check_finite=False
             )[1][:-1]
-        self.factor, self.places, self.coef = (
-            factor,
-            np.delete(self.places, index),
-            np.delete(self.coef, index),
-        )
+        self.factor = factor
+        self.places = np.delete(self.places, index)
+        self.coef = np.delete(self.coef, index)
 
     def pull_onto_margin(self, place: int, shortfall: float) -> None:
         sign, gathered = self.signs[self.rows[place]], 0.0

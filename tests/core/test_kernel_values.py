@@ -52,11 +52,9 @@ def test_weighted_sums_match_numpy(
 @pytest.mark.parametrize("name", ["rbf", "poly"])
 @given(EDGES, EDGES, EDGES)
 def test_quantised_products_are_close(name, n_vectors, n_rows, n_columns):
-    vectors, X, coef = (
-        samples(n_vectors, n_columns, 1),
-        samples(n_rows, n_columns, 2),
-        np.ones(n_vectors),
-    )
+    vectors = samples(n_vectors, n_columns, 1)
+    X = samples(n_rows, n_columns, 2)
+    coef = np.ones(n_vectors)
     expected = gram(X, vectors, name, 0.5 / n_columns, 1, 2)
     found = weighted_sums(
         KERNELS[name](0.5 / n_columns, 1, 2), vectors, X, coef, np.float32, quantise=True

@@ -66,11 +66,9 @@ def assert_matches_finite_differences(loss_at, layers, gradient, rng):
 @given(st.lists(WIDTHS, min_size=2, max_size=4), st.integers(1, 14))
 def test_gradient_matches_finite_differences(activation, loss, sizes, n_rows):
     rng = np.random.default_rng(0)
-    layers, X, row_weights = (
-        draw_layers(sizes, rng),
-        samples(n_rows, sizes[0]),
-        rng.random(n_rows) + 0.1,
-    )
+    layers = draw_layers(sizes, rng)
+    X = samples(n_rows, sizes[0])
+    row_weights = rng.random(n_rows) + 0.1
     targets = (
         rng.integers(sizes[-1], size=n_rows, dtype=np.int32)
         if loss == "softmax"
@@ -92,10 +90,8 @@ def test_gradient_matches_finite_differences(activation, loss, sizes, n_rows):
 )
 def test_gradient_matches_backpropagation_in_numpy(dtype, container, sizes, n_rows):
     layers = draw_layers(sizes, np.random.default_rng(1))
-    X, y = (
-        samples(n_rows, sizes[0], 2, 0.5).astype(dtype),
-        samples(n_rows, sizes[-1], 3).astype(dtype),
-    )
+    X = samples(n_rows, sizes[0], 2, 0.5).astype(dtype)
+    y = samples(n_rows, sizes[-1], 3).astype(dtype)
     _, gradient = loss_and_gradient(layers, container(X), y, "relu", "squared_error")
     for found, expected in zip(gradient, relu_squared_error_gradient(*layers, X, y, 0.3)):
         assert_allclose(found, expected, atol=1000 * np.finfo(dtype).eps)

@@ -36,11 +36,9 @@ def test_a_float_rate_is_the_textbook_rule(
         record_path=True,
     )
     model.fit(container(X), y, sample_weight=weights)
-    X1, w, size = (
-        np.column_stack([X, np.full(25, fit_intercept)]),
-        np.zeros((n_columns + 1, n_outputs)),
-        batch_size or 25,
-    )
+    X1 = np.column_stack([X, np.full(25, fit_intercept)])
+    w = np.zeros((n_columns + 1, n_outputs))
+    size = batch_size or 25
     for epoch in range(3):
         for rows in (slice(start, start + size) for start in range(0, 25, size)):
             w += 0.01 * X1[rows].T @ (weights[rows, None] * (y[rows] - X1[rows] @ w))

@@ -62,14 +62,10 @@ def optimum_by_slsqp(model, X, y, weights):
     if hasattr(model, "classes_"):
         rows, least = np.hstack([(2 * y - 1)[:, None] * outputs, np.eye(n)]), np.ones(n)
     else:
-        rows, least = (
-            np.block([[outputs, np.eye(n)], [-outputs, np.eye(n)]]),
-            np.r_[y, -y] - model.epsilon,
-        )
-    power, is_l1 = (
-        2 if model.loss.startswith("squared") else 1,
-        getattr(model, "penalty", "") == "l1",
-    )
+        rows = np.block([[outputs, np.eye(n)], [-outputs, np.eye(n)]])
+        least = np.r_[y, -y] - model.epsilon
+    power = 2 if model.loss.startswith("squared") else 1
+    is_l1 = getattr(model, "penalty", "") == "l1"
 
     def objective(z):
         w, slack = z[:d] - z[d : 2 * d], z[-n:]
@@ -227,10 +223,8 @@ def test_classes_and_their_weights_are_handled_as_in_liblinear(n_classes, multi_
 
 def test_crammer_singer_with_a_free_intercept_beats_a_penalised_one():
     X, y = classification(150, 3, 4)
-    free, penalised = (
-        clone(JOINT).fit(X + 3, y),
-        clone(JOINT).set_params(intercept_scaling=3).fit(X + 3, y),
-    )
+    free = clone(JOINT).fit(X + 3, y)
+    penalised = clone(JOINT).set_params(intercept_scaling=3).fit(X + 3, y)
     assert free.objective_[0] == pytest.approx(primal_objective(free, X + 3, y))
     assert free.objective_[0] == pytest.approx(clone(JOINT).fit(X, y).objective_[0], rel=2e-4)
     assert free.objective_[0] < primal_objective(
