@@ -11,7 +11,6 @@ from fastml.svm._duals import Dual
 from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._one_vs_one import OneVsOneMachine
 from fastml.svm._pairs import Pair
-from fastml.svm._proving import UNBOUNDED, ProvingSolver
 
 # Scores cannot be told apart more finely than this share of their largest possible size.
 _RESOLUTION = 1e-13
@@ -77,20 +76,8 @@ class SVC(OneVsOneMachine):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _bounds(self, weights: Array | None, n_rows: int) -> Array:
-        return np.full(n_rows, UNBOUNDED) if np.inf == self.C else super()._bounds(weights, n_rows)
-
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        if np.inf == self.C:
-            return ProvingSolver(
-                training,
-                X,
-                self.classes_,
-                self._form(),
-                max_iter=self.max_iter,
-                cache_size=self.cache_size,
-            )
-        if self.kernel == "linear":
+        if self.kernel == "linear" and not self._is_hard():
             return LinearDualSolver(training, X, None, self.max_iter)
         return super()._solver(training, X, rows)
 

@@ -5,10 +5,7 @@ from typing import Any
 import numpy as np
 
 from fastml._parameters import NONE, POSITIVE
-from fastml._training import Training
-from fastml._typing import Array, Matrix
 from fastml.svm._one_vs_one import OneVsOneMachine
-from fastml.svm._proving import UNBOUNDED, ProvingSolver
 from fastml.svm._rules import KERNEL_RULES
 
 
@@ -29,7 +26,6 @@ class HardMarginSVC(OneVsOneMachine):
         )
     }
 
-    intercept_scaling: float | None
     # What the kernel classifiers' shared code asks of options that a hard margin does not have.
     class_weight = None
     probability = break_ties = False
@@ -53,16 +49,5 @@ class HardMarginSVC(OneVsOneMachine):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _bounds(self, weights: Array | None, n_rows: int) -> Array:
-        return np.full(n_rows, UNBOUNDED)
-
-    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        return ProvingSolver(
-            training,
-            X,
-            self.classes_,
-            self._form(),
-            intercept_scaling=self.intercept_scaling,
-            max_iter=self.max_iter,
-            cache_size=self.cache_size,
-        )
+    def _cost(self) -> float:
+        return np.inf

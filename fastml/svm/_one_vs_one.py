@@ -16,6 +16,7 @@ from fastml.svm._duals import Dual, classification
 from fastml.svm._machine import KernelMachine
 from fastml.svm._pairs import Pair, batches_of_pairs, rows_by_class
 from fastml.svm._probability import fit_sigmoids
+from fastml.svm._proving import UNBOUNDED, ProvingSolver
 
 
 class OneVsOneMachine(ClassifierMixin, KernelMachine):
@@ -27,6 +28,26 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
     classes_: Array
     probA_: Array
     probB_: Array
+    intercept_scaling: float | None = None  # only a hard margin offers it
+
+    def _is_hard(self) -> bool:
+        return self._cost() == np.inf
+
+    def _bounds(self, weights: Array | None, n_rows: int) -> Array:
+        return np.full(n_rows, UNBOUNDED) if self._is_hard() else super()._bounds(weights, n_rows)
+
+    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
+        if not self._is_hard():
+            return super()._solver(training, X, rows)
+        return ProvingSolver(
+            training,
+            X,
+            self.classes_,
+            self._form(),
+            intercept_scaling=self.intercept_scaling,
+            max_iter=self.max_iter,
+            cache_size=self.cache_size,
+        )
 
     def _solve_pairs(
         self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
