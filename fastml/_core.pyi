@@ -67,13 +67,17 @@ class Predictor:
     ) -> None: ...
     def pair_values(self, targets: Points, intercepts: Array, n_threads: int) -> Array: ...
 
-def feasible(wanted: Array, lower: Array, upper: Array, total: float) -> Array: ...
+MAX_VERSIONS: int
+
+def feasible(wanted: Array, lower: Array, upper: Array, starts: Array, totals: Array) -> Array: ...
 
 class Smo(Solver):
     def __init__(
         self,
         points: Points,
-        duals: list[Any],
+        versions: tuple[Any, ...],
+        chosen: Array | None,
+        together: bool,
         *,
         rounding_error: float,
         typical_norm: float,
@@ -84,10 +88,8 @@ class Smo(Solver):
         groups_by_sign: bool,
         n_threads: int,
     ) -> None: ...
-    def results(
-        self,
-    ) -> list[tuple[str, int, float, tuple[float, float], float, float, float, float, bool]]:
-        """Status, iterations, violation, levels, objective, gap, squared norm, noise, staleness."""
+    def write_results(self) -> None:
+        """Into each version's Duals."""
 
 class Linear(Solver):
     def __init__(

@@ -23,7 +23,7 @@ from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_matrix
-from fastml.svm._duals import Dual, classification
+from fastml.svm._duals import Duals, classification
 from fastml.svm._hard_margin import HardMarginSVC
 from fastml.svm._proving import UNBOUNDED, ProvingSolver, is_separable_when_scaled
 
@@ -61,7 +61,7 @@ def _signs(y: Data, n_rows: int) -> tuple[Array, Array]:
     return classes, 2.0 * labels - 1
 
 
-def _separation_problem(X: Data, y: Data) -> tuple[Training, Matrix, Array, Dual]:
+def _separation_problem(X: Data, y: Data) -> tuple[Training, Matrix, Array, Duals]:
     X = check_matrix(X)
     classes, signs = _signs(y, X.shape[0])
     rows = np.arange(len(signs), dtype=np.int32)
@@ -95,8 +95,8 @@ def margin(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float
     _check(intercept_scaling=intercept_scaling)
     training, X, classes, dual = _separation_problem(X, y)
     with training:
-        ProvingSolver(training, X, classes, intercept_scaling=intercept_scaling).solve([dual])
-    return 1 / sqrt(dual.squared_norm)
+        ProvingSolver(training, X, classes, intercept_scaling=intercept_scaling).solve(dual)
+    return 1 / sqrt(dual.squared_norm[0])
 
 
 def radius(X: Data, *, intercept_scaling: float | None = None) -> float:

@@ -35,8 +35,6 @@ def for_checks(model):
     name = type(model).__name__
     if name.startswith("MLP"):
         return type(model)(max_iter=100, learning_rate_init=0.01, hidden_layer_sizes=(20,))
-    if name == "NuSVC":
-        return fastml.NuSVC(nu=0.3, tol=1e-10)
     return clone(model).set_params(tol=1e-10) if "SV" in name else model
 
 
@@ -55,6 +53,9 @@ def excuses(model):
     expected_failed_checks=excuses,
 )
 def test_estimator_checks(estimator, check):
+    if isinstance(estimator, fastml.NuSVC):
+        # Uneven weights need a small nu, and overlapping classes a large one.
+        estimator = clone(estimator).set_params(nu=0.3 if "sample_weight" in repr(check) else 0.5)
     try:
         check(estimator)
     except (ValueError, AssertionError) as error:

@@ -58,6 +58,12 @@ def _intelex(row: Row) -> Any:
     return _kernel_peer(svm, row)
 
 
+def _grid_over_fastml(row: Row) -> Any:
+    from fastml import svm
+
+    return _kernel_peer(svm, row)
+
+
 def _pytorch(row: Row) -> Any:
     from bench.race.mlp_pytorch import TorchNetwork
 
@@ -74,6 +80,7 @@ BUILDERS = {
     "fastml": _fastml,
     "scikit-learn": _scikit_learn,
     "intelex": _intelex,
+    "GridSearchCV": _grid_over_fastml,
     "pytorch": _pytorch,
     "jax": _jax,
 }

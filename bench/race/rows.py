@@ -62,6 +62,7 @@ CLASSIFICATION = ("magic", "letter")
 REGRESSION = ("cal_housing", "casp")
 KERNEL_PEERS = ("scikit-learn", "intelex")
 GRID = {"Cs": [0.1, 1, 10, 100], "gammas": [0.01, 0.1, 1], "cv": 5, "standardize": False}
+SEARCHES = [Row("magic", "SVCCV", GRID, 8_000), Row("pendigits", "SVCCV", GRID)]
 
 FAMILIES = {
     "kernel": Family(
@@ -168,12 +169,10 @@ FAMILIES = {
             ),
         ],
     ),
-    "search": Family(
-        KERNEL_PEERS,
+    "search": Family(KERNEL_PEERS, "float32", SEARCHES),
+    "search-own": Family(
+        ("GridSearchCV",),
         "float32",
-        [
-            Row("magic", "SVCCV", GRID, 8_000),
-            Row("pendigits", "SVCCV", GRID),
-        ],
+        [*SEARCHES, Row("fashion", "SVCCV", GRID | {"gammas": [0.001, 0.01, 0.1]}, 3_000)],
     ),
 }

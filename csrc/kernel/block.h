@@ -42,6 +42,8 @@ typedef struct {
 FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 : 1e6; }
 
 enum { FM_MAX_PACK = 2048, FM_MAX_BLOCK_ROWS = 96 };
+/* Sums of the same kernel values, each with weights of its own, that one pass can take. */
+enum { FM_MAX_VERSIONS = 8 };
 
 /* Up to FM_MAX_PACK source rows, laid out so that vector lanes run across them.
  * Sparse columns that many sources use get a dense slot in the panels; the others get a list of
@@ -52,9 +54,11 @@ typedef struct {
     fm_dtype dtype;
     size_t count, width; /* width is count, padded with zero rows */
     int32_t *rows;
-    void *offsets, *weights; /* (width): the source's term of the argument; its weight in sums */
-    float *quanta;           /* (width): the value of 1 in each source, if they are quantised */
-    void *panels;            /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
+    size_t n_versions;
+    void *offsets; /* (width): the source's term of the argument */
+    void *weights; /* (n_versions, width): its weights in sums */
+    float *quanta; /* (width): the value of 1 in each source, if they are quantised */
+    void *panels;  /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
     size_t n_slots;
     int32_t *places; /* (n_cols): 0 if unused, slot + 1, or -1 - the start of the list */
     int32_t *list_sources;
@@ -85,8 +89,8 @@ typedef struct {
     int32_t *places; /* the same shape; sparse only */
 } fm_kernel_scratch;
 
-/* With `sums`, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s] = K(t, s) for s < width.
- * `values` is working memory either way. */
+/* With `sums`, for a pack of one version, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s]
+ * = K(t, s) for s < width. `values` is working memory either way. */
 typedef struct {
     const fm_pack *pack;
     const fm_points *targets;

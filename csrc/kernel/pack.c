@@ -29,8 +29,9 @@ void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_thre
                     &(fm_pack){.kernel = kernel, .points = points});
 }
 
-fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype) {
-    return (fm_pack){.kernel = kernel, .points = points, .dtype = dtype};
+fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype,
+                      size_t n_versions) {
+    return (fm_pack){.kernel = kernel, .points = points, .dtype = dtype, .n_versions = n_versions};
 }
 
 void fm_pack_free(fm_pack *pack) {
@@ -166,7 +167,8 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
     if (!pack->rows) {
         pack->rows = fm_empty(&pack->arena, FM_MAX_PACK, sizeof(int32_t));
         pack->offsets = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
-        pack->weights = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
+        pack->weights =
+            fm_empty(&pack->arena, FM_MAX_PACK * pack->n_versions, fm_size_of(pack->dtype));
         if (fm_is_quantised(pack->kernel, pack->dtype))
             pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
         if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, points->X.n_cols);
@@ -179,7 +181,9 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         if (s < count) pack->rows[s] = rows[fm_index(index, s)];
         fm_set(pack->offsets, pack->dtype, s,
                s < count && !looked_up ? -points->norms[pack->rows[s]] : 0);
-        fm_set(pack->weights, pack->dtype, s, s < count && weights ? weights[s] : 0);
+        for (size_t k = 0, m = weights ? pack->n_versions : 0; k < m; k++)
+            fm_set(pack->weights, pack->dtype, k * pack->width + s,
+                   s < count ? weights[s * m + k] : 0);
         if (pack->quanta && s < count)
             pack->quanta[s] = (float)fm_quantum(points->norms[pack->rows[s]]);
     }

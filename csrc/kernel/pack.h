@@ -8,9 +8,11 @@
 void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads);
 
 /* A pack starts empty and takes memory as it is filled. It borrows the kernel and the points. */
-fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype);
+fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype,
+                      size_t n_versions);
 
-/* Replaces the contents with rows[index[0 .. count)]. `index` and `weights` may be NULL. There is
+/* Replaces the contents with rows[index[0 .. count)]. `index` and `weights`, which is
+ * (count, n_versions), may be NULL. There is
  * one scratch for each thread. Returns false if memory is short. */
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
                   size_t count, const fm_kernel_scratch *scratch, size_t n_threads);

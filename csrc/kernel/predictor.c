@@ -60,7 +60,7 @@ fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
         while (ok && first < end) {
             size_t count = FM_MIN(end - first, FM_MAX_PACK);
             segment *part = &p->segments[p->n_segments++];
-            *part = (segment){fm_pack_empty(kernel, points, dtype), c, NULL};
+            *part = (segment){fm_pack_empty(kernel, points, dtype, 1), c, NULL};
             ok = fm_pack_fill(&part->pack, rows + first, NULL, coef + first, count, scratch,
                               n_threads) &&
                  (!has_pairs || pack_coefficients(p, part, coef + first));

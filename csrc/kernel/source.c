@@ -19,24 +19,24 @@ bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points) {
 }
 
 void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, const fm_points *points,
-                    const int32_t *rows, size_t n_rows, double *scores, size_t cache_bytes,
-                    size_t n_threads) {
+                    const int32_t *rows, size_t n_rows, double *const *scores, size_t n_versions,
+                    size_t cache_bytes, size_t n_threads) {
     *s = (fm_source){
         .rows = rows,
-        .scores = scores,
         .n_threads = n_threads,
         .value_cost = fm_value_cost(kernel, points),
-        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32),
-                  fm_pack_empty(kernel, points, FM_FLOAT64)},
+        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32, n_versions),
+                  fm_pack_empty(kernel, points, FM_FLOAT64, n_versions)},
         .has_cache = cache_bytes && fm_source_wants_cache(kernel, points),
     };
+    memcpy(s->scores, scores, n_versions * sizeof *scores);
     size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
     s->scratch =
         fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
     if (!s->has_cache) return;
     fm_cache_init(&s->cache, arena, n_rows, cache_bytes);
-    s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK);
-    s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK);
+    s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
+    s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
 }
 
 void fm_source_free(fm_source *s) {
@@ -73,10 +73,11 @@ void fm_source_update_active(fm_source *s, fm_weighted_rows changes, size_t n_re
     for (size_t i = 0; i < changes.count; i++) {
         int32_t row = changes.index[i];
         bool has_slot = cache->slot_of[row] >= 0 || (i < n_recurring && fm_cache_admit(cache, row));
-        fm_append_row(has_slot ? &s->cached : &s->uncached, row, changes.weights[i]);
+        fm_append_row(has_slot ? &s->cached : &s->uncached, row,
+                      changes.weights + i * changes.n_versions);
     }
     fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL,
-                                 cache->n_slots - first_new_slot};
+                                 cache->n_slots - first_new_slot, 0};
     queue(s, (fm_source_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
     queue(s, (fm_source_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
                              cache->n_columns});
@@ -101,10 +102,13 @@ static void add_cached_columns(void *context, size_t task, size_t thread) {
     const fm_source *s = p->source;
     size_t first = task * COLUMNS_PER_TASK, count = FM_MIN(COLUMNS_PER_TASK, p->n_targets - first);
     double sums[COLUMNS_PER_TASK];
-    fm_simd_for(s->dtype)->combine_rows(p->cached_rows, p->sources.weights, p->sources.count,
-                                        s->first_target + first, fm_round_up(count, 16), sums);
-    for (size_t c = 0; c < count; c++)
-        if (p->targets[first + c] >= 0) s->scores[p->targets[first + c]] += sums[c];
+    for (size_t k = 0; k < p->sources.n_versions; k++) {
+        fm_simd_for(s->dtype)->combine_rows(p->cached_rows, p->sources.weights + k,
+                                            p->sources.n_versions, p->sources.count,
+                                            s->first_target + first, fm_round_up(count, 16), sums);
+        for (size_t c = 0; c < count; c++)
+            if (p->targets[first + c] >= 0) s->scores[k][p->targets[first + c]] += sums[c];
+    }
 }
 
 static void add_cached(piece *p) {
@@ -146,11 +150,12 @@ bool fm_source_step(fm_source *s) {
     const fm_weighted_rows all = job->sources;
     piece p;
     p.source = s;
-    p.sources = (fm_weighted_rows){all.index + s->first_source,
-                                   all.weights ? all.weights + s->first_source : NULL,
-                                   FM_MIN(all.count - s->first_source, SOURCES_PER_PACK)};
-    size_t target_cost =
-        fm_round_up(p.sources.count, 16) * (job->kind == FM_ADD_CACHED ? 16 : s->value_cost);
+    p.sources =
+        (fm_weighted_rows){all.index + s->first_source,
+                           all.weights ? all.weights + s->first_source * all.n_versions : NULL,
+                           FM_MIN(all.count - s->first_source, SOURCES_PER_PACK), all.n_versions};
+    size_t target_cost = fm_round_up(p.sources.count, 16) *
+                         (job->kind == FM_ADD_CACHED ? 16 * all.n_versions : s->value_cost);
     p.targets = job->targets + s->first_target;
     p.n_targets = FM_MIN(job->n_targets - s->first_target,
                          fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS));

@@ -5,21 +5,24 @@
 #include "cache.h"
 #include "pack.h"
 
-/* Rows of the problem, each with a weight. */
+/* Rows of the problem, each with a weight for every version of the scores. */
 typedef struct {
     int32_t *index;
-    double *weights;
-    size_t count;
+    double *weights; /* (count, n_versions) */
+    size_t count, n_versions;
 } fm_weighted_rows;
 
-FM_INLINE void fm_append_row(fm_weighted_rows *list, int32_t row, double weight) {
-    list->index[list->count] = row;
-    list->weights[list->count++] = weight;
+FM_INLINE void fm_append_row(fm_weighted_rows *list, int32_t row, const double *weights) {
+    for (size_t k = 0; k < list->n_versions; k++)
+        list->weights[list->count * list->n_versions + k] = weights[k];
+    list->index[list->count++] = row;
 }
 
-FM_INLINE fm_weighted_rows fm_weighted_rows_new(fm_arena *arena, size_t capacity) {
+FM_INLINE fm_weighted_rows fm_weighted_rows_new(fm_arena *arena, size_t capacity,
+                                                size_t n_versions) {
     int32_t *index = fm_empty(arena, capacity, sizeof(int32_t));
-    return (fm_weighted_rows){index, fm_empty(arena, capacity, sizeof(double)), 0};
+    return (fm_weighted_rows){index, fm_empty(arena, capacity * n_versions, sizeof(double)), 0,
+                              n_versions};
 }
 
 typedef struct {
@@ -32,7 +35,7 @@ typedef struct {
 
 typedef struct {
     const int32_t *rows; /* the problem's rows in the points; all other indices are into this */
-    double *scores;
+    double *scores[FM_MAX_VERSIONS];
     fm_dtype dtype; /* of blocks, of the cache and of updates to the active rows */
     size_t n_threads, value_cost;
     const int32_t *active;
@@ -50,8 +53,8 @@ typedef struct {
 
 /* Borrows its arguments. Lack of memory shows in the arena. */
 void fm_source_init(fm_source *source, fm_arena *arena, const fm_kernel *kernel,
-                    const fm_points *points, const int32_t *rows, size_t n_rows, double *scores,
-                    size_t cache_bytes, size_t n_threads);
+                    const fm_points *points, const int32_t *rows, size_t n_rows,
+                    double *const *scores, size_t n_versions, size_t cache_bytes, size_t n_threads);
 void fm_source_free(fm_source *source);
 
 /* Whether a source for these points would use a cache. */

@@ -23,7 +23,7 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
     const fm_pack *pack = sweep->pack;
     const fm_simd *simd = fm_simd_for(pack->dtype);
     int32_t rows[FM_MAX_BLOCK_ROWS];
-    double sums[FM_MAX_BLOCK_ROWS];
+    double sums[FM_MAX_VERSIONS * FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < count; t++) rows[t] = sweep->rows[fm_index(sweep->index, first + t)];
     fm_kernel_block block = {
         .pack = pack,
@@ -33,15 +33,17 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
         .scratch = &sweep->scratch[thread],
         .values = sweep->scratch[thread].values,
         .stride = pack->width + 16,
-        .sums = sweep->sums ? sums : NULL,
+        .sums = sweep->sums && pack->n_versions == 1 ? sums : NULL,
     };
     if (sweep->by_target) {
         block.values = fm_at(sweep->by_target, pack->dtype, first * sweep->stride);
         block.stride = sweep->stride;
     }
     simd->kernel_block(&block);
-    if (sweep->sums)
-        for (size_t t = 0; t < count; t++) sweep->sums[sweep->index[first + t]] += sums[t];
+    if (sweep->sums && !block.sums) simd->weigh_values(&block, sums);
+    for (size_t k = 0; sweep->sums && k < pack->n_versions; k++)
+        for (size_t t = 0; t < count; t++)
+            sweep->sums[k][sweep->index[first + t]] += sums[k * count + t];
     if (sweep->by_source)
         simd->transpose(block.values, block.stride, fm_at(sweep->by_source, pack->dtype, first),
                         sweep->stride, count, pack->count);
@@ -66,7 +68,7 @@ bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const in
                       size_t n_targets, const int32_t *sources, size_t n_sources, double *out,
                       size_t n_threads) {
     fm_arena arena = {0};
-    fm_pack pack = fm_pack_empty(kernel, points, FM_FLOAT64);
+    fm_pack pack = fm_pack_empty(kernel, points, FM_FLOAT64, 1);
     fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, points, FM_MAX_BLOCK_ROWS,
                                                        FM_MIN(n_targets, FM_MAX_PACK), n_threads);
     bool ok = !arena.failed;

@@ -13,9 +13,9 @@ typedef struct {
     const fm_kernel_scratch *scratch;
     size_t n_threads;
 
-    double *sums;    /* sums[index[t]] += sum_s weights[s] K(t, s) */
-    void *by_target; /* by_target[t * stride + s] = K(t, s) */
-    void *by_source; /* by_source[s * stride + t] = K(t, s) */
+    double *const *sums; /* sums[k][index[t]] += sum_s weights[k][s] K(t, s), for each version k */
+    void *by_target;     /* by_target[t * stride + s] = K(t, s) */
+    void *by_source;     /* by_source[s * stride + t] = K(t, s) */
     size_t stride;
 } fm_sweep;
 

@@ -10,10 +10,6 @@
 
 #define STEP_VALUES 16000000
 
-double fm_dot(const double *a, const double *b, size_t n) {
-    return fm_simd_for(FM_FLOAT64)->row_dot((fm_row){n, a, NULL}, b);
-}
-
 void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
     const fm_linear_options *options = p->options;
     fm_arena arena = {0};

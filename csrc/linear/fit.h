@@ -3,6 +3,7 @@
 #define FM_FIT_H
 
 #include "../runtime/arena.h"
+#include "../runtime/vectors.h"
 #include "linear.h"
 #include "losses.h"
 
@@ -47,7 +48,5 @@ FM_INLINE bool fm_is_free(const fm_losses *l, size_t i) {
     return (a > l->lower[i]) & (a < l->upper[i]) & ((a != 0) | (l->epsilon == 0)) &
            (l->costs[i] > 0);
 }
-
-double fm_dot(const double *a, const double *b, size_t n);
 
 #endif

@@ -11,17 +11,16 @@
  */
 #define SLAB 48
 #define CHUNK 192
-#define PIVOT_ROWS 24
 #define STEP_COST 3e8
 #define PARALLEL_COST 1e6
 
 void fm_gram_init(fm_gram *g, fm_arena *arena, const fm_matrix *X, size_t n_threads) {
     *g = (fm_gram){.X = X, .size = X->n_cols + 1, .n_threads = n_threads};
-    g->stride = (fm_round_up(g->size, 8) + 8) | 8;
+    g->stride = fm_square_stride(g->size);
     g->sums = FM_NEW(arena, double, g->size * g->stride);
     g->factor = FM_NEW(arena, double, g->size * g->stride);
     size_t n_values = (fm_round_up(g->size, SLAB) + 16) *
-                      (fm_is_sparse(X) ? PIVOT_ROWS : FM_MIN(CHUNK, X->n_rows + PIVOT_ROWS));
+                      (fm_is_sparse(X) ? FM_PIVOT_ROWS : FM_MIN(CHUNK, X->n_rows + FM_PIVOT_ROWS));
     g->rows = FM_NEW(arena, double, n_values);
     g->weighted_rows = FM_NEW(arena, double, n_values);
 }
@@ -103,47 +102,10 @@ bool fm_gram_add(fm_gram *g, const int32_t *rows, const double *weights, size_t 
     return true;
 }
 
-typedef struct {
-    fm_gram *gram;
-    size_t first, end, size;
-} pivot_block;
-
-/* Takes the block's rows of the factor out of a slab of the rows below. */
-static void eliminate(void *context, size_t slab, size_t thread) {
-    (void)thread;
-    const pivot_block *p = context;
-    const fm_gram *g = p->gram;
-    const fm_simd *simd = fm_simd_for(FM_FLOAT64);
-    const size_t top = p->end + slab * PIVOT_ROWS;
-    simd->multiply(&(fm_product){
-        .n_rows = FM_MIN(PIVOT_ROWS, p->size - top),
-        .n_cols = p->size - top,
-        .depth = p->end - p->first,
-        .a = g->rows + top,
-        .a_row_stride = 1,
-        .a_depth_stride = g->stride,
-        .b = g->factor + p->first * g->stride + top,
-        .b_depth_stride = g->stride,
-        .b_panel_stride = simd->panel_cols,
-        .out = g->factor + top * g->stride + top,
-        .out_stride = g->stride,
-        .first_step = FM_FROM_OUT,
-    });
-}
-
 bool fm_gram_factorise(fm_gram *g, size_t size) {
-    for (double cost = 0; g->cursor < size && cost < STEP_COST;) {
-        pivot_block p = {g, g->cursor, FM_MIN(size, g->cursor + PIVOT_ROWS), size};
-        fm_cholesky_rows(g->factor, size, g->stride, p.first, p.end);
-        for (size_t i = p.first; i < p.end; i++)
-            for (size_t j = p.end; j < size; j++)
-                g->rows[(i - p.first) * g->stride + j] = -g->factor[i * g->stride + j];
-        double block_cost = (double)(size - p.end) * (double)(size - p.end) * PIVOT_ROWS / 2;
-        fm_parallel_for(fm_ceil_div(size - p.end, PIVOT_ROWS),
-                        block_cost < PARALLEL_COST ? 1 : g->n_threads, eliminate, &p);
-        g->cursor = p.end;
-        cost += block_cost;
-    }
+    for (double cost = 0; g->cursor < size && cost < STEP_COST; g->cursor += FM_PIVOT_ROWS)
+        cost += fm_cholesky_block((fm_square){g->factor, size, g->stride}, g->cursor, g->rows,
+                                  g->n_threads);
     if (g->cursor < size) return false;
     g->cursor = 0;
     return true;

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "../runtime/cholesky.h"
-#include "../simd/simd.h"
 #include "newton_state.h"
 
 /* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.
@@ -89,7 +88,7 @@ static double sweep_l1(newton_state *s) {
         if (move == 0) continue;
         worst = FM_MAX(worst, fabs(move) * curvature);
         s->direction[j] = (at + move) - s->fit.w[j];
-        fm_simd_for(FM_FLOAT64)->row_add((fm_row){size, row, NULL}, move, s->residual);
+        fm_add_multiple(s->residual, move, row, size);
     }
     return worst;
 }
@@ -115,7 +114,7 @@ static fm_status factorised_direction(newton_state *s) {
         } else {
             FM_UNTIL(s->direction_place, fm_gram_factorise(&s->gram, size));
             for (size_t j = 0; j < size; j++) s->direction[j] = -s->gradient[j];
-            fm_cholesky_solve(s->gram.factor, size, s->gram.stride, s->direction);
+            fm_cholesky_solve((fm_square){s->gram.factor, size, s->gram.stride}, s->direction);
         }
     }
     return FM_CONVERGED;

@@ -33,8 +33,8 @@ static void couple_row(const coupling *c, const double *values, double *Q, doubl
             Q[i * k + j] = 1 - r * (1 - r);
         }
     }
-    fm_cholesky_rows(Q, k, k, 0, k);
-    fm_cholesky_solve(Q, k, k, p);
+    fm_cholesky_rows((fm_square){Q, k, k}, 0, k);
+    fm_cholesky_solve((fm_square){Q, k, k}, p);
     double total = 0;
     for (size_t i = 0; i < k; i++) total += p[i] = FM_MAX(p[i], 0);
     for (size_t i = 0; i < k; i++) p[i] /= total;

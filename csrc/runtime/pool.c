@@ -21,9 +21,11 @@ static struct {
     size_t first_task;
     _Alignas(64) atomic_size_t n_done_by_workers;
     _Alignas(64) atomic_bool in_use;
-    atomic_size_t n_sleeping;
+    atomic_size_t n_sleeping, n_busy_callers;
     size_t n_workers;
 } pool;
+
+static _Thread_local bool is_busy_caller;
 
 static void relax(void) {
 #if defined(__x86_64__)
@@ -83,10 +85,17 @@ static void forget_workers(void) {
     pool.n_workers = 0;
     atomic_store(&pool.ticket, 0);
     atomic_store(&pool.n_sleeping, 0);
+    atomic_store(&pool.n_busy_callers, 0);
     atomic_store(&pool.in_use, false);
 }
 
 void fm_pool_init(void) { fm_on_fork_child(forget_workers); }
+
+void fm_pool_set_busy(bool is_busy) {
+    is_busy_caller = is_busy;
+    if (is_busy) atomic_fetch_add(&pool.n_busy_callers, 1);
+    else atomic_fetch_sub(&pool.n_busy_callers, 1);
+}
 
 static void share_tasks(size_t n_tasks, size_t n_threads) {
     atomic_store_explicit(&pool.n_done_by_workers, 0, memory_order_relaxed);
@@ -101,6 +110,8 @@ static void share_tasks(size_t n_tasks, size_t n_threads) {
 }
 
 void fm_parallel_for(size_t n_tasks, size_t n_threads, fm_task run, void *context) {
+    const size_t n_others = atomic_load(&pool.n_busy_callers) - is_busy_caller;
+    n_threads -= FM_MIN(n_threads, n_others);
     if (n_threads < 2 || n_tasks < 2 || atomic_load(&pool.in_use) ||
         atomic_exchange(&pool.in_use, true)) {
         for (size_t task = 0; task < n_tasks; task++) run(context, task, 0);

@@ -114,11 +114,13 @@ static lane *busy_or_first_lane(fm_schedule *s) {
 
 fm_status fm_schedule_advance(fm_schedule *s, double seconds) {
     s->deadline = fm_seconds() + seconds;
+    fm_pool_set_busy(true);
     while (atomic_load(&s->n_finished) < s->count) {
         if (runs_alone(s)) step_lane(s, busy_or_first_lane(s));
         else fm_parallel_for(s->n_lanes, s->n_threads, run_lane, s);
         if (!may_go_on(s)) break;
     }
+    fm_pool_set_busy(false);
     if (atomic_load(&s->out_of_memory)) return FM_NO_MEMORY;
     return atomic_load(&s->n_finished) < s->count ? FM_RUNNING : FM_CONVERGED;
 }

@@ -1,11 +1,12 @@
 /* Elementary functions of a vector, accurate to a few units in the last place. */
 
 #define LOG2_E 1.4426950408889634
+#define MAX_IN_STEP 6
 /* Results stay normal even when squared or weighted: denormals are slow on many cores. */
 #define EXP2_LIMIT BY_DTYPE(60, 500)
 
 /* 2^x for x <= EXP2_LIMIT, as 2^round(x) times a minimax polynomial of the remainder.
- * Up to four vectors go through in step, because one alone waits on its own latency. */
+ * Up to MAX_IN_STEP vectors go through in step, because one alone waits on its own latency. */
 FM_INLINE void exp2_in_place(vec *x, const int count) {
     static const real coefficients[] = {
 #if REAL_BITS == 32
@@ -31,7 +32,7 @@ FM_INLINE void exp2_in_place(vec *x, const int count) {
     /* Adding 1.5 * 2^mantissa_bits rounds to an integer and leaves it in the low bits. */
     const real rounder = BY_DTYPE(0x1.8p23f, 0x1.8p52);
     typedef BY_DTYPE(uint32_t, uint64_t) bits __attribute__((vector_size(VECTOR_BYTES)));
-    vec rounded[4], powers[4];
+    vec rounded[MAX_IN_STEP], powers[MAX_IN_STEP];
     UNROLL for (int v = 0; v < count; v++) {
         x[v] = vec_max(splat(-EXP2_LIMIT), x[v]);
         rounded[v] = x[v] + rounder;

@@ -222,8 +222,8 @@ FM_INLINE vec apply_to_vectors(const fm_pack *pack, argument_form form, real *va
     return sum;
 }
 
-FM_INLINE void apply_function(const fm_kernel_block *block, const fm_function function,
-                              const bool summing) {
+FM_INLINE void apply_function(const fm_kernel_block *block, const bool summing,
+                              const fm_function function) {
     const fm_pack *pack = block->pack;
     for (size_t t = 0; t < block->n_rows; t++) {
         real *values = (real *)block->values + t * block->stride;
@@ -237,38 +237,12 @@ FM_INLINE void apply_function(const fm_kernel_block *block, const fm_function fu
     }
 }
 
-static void kernel_block(const fm_kernel_block *block) {
+static __attribute__((noinline)) void products_then_function(const fm_kernel_block *block) {
     const fm_kernel *kernel = block->pack->kernel;
     if (kernel->metric == FM_LOOKUP) looked_up_products(block);
     else if (!fm_is_sparse(&block->targets->X)) dense_products(block);
     else if (kernel->metric == FM_L1_DISTANCE) sparse_products(block, true);
     else sparse_products(block, false);
-#define APPLY(function)                                                                            \
-    case function:                                                                                 \
-        if (block->sums) apply_function(block, function, true);                                    \
-        else apply_function(block, function, false);                                               \
-        break;
-    switch (kernel->function) { EACH_KERNEL_FUNCTION(APPLY) }
-#undef APPLY
-}
-
-/* sums[c] = sum_r weights[r] rows[r][first + c] for c < count, a multiple of 16 up to 1024. */
-static void combine_rows(const void *const *rows, const double *weights, size_t n_rows,
-                         size_t first, size_t count, double *sums) {
-    _Alignas(64) real partial[1024];
-    memset(partial, 0, count * sizeof(real));
-    for (size_t r = 0; r < n_rows; r += 4) {
-        const real *from[4];
-        real factors[4];
-        UNROLL for (size_t k = 0; k < 4; k++) {
-            from[k] = (const real *)rows[FM_MIN(r + k, n_rows - 1)] + first;
-            factors[k] = r + k < n_rows ? (real)weights[r + k] : 0;
-        }
-        for (size_t c = 0; c < count; c += LANES) {
-            vec sum = load(partial + c);
-            UNROLL for (int k = 0; k < 4; k++) sum += factors[k] * load(from[k] + c);
-            store(partial + c, sum);
-        }
-    }
-    for (size_t c = 0; c < count; c++) sums[c] = partial[c];
+    if (block->sums) WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, true);
+    else WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, false);
 }

@@ -1,6 +1,14 @@
 /* The functions that turn a kernel's argument into its value. */
 
-#define EACH_KERNEL_FUNCTION(DO) DO(FM_IDENTITY) DO(FM_EXP2) DO(FM_POWER) DO(FM_TANH)
+#define WITH_CONSTANT_FUNCTION(function, call, ...)                                                \
+    do {                                                                                           \
+        switch (function) {                                                                        \
+        case FM_IDENTITY: call(__VA_ARGS__, FM_IDENTITY); break;                                   \
+        case FM_EXP2: call(__VA_ARGS__, FM_EXP2); break;                                           \
+        case FM_POWER: call(__VA_ARGS__, FM_POWER); break;                                         \
+        case FM_TANH: call(__VA_ARGS__, FM_TANH); break;                                           \
+        }                                                                                          \
+    } while (0)
 
 FM_INLINE void kernel_function(const fm_function function, vec *values, const int count,
                                int degree) {

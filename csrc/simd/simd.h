@@ -40,14 +40,15 @@ typedef struct {
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
                         const double *shift, double *moments);
 
-    /* kernel_block.h, smo_subproblem.h */
+    /* kernel_*.h, smo_subproblem.h */
     void (*quantise_rows)(const fm_kernel *kernel, const fm_points *points, size_t first,
                           size_t end);
     void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
     void (*kernel_block)(const fm_kernel_block *block);
-    void (*combine_rows)(const void *const *rows, const double *weights, size_t n_rows,
-                         size_t first, size_t count, double *sums);
-    void (*solve_subproblem)(fm_subproblem *subproblem);
+    void (*weigh_values)(const fm_kernel_block *block, double *sums);
+    void (*combine_rows)(const void *const *rows, const double *weights, size_t weight_stride,
+                         size_t n_rows, size_t first, size_t count, double *sums);
+    int64_t (*iterate_pairs)(fm_subproblem *subproblem, int64_t max_iter);
 
     /* linear_losses.h */
     fm_loss_sums (*sum_losses)(const fm_losses *losses);

@@ -70,7 +70,8 @@ FM_INLINE size_t best_partner(const working_state *w, size_t group, size_t riser
     return tag_of(max_lane(best));
 }
 
-static void solve_subproblem(fm_subproblem *p) {
+/* Adds to `gain`, leaves `gradient` behind, and returns the number of iterations. */
+static int64_t iterate_pairs(fm_subproblem *p, int64_t max_iter) {
     working_state w;
     const real *kernel = p->kernel;
     w.width = fm_round_up(p->size, LANES);
@@ -83,8 +84,8 @@ static void solve_subproblem(fm_subproblem *p) {
     }
     const real tol = (real)(p->tol / p->gap);
     violation worst = worst_violation(&w, 0, false, 0, NULL, NULL);
-    p->gain = 0;
-    for (p->iterations = 0; p->iterations < p->max_iter; p->iterations++) {
+    int64_t iterations = 0;
+    for (; iterations < max_iter; iterations++) {
         for (size_t g = 1; g < p->n_groups; g++) {
             violation other = worst_violation(&w, g, false, 0, NULL, NULL);
             if (other.gap > worst.gap) worst = other;
@@ -109,4 +110,5 @@ static void solve_subproblem(fm_subproblem *p) {
         set_barriers(&w, p, j);
         worst = worst_violation(&w, 0, true, (real)(step / p->gap), rising, kernel + j * p->stride);
     }
+    return iterations;
 }

@@ -29,22 +29,11 @@ FM_INLINE void finish_tile(const fm_product *p, vec sums[][TILE_VECTORS], size_t
     }
 }
 
-/* One tile of the product: `a` is its first row, `b` its panel, `at` its place in `out`. */
-FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at, const int n_rows,
-                    const int n_vectors, const fm_term term) {
-    const size_t a_row = p->a_row_stride, a_step = p->a_depth_stride, b_step = p->b_depth_stride;
-    vec sums[FM_TILE_ROWS][TILE_VECTORS];
-    if (p->first_step == FM_FROM_OUT) {
-        UNROLL for (int r = 0; r < n_rows; r++) UNROLL for (int v = 0; v < n_vectors; v++)
-            sums[r][v] = load((real *)p->out + at + r * p->out_stride + v * LANES);
-    } else {
-        UNROLL for (int v = 0; v < n_vectors; v++) {
-            vec first =
-                p->first_step == FM_FROM_BIAS ? load(b + p->depth * b_step + v * LANES) : splat(0);
-            UNROLL for (int r = 0; r < n_rows; r++) sums[r][v] = first;
-        }
-    }
-    for (size_t k = p->depth; k; k--, a += a_step, b += b_step) {
+/* sums[r] += row r of `a` times the panel `b`. */
+FM_INLINE void add_terms(vec sums[][TILE_VECTORS], const real *a, size_t a_row, size_t a_step,
+                         const real *b, size_t b_step, size_t depth, const int n_rows,
+                         const int n_vectors, const fm_term term) {
+    for (size_t k = depth; k; k--, a += a_step, b += b_step) {
         vec right[TILE_VECTORS];
         UNROLL for (int v = 0; v < n_vectors; v++) right[v] = load(b + v * LANES);
         UNROLL for (int r = 0; r < n_rows; r++) {
@@ -57,6 +46,25 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
             }
         }
     }
+}
+
+/* One tile of the product: `a` is its first row, `b` its panel, `at` its place in `out`. */
+FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at, const int n_rows,
+                    const int n_vectors, const fm_term term) {
+    const size_t b_step = p->b_depth_stride;
+    vec sums[FM_TILE_ROWS][TILE_VECTORS];
+    if (p->first_step == FM_FROM_OUT) {
+        UNROLL for (int r = 0; r < n_rows; r++) UNROLL for (int v = 0; v < n_vectors; v++)
+            sums[r][v] = load((real *)p->out + at + r * p->out_stride + v * LANES);
+    } else {
+        UNROLL for (int v = 0; v < n_vectors; v++) {
+            vec first =
+                p->first_step == FM_FROM_BIAS ? load(b + p->depth * b_step + v * LANES) : splat(0);
+            UNROLL for (int r = 0; r < n_rows; r++) sums[r][v] = first;
+        }
+    }
+    add_terms(sums, a, p->a_row_stride, p->a_depth_stride, b, b_step, p->depth, n_rows, n_vectors,
+              term);
 #define FINISH(step)                                                                               \
     case step: finish_tile(p, sums, at, n_rows, n_vectors, step); break
     switch (term == FM_PRODUCTS ? p->last_step : FM_STORE) {

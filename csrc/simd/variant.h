@@ -12,6 +12,8 @@
 
 #include "kernel_functions.h"
 #include "kernel_block.h"
+#include "kernel_fused.h"
+#include "kernel_sums.h"
 #include "smo_subproblem.h"
 
 #include "linear_losses.h"
@@ -44,8 +46,9 @@ const fm_simd TABLE = {
     .quantise_rows = quantise_rows,
     .pack_dense = pack_dense,
     .kernel_block = kernel_block,
+    .weigh_values = weigh_values,
     .combine_rows = combine_rows,
-    .solve_subproblem = solve_subproblem,
+    .iterate_pairs = iterate_pairs,
     .sum_losses = sum_losses,
     .slope_of_losses = slope_of_losses,
     .step_losses = step_losses,

@@ -10,6 +10,20 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
+/* Float32 is given up after this many verifications, or this many rounds that may have been
+ * chasing errors far above the tolerance. */
+#define MAX_VERIFICATIONS 60
+#define MAX_NOISY_ROUNDS 6
+#define NOISY_TOLERANCES 50
+
+double fm_smo_noise(const smo_state *s) { return s->error_per_move * sqrt(s->travel); }
+
+bool fm_smo_needs_float64(smo_state *s) {
+    if (s->source.dtype == FM_FLOAT64) return false;
+    const fm_smo_problem *p = s->problem;
+    s->n_noisy_rounds += fm_smo_noise(s) > FM_MAX(p->base.distance, NOISY_TOLERANCES * p->tol);
+    return s->n_verifications > MAX_VERIFICATIONS || s->n_noisy_rounds > MAX_NOISY_ROUNDS;
+}
 
 double fm_smo_score_error(const smo_state *s, size_t row) {
     const fm_smo_options *options = s->problem->options;
@@ -21,9 +35,12 @@ double fm_smo_score_error(const smo_state *s, size_t row) {
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {
     s->changes.count = 0;
-    for (size_t row = 0; row < s->n_rows; row++)
-        if (weight_of(s, row) != 0) fm_append_row(&s->changes, (int32_t)row, weight_of(s, row));
-    for (size_t t = 0; t < n_targets; t++) s->problem->scores[targets[t]] = 0;
+    for (size_t row = 0; row < s->n_rows; row++) {
+        double weights[FM_MAX_VERSIONS];
+        FOR_VERSIONS(s) weights[k] = weight_of(s, p, row);
+        fm_smo_note_change(s, row, weights);
+    }
+    FOR_VERSIONS(s) for (size_t t = 0; t < n_targets; t++) p->scores[targets[t]] = 0;
     fm_source_update(&s->source, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
@@ -33,30 +50,28 @@ bool fm_smo_start_verifying(smo_state *s) {
     const double tol = s->problem->tol;
     if (s->source.dtype == FM_FLOAT64) return false;
     const bool is_first = s->n_verifications == 0;
-    if (!is_first && fm_smo_extremes(s, true).gap <= tol) return false;
-    const extremes seen = fm_smo_extremes(s, false);
+    if (!is_first && fm_smo_is_surely_within(s, tol)) return false;
     double largest_borne = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
-        bool in_doubt = false;
-        for (size_t v = row; v < s->n_variables; v += s->n_rows)
-            in_doubt |= violates(s, &seen, row, v, error);
+        bool in_doubt = violates(s, row, error);
         if (in_doubt && (is_first || error > BEARABLE_SHARE * tol))
             s->targets[s->n_verifying++] = (int32_t)row;
         else if (in_doubt) largest_borne = FM_MAX(largest_borne, error);
     }
     if (!s->n_verifying) {
         s->target = FM_MIN(s->target, tol - 2.1 * largest_borne);
-        return seen.gap > s->target;
+        return s->problem->base.distance > s->target;
     }
     if (is_first && s->n_verifying > SAMPLE_ROWS) {
         for (size_t t = 0; t < SAMPLE_ROWS; t++)
             s->targets[t] = s->targets[t * s->n_verifying / SAMPLE_ROWS];
         s->n_verifying = SAMPLE_ROWS;
     }
+    FOR_VERSIONS(s)
     for (size_t t = 0; t < s->n_verifying; t++)
-        s->unverified_scores[t] = s->problem->scores[s->targets[t]];
+        s->unverified_scores[t * s->n_versions + k] = p->scores[s->targets[t]];
     s->n_verifications++;
     recompute_in_float64(s, s->targets, s->n_verifying);
     return true;
@@ -68,7 +83,9 @@ void fm_smo_end_verifying(smo_state *s) {
     for (size_t t = 0; t < s->n_verifying; t++) {
         size_t row = (size_t)s->targets[t];
         double bound = fm_smo_score_error(s, row);
-        double error = fabs(s->problem->scores[row] - s->unverified_scores[t]);
+        double error = 0;
+        FOR_VERSIONS(s)
+        error = fmax(error, fabs(p->scores[row] - s->unverified_scores[t * s->n_versions + k]));
         if (bound > 0)
             widening =
                 FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
@@ -76,6 +93,13 @@ void fm_smo_end_verifying(smo_state *s) {
     }
     s->error_per_move *= widening;
     s->n_verifying = 0;
+}
+
+void fm_smo_abandon_verifying(smo_state *s) {
+    if (!fm_source_busy(&s->source)) return;
+    FOR_VERSIONS(s)
+    for (size_t t = 0; t < s->n_verifying; t++)
+        p->scores[s->targets[t]] = s->unverified_scores[t * s->n_versions + k];
 }
 
 void fm_smo_restart_in_float64(smo_state *s) {

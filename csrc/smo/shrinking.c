@@ -16,38 +16,37 @@ void fm_smo_activate(smo_state *s, fm_dtype dtype) {
     fm_source_activate(&s->source, dtype, s->active, s->n_active);
 }
 
-FM_INLINE bool is_unsettled(const smo_state *s, const extremes *e, size_t row) {
-    return violates(s, e, row, row, 0) ||
-           (s->n_variables > s->n_rows && violates(s, e, row, s->n_rows + row, 0));
-}
-
-bool fm_smo_shrink(smo_state *s, const extremes *e) {
-    size_t n_staying = 0;
+bool fm_smo_shrink(smo_state *s) {
     if (!s->problem->options->shrinking || s->n_active <= s->capacity / 2) return false;
-    for (size_t i = 0; i < s->n_active; i++) n_staying += is_unsettled(s, e, (size_t)s->active[i]);
-    if ((s->n_active - n_staying) * SHARE < s->n_active) return false;
-    s->level++;
+    int32_t *staying = s->targets;
+    size_t n_staying = 0;
     for (size_t i = 0; i < s->n_active; i++) {
-        size_t row = (size_t)s->active[i];
-        if (!is_unsettled(s, e, row)) continue;
-        s->depths[row]++;
-        s->snapshots[s->snapshots_used++] = weight_of(s, row);
+        staying[n_staying] = s->active[i];
+        n_staying += violates(s, (size_t)s->active[i], 0);
+        if (n_staying * SHARE > s->n_active * (SHARE - 1)) return false;
+    }
+    s->level++;
+    for (size_t i = 0; i < n_staying; i++) {
+        s->depths[staying[i]]++;
+        FOR_VERSIONS(s) s->snapshots[s->snapshots_used++] = weight_of(s, p, (size_t)staying[i]);
     }
     fm_smo_activate(s, s->source.dtype);
     return true;
 }
 
 void fm_smo_unshrink(smo_state *s) {
-    s->snapshots_used -= s->n_active;
+    s->snapshots_used -= s->n_active * s->n_versions;
     s->level--;
     size_t n_targets = 0;
     for (size_t row = 0; row < s->n_rows; row++)
         if (s->depths[row] == s->level) s->targets[n_targets++] = (int32_t)row;
     s->changes.count = 0;
     for (size_t i = 0; i < s->n_active; i++) {
-        int32_t row = s->active[i];
-        double change = weight_of(s, (size_t)row) - s->snapshots[s->snapshots_used + i];
-        if (change != 0) fm_append_row(&s->changes, row, change);
+        const size_t row = (size_t)s->active[i];
+        const double *snapshot = s->snapshots + s->snapshots_used + i * s->n_versions;
+        double moves[FM_MAX_VERSIONS];
+        FOR_VERSIONS(s) moves[k] = weight_of(s, p, row) - snapshot[k];
+        fm_smo_note_change(s, row, moves);
         s->depths[row]--;
     }
     fm_smo_activate(s, s->source.dtype);

@@ -23,25 +23,32 @@ typedef struct {
     bool groups_by_sign; /* variables with upper > 0 form group 0 and the rest group 1 */
 } fm_smo_options;
 
+/* One choice of bounds and start, and its solution. */
 typedef struct {
-    fm_problem base; /* `distance` is the KKT violation */
+    const double *linear, *lower, *upper;
+    double *beta; /* in: a feasible start; out: the solution */
+    /* On entry `scores` is K `known`, both (n_rows). On exit it is K beta, for rows whose bounds
+     * are both zero too. */
+    const double *known;
+    double *scores;
+
+    double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
+    double objective, duality_gap, squared_norm; /* the last is beta' K beta */
+} fm_smo_version;
+
+/* Versions of a problem, such as its folds, go through the rounds together, so that each kernel
+ * value is computed once for all of them. */
+typedef struct {
+    fm_problem base; /* `distance` is the largest KKT violation */
     const fm_smo_options *options;
     double tol;
     const int32_t *rows;
     size_t n_rows;
     size_t n_variables; /* n_rows or twice that: variable v belongs to row v % n_rows */
-    const double *linear, *lower, *upper;
-    double *beta; /* in: a feasible start; out: the solution */
-
-    /* On entry `scores` is K `known`, both (n_rows), and `noise` bounds its error. On exit it is
-     * K beta, for rows whose bounds are both zero too, unless `stale`. */
-    const double *known;
-    double *scores;
-    double noise;
-    bool stale;
-
-    double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
-    double objective, duality_gap, squared_norm; /* the last is beta' K beta */
+    fm_smo_version *versions;
+    size_t n_versions; /* at most FM_MAX_VERSIONS */
+    double noise;      /* bounds the error of the scores, on entry and on exit */
+    bool stale;        /* out: some of the scores are behind */
 } fm_smo_problem;
 
 extern const fm_solver fm_smo_solver;

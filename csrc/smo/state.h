@@ -17,10 +17,29 @@ typedef struct {
     int32_t variable;
 } candidate;
 
+/* How far some rounds lowered the objective, and the kernel values that took. */
+typedef struct {
+    double gain, work;
+    size_t n_moved, n_members;
+} yield;
+
+typedef struct {
+    candidate *stops;
+    size_t n_stops, n_legs, leg; /* a leg is the stops of one round */
+    double *normal;              /* (n_cols); NULL if there are no tours */
+    uint64_t random;
+    yield own, rival; /* of the last tour, and of the last round that was not on one */
+    size_t rounds_to_wait;
+} tour;
+
+typedef enum { SET_OF_VIOLATORS, SET_ON_TOUR, SET_OF_ALL } set_kind;
+
 typedef struct {
     fm_arena arena;
     fm_smo_problem *problem;
-    size_t n_rows, n_variables, n_groups;
+    fm_smo_version *versions;
+    size_t n_rows, n_variables, n_groups, n_versions;
+    extremes extremes[FM_MAX_VERSIONS]; /* of the active rows, as the current step found them */
     fm_source source;
     fm_weighted_rows changes;
     int32_t *targets;
@@ -35,23 +54,32 @@ typedef struct {
     /* The working set, newest first. */
     size_t capacity, size;
     size_t whole_capacity; /* up to this many active variables are all taken at once */
+    set_kind kind;
     int32_t *members;
     uint8_t *is_member;
     candidate *candidates;
     void *block;
+    double *moves;            /* (n_versions, whole_capacity): each member's in the last round */
+    size_t n_lopsided_rounds; /* in a row, in which the versions had little work to share */
+    tour tour;
 
     /* Rounding in float32. A score's error grows with the root of the squared moves since it was
      * last computed in float64. */
     double error_per_move, travel;
     double target; /* the gap to reach: the tolerance, less room for that error */
     double *verified_at, *unverified_scores;
-    size_t n_verifying, n_verifications;
+    size_t n_verifying, n_verifications, n_noisy_rounds;
 
     /* Stalling. */
     double total_gain, gain_at_progress, gap_at_progress;
     int64_t iterations_at_progress, rounds_since_progress;
     fm_status verdict; /* once set, only the rows set aside remain to be brought up to date */
 } smo_state;
+
+/* Runs the statement for each version `p`, whose number is `k`. */
+#define FOR_VERSIONS(s)                                                                            \
+    for (size_t k = 0; k < (s)->n_versions; k++)                                                   \
+        for (fm_smo_version *p = &(s)->versions[k]; p; p = NULL)
 
 /* Runs the statement for each variable `v` of each active `row`. */
 #define FOR_ACTIVE_VARIABLES(s)                                                                    \
@@ -60,51 +88,91 @@ typedef struct {
              i_ < (s)->n_active && (row = (size_t)(s)->active[i_], v = side_ + row, 1); i_++)
 
 FM_INLINE size_t row_of(const smo_state *s, size_t v) { return v < s->n_rows ? v : v - s->n_rows; }
-FM_INLINE bool can_rise(const fm_smo_problem *p, size_t v) { return p->beta[v] < p->upper[v]; }
-FM_INLINE bool can_fall(const fm_smo_problem *p, size_t v) { return p->beta[v] > p->lower[v]; }
+FM_INLINE bool is_active(const smo_state *s, size_t v) {
+    return s->depths[row_of(s, v)] == s->level;
+}
+FM_INLINE bool can_rise(const fm_smo_version *p, size_t v) { return p->beta[v] < p->upper[v]; }
+FM_INLINE bool can_fall(const fm_smo_version *p, size_t v) { return p->beta[v] > p->lower[v]; }
 
-FM_INLINE bool is_free(const fm_smo_problem *p, size_t v) {
+FM_INLINE bool is_free(const fm_smo_version *p, size_t v) {
     return can_rise(p, v) + can_fall(p, v) == 2;
 }
 
-FM_INLINE size_t group_of(const smo_state *s, size_t v) {
-    return s->n_groups > 1 && s->problem->upper[v] <= 0;
+/* Added to a gradient to rule its variable out: a look-up, where a branch would be a coin toss. */
+FM_INLINE double barrier(bool is_open) {
+    static const double heights[2] = {__builtin_inf(), 0};
+    return heights[is_open];
 }
 
-FM_INLINE double gradient_of(const fm_smo_problem *p, size_t row, size_t v) {
+FM_INLINE size_t group_of(const smo_state *s, const fm_smo_version *p, size_t v) {
+    return s->n_groups > 1 && p->upper[v] <= 0;
+}
+
+FM_INLINE double gradient_of(const fm_smo_version *p, size_t row, size_t v) {
     return p->scores[row] + p->linear[v];
 }
 
-FM_INLINE double weight_of(const smo_state *s, size_t row) {
-    const double *beta = s->problem->beta;
-    return s->n_variables > s->n_rows ? beta[row] + beta[s->n_rows + row] : beta[row];
+FM_INLINE double weight_of(const smo_state *s, const fm_smo_version *p, size_t row) {
+    return s->n_variables > s->n_rows ? p->beta[row] + p->beta[s->n_rows + row] : p->beta[row];
 }
 
-/* Whether the variable is part of a violating pair, were its gradient `slack` worse. */
-FM_INLINE bool violates(const smo_state *s, const extremes *e, size_t row, size_t v, double slack) {
-    const fm_smo_problem *p = s->problem;
-    double gradient = gradient_of(p, row, v);
-    size_t group = group_of(s, v);
-    bool should_rise = gradient - slack < e->highest_faller[group];
-    bool should_fall = gradient + slack > e->lowest_riser[group];
-    return (should_rise & can_rise(p, v)) + (should_fall & can_fall(p, v));
+/* Whether, in some version, the row is part of a violating pair, were its score `slack` worse. */
+FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
+    int count = 0;
+    FOR_VERSIONS(s) for (size_t v = row; v < s->n_variables; v += s->n_rows) {
+        double gradient = gradient_of(p, row, v);
+        size_t group = group_of(s, p, v);
+        count += (gradient - slack < s->extremes[k].highest_faller[group]) & can_rise(p, v);
+        count += (gradient + slack > s->extremes[k].lowest_riser[group]) & can_fall(p, v);
+    }
+    return count;
 }
+
+/* Adds the row to `changes` unless it moved in no version. Returns its largest squared move. */
+FM_INLINE double fm_smo_note_change(smo_state *s, size_t row, const double *moves) {
+    double largest = 0;
+    for (size_t k = 0; k < s->n_versions; k++) largest = FM_MAX(largest, __builtin_fabs(moves[k]));
+    if (largest != 0) fm_append_row(&s->changes, (int32_t)row, moves);
+    return largest * largest;
+}
+
+/* extremes.c */
+/* Fills in `extremes`, and returns the largest gap, or NaN if a score has overflowed. */
+double fm_smo_find_extremes(smo_state *s);
+/* Whether every gap is within `tol` even if the scores' errors are at their worst. */
+bool fm_smo_is_surely_within(const smo_state *s, double tol);
+/* The gradient that the free variables of each group share at the optimum. */
+void fm_smo_levels(const smo_state *s, size_t version, double *levels);
+
+/* round.c */
+fm_status fm_smo_run_round(smo_state *s);
 
 /* working_set.c */
-extremes fm_smo_extremes(const smo_state *s, bool with_errors);
-/* The gradient that the free variables of each group share at the optimum. */
-void fm_smo_levels(const smo_state *s, const extremes *e, double *levels);
-void fm_smo_choose_working_set(smo_state *s, const extremes *e);
+void fm_smo_choose_working_set(smo_state *s);
+/* Moves the `keep` most urgent to the front, and returns the least urgency among them. */
+double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep);
+
+/* tour.c */
+/* Whether the next round is a leg, of at most `room` stops. */
+bool fm_smo_goes_on_tour(smo_state *s, size_t room);
+void fm_smo_note_round(smo_state *s, double gain, double work);
+const candidate *fm_smo_next_leg(smo_state *s, size_t *count);
 
 /* shrinking.c */
 void fm_smo_activate(smo_state *s, fm_dtype dtype);
-bool fm_smo_shrink(smo_state *s, const extremes *e);
+bool fm_smo_shrink(smo_state *s);
 void fm_smo_unshrink(smo_state *s);
 
 /* precision.c */
 double fm_smo_score_error(const smo_state *s, size_t row);
 bool fm_smo_start_verifying(smo_state *s);
 void fm_smo_end_verifying(smo_state *s);
+/* Puts back the scores that a verification under way has cleared. */
+void fm_smo_abandon_verifying(smo_state *s);
+/* Bounds the error of a typical score that was never verified. */
+double fm_smo_noise(const smo_state *s);
+/* To be asked before each round. */
+bool fm_smo_needs_float64(smo_state *s);
 void fm_smo_restart_in_float64(smo_state *s);
 
 #endif

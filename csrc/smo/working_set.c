@@ -1,56 +1,10 @@
-/* Finds the worst violators of the optimality conditions and makes a working set of them. */
+/* Chooses the variables that a round optimises. */
 #include <math.h>
 #include <string.h>
 
 #include "state.h"
 
-/* Added to a gradient to rule its variable out: a look-up, where a branch would be a coin toss. */
-static const double barrier[2] = {INFINITY, 0};
-
-FM_INLINE extremes scan(const smo_state *s, const size_t n_groups, const bool with_errors) {
-    const fm_smo_problem *p = s->problem;
-    double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY},
-           highest[FM_MAX_GROUPS] = {-INFINITY, -INFINITY};
-    double nan_if_overflowed = 0;
-    FOR_ACTIVE_VARIABLES(s) {
-        double gradient = gradient_of(p, row, v),
-               error = with_errors ? fm_smo_score_error(s, row) : 0;
-        size_t group = n_groups > 1 ? group_of(s, v) : 0;
-        double rising = gradient - error + barrier[can_rise(p, v)];
-        double falling = gradient + error - barrier[can_fall(p, v)];
-        lowest[group] = FM_MIN(rising, lowest[group]);
-        highest[group] = FM_MAX(falling, highest[group]);
-        nan_if_overflowed += gradient * 0;
-    }
-    double gap = FM_MAX(highest[0] - lowest[0], highest[1] - lowest[1]);
-    return (extremes){
-        {lowest[0], lowest[1]}, {highest[0], highest[1]}, FM_MAX(gap, 0) + nan_if_overflowed};
-}
-
-extremes fm_smo_extremes(const smo_state *s, bool with_errors) {
-    if (with_errors) return scan(s, s->n_groups, true);
-    return s->n_groups == 1 ? scan(s, 1, false) : scan(s, 2, false);
-}
-
-void fm_smo_levels(const smo_state *s, const extremes *e, double *levels) {
-    const fm_smo_problem *p = s->problem;
-    double sums[FM_MAX_GROUPS] = {0}, counts[FM_MAX_GROUPS] = {0};
-    FOR_ACTIVE_VARIABLES(s) {
-        if (!is_free(p, v)) continue;
-        sums[group_of(s, v)] += gradient_of(p, row, v);
-        counts[group_of(s, v)]++;
-    }
-    for (size_t g = 0; g < s->n_groups; g++) {
-        /* With no free variable any level between the two extremes is optimal. */
-        double low = e->highest_faller[g], high = e->lowest_riser[g];
-        if (counts[g]) levels[g] = sums[g] / counts[g];
-        else if (isfinite(low) && isfinite(high)) levels[g] = (low + high) / 2;
-        else levels[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
-    }
-}
-
-/* Moves the `keep` most urgent to the front, and returns the least urgency among them. */
-static double keep_most_urgent(candidate *list, size_t count, size_t keep) {
+double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep) {
     ptrdiff_t low = 0, high = (ptrdiff_t)count - 1, wanted = (ptrdiff_t)keep - 1;
     while (low < high) {
         double pivot = list[wanted].urgency;
@@ -78,7 +32,7 @@ typedef struct {
 
 static void trim(shortlist *best) {
     if (best->count <= best->keep) return;
-    best->threshold = keep_most_urgent(best->list, best->count, best->keep);
+    best->threshold = fm_smo_keep_most_urgent(best->list, best->count, best->keep);
     best->count = best->keep;
 }
 
@@ -103,15 +57,16 @@ FM_INLINE double luck(uint32_t seed, size_t v) {
     return 1 / sqrtf((float)((hash >> 8) + 1));
 }
 
-static size_t enrol_violators(smo_state *s, const extremes *e, size_t room, int32_t *members) {
-    const fm_smo_problem *p = s->problem;
+static size_t enrol_version(smo_state *s, size_t version, size_t room, int32_t *members) {
+    const fm_smo_version *p = &s->versions[version];
+    const extremes *e = &s->extremes[version];
     const size_t keep = room / (2 * s->n_groups);
     /* With a cache, it pays more to come back to the same rows. */
     const bool draws = !s->source.has_cache && s->n_active > 4 * s->capacity;
-    const uint32_t seed = (uint32_t)p->base.iterations * 0x632be5abu;
+    const uint32_t seed = (uint32_t)s->problem->base.iterations * 0x632be5abu;
     shortlist risers[FM_MAX_GROUPS], fallers[FM_MAX_GROUPS];
     double levels[FM_MAX_GROUPS] = {0};
-    if (draws) fm_smo_levels(s, e, levels);
+    if (draws) fm_smo_levels(s, version, levels);
     for (size_t g = 0; g < s->n_groups; g++) {
         risers[g] =
             (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
@@ -123,14 +78,14 @@ static size_t enrol_violators(smo_state *s, const extremes *e, size_t room, int3
     FOR_ACTIVE_VARIABLES(s) {
         double gradient = gradient_of(p, row, v);
         bool outside = !s->is_member[v];
-        size_t group = group_of(s, v);
+        size_t group = group_of(s, p, v);
         if (draws) {
             bool is_worst =
                 gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
             gradient = (gradient - levels[group]) * (luck(seed, v) + is_worst);
         }
-        offer(&risers[group], -gradient - barrier[can_rise(p, v) & outside], v);
-        offer(&fallers[group], gradient - barrier[can_fall(p, v) & outside], v);
+        offer(&risers[group], -gradient - barrier(can_rise(p, v) & outside), v);
+        offer(&fallers[group], gradient - barrier(can_fall(p, v) & outside), v);
     }
     size_t size = 0;
     for (size_t list = 0; list < 2 * s->n_groups; list++) {
@@ -141,23 +96,57 @@ static size_t enrol_violators(smo_state *s, const extremes *e, size_t room, int3
     return size;
 }
 
+static size_t enrol_violators(smo_state *s, size_t room, int32_t *members) {
+    size_t size = 0;
+    for (size_t k = 0; k < s->n_versions; k++)
+        size += enrol_version(s, k, (room - size) / (s->n_versions - k), members + size);
+    return size;
+}
+
+static size_t furthest_behind(const smo_state *s) {
+    size_t worst = 0;
+    for (size_t k = 1; k < s->n_versions; k++)
+        if (s->extremes[k].gap > s->extremes[worst].gap) worst = k;
+    return worst;
+}
+
 /* Up to half of the last set stays if it is free: without it the rounds zigzag. */
-void fm_smo_choose_working_set(smo_state *s, const extremes *e) {
-    const fm_smo_problem *p = s->problem;
+static void enrol_worst(smo_state *s, size_t last_size) {
     int32_t kept[FM_MAX_WORKING_SET];
     size_t n_kept = 0;
-    for (size_t i = 0; i < s->size; i++) s->is_member[s->members[i]] = false;
-    if (s->n_active * (s->n_variables / s->n_rows) <= s->whole_capacity) {
-        s->size = 0;
-        FOR_ACTIVE_VARIABLES(s) enrol(s, s->members, &s->size, (int32_t)v);
-        return;
-    }
-    for (size_t i = 0; i < s->size && n_kept < s->capacity / 2; i++) {
+    for (size_t i = 0; i < last_size && n_kept < s->capacity / 2; i++) {
         size_t v = (size_t)s->members[i];
-        if (is_free(p, v) && s->depths[row_of(s, v)] == s->level)
-            enrol(s, kept, &n_kept, (int32_t)v);
+        bool any_free = false;
+        FOR_VERSIONS(s) any_free |= is_free(p, v);
+        if (any_free && is_active(s, v)) enrol(s, kept, &n_kept, (int32_t)v);
     }
-    s->size = enrol_violators(s, e, s->capacity - n_kept, s->members);
+    s->size = enrol_violators(s, s->capacity - n_kept, s->members);
     memcpy(s->members + s->size, kept, n_kept * sizeof *kept);
     s->size += n_kept;
+}
+
+/* The worst violators come along on each leg, which lets it trade with the rest of the rows. */
+static size_t guests_on_leg(const smo_state *s) { return FM_MAX(s->capacity / 32, 8); }
+
+static void enrol_leg(smo_state *s) {
+    size_t count;
+    const candidate *stops = fm_smo_next_leg(s, &count);
+    for (size_t i = 0; i < count; i++)
+        if (is_active(s, (size_t)stops[i].variable))
+            enrol(s, s->members, &s->size, stops[i].variable);
+    s->size += enrol_version(s, furthest_behind(s), guests_on_leg(s), s->members + s->size);
+}
+
+void fm_smo_choose_working_set(smo_state *s) {
+    const size_t last_size = s->size;
+    for (size_t i = 0; i < last_size; i++) s->is_member[s->members[i]] = false;
+    s->size = 0;
+    const bool takes_all = s->n_active * (s->n_variables / s->n_rows) <= s->whole_capacity;
+    s->kind = takes_all                                                ? SET_OF_ALL
+              : fm_smo_goes_on_tour(s, s->capacity - guests_on_leg(s)) ? SET_ON_TOUR
+                                                                       : SET_OF_VIOLATORS;
+    if (s->kind == SET_OF_ALL)
+        FOR_ACTIVE_VARIABLES(s) enrol(s, s->members, &s->size, (int32_t)v);
+    else if (s->kind == SET_ON_TOUR) enrol_leg(s);
+    else enrol_worst(s, last_size);
 }

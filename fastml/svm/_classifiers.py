@@ -7,10 +7,10 @@ import numpy as np
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm import _duals
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._one_vs_one import OneVsOneMachine
-from fastml.svm._pairs import Pair
+from fastml.svm._pairs import Pairs
 
 # Scores cannot be told apart more finely than this share of their largest possible size.
 _RESOLUTION = 1e-13
@@ -118,55 +118,50 @@ class NuSVC(OneVsOneMachine):
         self._keep_parameters(locals())
 
     def _solve_pairs(
-        self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
-    ) -> list[Dual]:
-        bounds = bounds / bounds.max()  # only the weights' ratios matter
-        duals = [
-            _duals.nu_classification(pair.rows, pair.signs(), bounds[pair.rows], self.nu, self.tol)
-            for pair in pairs
-        ]
+        self, solver: Any, pairs: Pairs, bounds: Array, earlier: Array | None
+    ) -> Duals:
+        weights = bounds[pairs.rows] / bounds.max()  # only their ratios matter
+        duals = _duals.nu_classification(
+            pairs.rows, pairs.signs, weights, self.nu, self.tol, pairs.starts
+        )
         if earlier is not None:
-            for pair, dual in zip(pairs, duals):
-                coef = pair.read(earlier)
-                if coef.any():
-                    dual.start_each_sign_from(coef * (np.abs(dual.beta).sum() / np.abs(coef).sum()))
-        unfinished = duals
-        while unfinished:
-            earlier_iterations = [dual.n_iter for dual in unfinished]
-            solver.solve(unfinished, by_sign=True)
-            for dual, n_iter in zip(unfinished, earlier_iterations):
-                dual.n_iter += n_iter
-            unfinished = [dual for dual in unfinished if self._tighten(dual, solver.kernel_bound)]
-        for pair, dual in zip(pairs, duals):
-            self._rescale(dual, pair.signs())
-        return duals
-
-    def _tighten(self, dual: Dual, kernel_bound: float) -> bool:
-        """The scores are divided by the margin in the end, so a narrow one needs more digits."""
-        wanted = self.tol * _half_width(dual)
-        if dual.status != "converged" or dual.violation <= wanted:
-            return False
-        wanted = max(wanted, _RESOLUTION * kernel_bound * np.abs(dual.beta).sum())
-        dual.tol = max(wanted, dual.violation / 1000) / 2
-        return dual.violation > wanted
-
-    def _rescale(self, dual: Dual, signs: Array) -> None:
-        """Turns the solution into that of SVC, whose free support vectors score 1 and -1."""
-        half_width = _half_width(dual)
-        if not half_width > dual.violation and dual.status == "converged":
+            coef, totals = earlier[pairs.lines, pairs.rows], duals.sums(np.abs(duals.beta))
+            sizes = duals.sums(np.abs(coef))
+            coef *= duals.spread(totals / np.where(sizes > 0, sizes, 1))
+            duals.start_each_sign_from(coef, totals / 2)
+        solver.solve(duals, by_sign=True)
+        resolution = _RESOLUTION * solver.kernel_bound * duals.sums(np.abs(duals.beta))
+        while len(unfinished := self._tighten(duals, resolution)):
+            solver.solve(duals, by_sign=True, chosen=unfinished)
+        is_flat = duals.half_width <= np.maximum(duals.violation, resolution)
+        if "converged" in duals.status[is_flat].tolist():
             raise ValueError(
                 f"nu={self.nu} leaves no margin between two of the classes: it is below the share "
                 "of their rows that overlap. Raise nu."
             )
-        factor = 1 / half_width if half_width > 0 else 1.0
-        for name in ("beta", "lower", "upper", "known", "scores", "noise", "intercept"):
-            setattr(dual, name, getattr(dual, name) * factor)
-        dual.squared_norm *= factor**2
-        dual.linear, dual.tol = -signs, self.tol
-        gap = dual.duality_gap * dual.objective * factor**2
-        dual.objective = dual.objective * factor**2 - np.abs(dual.beta).sum()
-        dual.duality_gap = gap / abs(dual.objective)
+        self._rescale(duals, pairs.signs)
+        return duals
 
+    def _tighten(self, duals: Duals, resolution: Array) -> Array:
+        """The scores are divided by the margin in the end, so a narrow one needs more digits.
 
-def _half_width(dual: Dual) -> float:
-    return (dual.levels[0] - dual.levels[1]) / 2
+        Returns the problems that do.
+        """
+        wanted = np.maximum(self.tol * duals.half_width, resolution)
+        chosen = ((duals.status == "converged") & (duals.violation > wanted)).nonzero()[0]
+        duals.tol[chosen] = np.maximum(wanted, duals.violation / 1000)[chosen] / 2
+        return chosen.astype(np.int32)
+
+    def _rescale(self, duals: Duals, signs: Array) -> None:
+        """Turns the solutions into those of SVC, whose free support vectors score 1 and -1."""
+        factors = 1 / np.where(duals.half_width > 0, duals.half_width, 1)
+        each = duals.spread(factors)
+        for values in (duals.beta, duals.lower, duals.upper, duals.known, duals.scores):
+            values *= each
+        duals.noise *= factors
+        duals.intercept *= factors
+        duals.squared_norm *= factors**2
+        duals.linear, duals.tol[:] = -signs, self.tol
+        quadratic = duals.objective * factors**2
+        duals.objective = quadratic - duals.sums(np.abs(duals.beta))
+        duals.duality_gap *= quadratic / np.abs(duals.objective)

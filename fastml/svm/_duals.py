@@ -5,45 +5,100 @@
 keeping the sum of beta as it is at the start (for the nu machines, the sum of each sign).
 """
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from copy import copy
 
 import numpy as np
 
 from fastml import _core
 from fastml._typing import Array
 
+_OF_EACH_VARIABLE = ("linear", "lower", "upper", "beta")
+_OF_EACH_ROW = ("rows", "known", "scores")
+_FIGURES = (
+    "n_iter",
+    "noise",
+    "violation",
+    "intercept",
+    "half_width",
+    "objective",
+    "duality_gap",
+    "squared_norm",
+)
+_OF_EACH_PROBLEM = ("tol", "status", "classes", "weights", *_FIGURES)
 
-@dataclass(slots=True)
-class Dual:
-    """A problem, and after solving its solution. Variable v belongs to row v % len(rows)."""
 
-    rows: Array
-    linear: Array
-    lower: Array
-    upper: Array
-    beta: Array
-    tol: float
-    #: `scores` is K `known`, within `noise`: what the solver need not compute again.
-    known: Array = field(init=False)
-    scores: Array = field(init=False)
-    noise: float = 0.0
-    #: The two classes, if it is a classifier's.
-    classes: tuple[int, int] = (0, 1)
+class Duals:
+    """Problems laid end to end, so that thousands cost no more Python than one. Solvers write
+    their solutions into the arrays.
 
-    status: str = "interrupted"
-    n_iter: int = 0
-    violation: float = np.inf
-    #: The gradient that the free variables of each sign share.
-    levels: tuple[float, float] = (0.0, 0.0)
-    intercept: float = 0.0
-    objective: float = np.nan
-    duality_gap: float = np.nan
-    #: Of the weights in the kernel's feature space; and the weights, if the solver has them.
-    squared_norm: float = np.nan
-    weights: Array | None = None
+    Problem i has the rows ``starts[i]:starts[i + 1]``, and a variable for each. A lone problem may
+    have two: variable v then belongs to row v % len(rows).
+    """
 
-    def __post_init__(self) -> None:
-        self.known, self.scores = np.zeros(len(self.rows)), np.zeros(len(self.rows))
+    n_iter: Array
+    #: `scores` is K `known` to within this, so the solver need not compute it again.
+    noise: Array
+    violation: Array
+    intercept: Array
+    #: Half the difference between the gradients at the free variables of the two signs.
+    half_width: Array
+    objective: Array
+    duality_gap: Array
+    #: Of the weights in the kernel's feature space.
+    squared_norm: Array
+
+    def __init__(
+        self,
+        rows: Array,
+        linear: Array,
+        lower: Array,
+        upper: Array,
+        tol: float | Array,
+        starts: Array | None = None,
+    ) -> None:
+        self.rows, self.linear, self.lower, self.upper = rows, linear, lower, upper
+        self.starts = np.array([0, len(rows)]) if starts is None else starts
+        self.beta = np.zeros(len(linear))
+        self.known, self.scores = np.zeros(len(rows)), np.zeros(len(rows))
+        self.tol, self.status = np.empty(len(self)), np.empty(len(self), object)
+        self.tol[:], self.status[:] = tol, "interrupted"
+        vars(self).update(zip(_FIGURES, np.zeros((len(_FIGURES), len(self)))))
+        #: Each problem's two classes, if they are a classifier's.
+        self.classes: Array | None = None
+        #: Each solution's weights for the features, if the solver has them.
+        self.weights: Array | None = None
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __iter__(self) -> Iterator["Duals"]:
+        """A view of each problem."""
+        if len(self) == 1:
+            yield self
+            return
+        for index, span in enumerate(self.spans()):
+            view = copy(self)
+            for name in (*_OF_EACH_VARIABLE, *_OF_EACH_ROW):
+                setattr(view, name, getattr(self, name)[span])
+            for name in _OF_EACH_PROBLEM:
+                if (values := getattr(self, name)) is not None:
+                    setattr(view, name, values[index : index + 1])
+            view.starts = np.array([0, len(view.rows)])
+            yield view
+
+    def spans(self) -> Iterator[slice]:
+        """Where each problem's rows are."""
+        starts = self.starts.tolist()
+        return map(slice, starts, starts[1:])
+
+    def sums(self, values: Array) -> Array:
+        """Each problem's sum of a value for every variable."""
+        return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+
+    def spread(self, figures: Array) -> Array:
+        """Each problem's figure at each of its rows, or in a form that broadcasts to that."""
+        return figures if len(self) == 1 else figures.repeat(np.diff(self.starts))
 
     def coef(self) -> Array:
         """Each row's coefficient in the model."""
@@ -52,103 +107,89 @@ class Dual:
 
     def start_from(self, coef: Array) -> None:
         """Moves the start as near to these coefficients as the constraints allow."""
-        self.beta = _core.feasible(
-            np.resize(coef, len(self.beta)), self.lower, self.upper, self.beta.sum()
-        )
+        wanted, totals = np.resize(coef, len(self.beta)), self.sums(self.beta)
+        self.beta = _core.feasible(wanted, self.lower, self.upper, self.starts, totals)
 
-    def start_from_cheaper(self, solved: "Dual", growth: float) -> None:
-        """Starts from the solution of the same problem at a C that is `growth` times smaller."""
-        n_bounded = np.count_nonzero(
-            ((solved.beta == solved.lower) | (solved.beta == solved.upper)) & (solved.beta != 0)
-        )
+    def start_each_sign_from(self, wanted: Array, totals: Array) -> None:
+        """The same for a value of every variable, with this total of each sign in each problem."""
+        zeros = np.zeros(len(self.beta))
+        self.beta = _core.feasible(wanted, zeros, self.upper, self.starts, totals)
+        self.beta += _core.feasible(wanted, self.lower, zeros, self.starts, -totals)
+
+    def start_from_cheaper(self, solved: "Duals", growth: float) -> None:
+        """Starts from the solutions of the same problems at a C that is `growth` times smaller."""
+        is_used = solved.beta != 0
+        is_bounded = is_used & ((solved.beta == solved.lower) | (solved.beta == solved.upper))
         # Coefficients at their bounds grow with C; free ones stay much as they are.
-        factor = growth if n_bounded > 0.8 * np.count_nonzero(solved.beta) else 1.0
-        self.beta = _core.feasible(solved.beta * factor, self.lower, self.upper, 0)
-        self.known = solved.known * factor
-        self.scores = solved.scores * factor
-        self.noise = solved.noise * factor
+        factors = np.where(self.sums(is_bounded) > 0.8 * self.sums(is_used), growth, 1.0)
+        each = self.spread(factors)
+        self.start_from(solved.beta * each)
+        self.known, self.scores = solved.known * each, solved.scores * each
+        self.noise = solved.noise * factors
 
-    def start_each_sign_from(self, coef: Array) -> None:
-        wanted = np.resize(coef, len(self.beta))
-        for side in (self.upper > 0, self.upper <= 0):
-            self.beta[side] = _core.feasible(
-                wanted[side], self.lower[side], self.upper[side], self.beta[side].sum()
-            )
-
-    def part(self, keep: Array) -> "Dual":
-        """A solved classification problem on some of its rows, with all its support vectors."""
-        other = Dual(
-            self.rows[keep],
-            self.linear[keep],
-            self.lower[keep],
-            self.upper[keep],
-            self.beta[keep],
-            self.tol,
+    def part(self, keep: Array) -> "Duals":
+        """Solved classification problems on some of their rows, with all their support vectors."""
+        starts = np.concatenate([[0], keep.cumsum()])[self.starts]
+        other = Duals(
+            self.rows[keep], self.linear[keep], self.lower[keep], self.upper[keep], self.tol, starts
         )
-        other.known, other.scores, other.noise = other.beta, self.scores[keep], self.noise
+        other.beta, other.known, other.scores = self.beta[keep], self.beta[keep], self.scores[keep]
+        other.noise, other.classes = self.noise, self.classes
         return other
 
-    def holding_out(self, is_held: Array) -> "Dual":
-        """A solved classification problem in which these rows have no say, but still get scores."""
+    def holding_out(self, is_held: Array) -> "Duals":
+        """Solved classification problems in which these rows have no say, but still get scores."""
         lower, upper = self.lower * ~is_held, self.upper * ~is_held
-        other = Dual(
-            self.rows,
-            self.linear,
-            lower,
-            upper,
-            _core.feasible(self.beta, lower, upper, 0),
-            self.tol,
-        )
-        other.known, other.scores, other.noise = self.known, self.scores.copy(), self.noise
+        other = Duals(self.rows, self.linear, lower, upper, self.tol, self.starts)
+        other.start_from(self.beta)
+        other.known, other.scores = self.known.copy(), self.scores.copy()
+        other.noise, other.classes = self.noise.copy(), self.classes
         return other
 
 
-def _spread(amount: float, room: Array) -> Array:
-    """Fills the rooms in turn until the amount is used up."""
-    return np.minimum(np.maximum(amount - (room.cumsum() - room), 0), room)
-
-
-def classification(rows: Array, signs: Array, bounds: Array, tol: float) -> Dual:
+def classification(
+    rows: Array, signs: Array, bounds: Array, tol: float, starts: Array | None = None
+) -> Duals:
     signed = signs * bounds
-    return Dual(
-        rows, -signs, np.minimum(signed, 0), np.maximum(signed, 0), np.zeros(len(rows)), tol
-    )
+    return Duals(rows, -signs, np.minimum(signed, 0), np.maximum(signed, 0), tol, starts)
 
 
-def nu_classification(rows: Array, signs: Array, weights: Array, nu: float, tol: float) -> Dual:
-    dual = classification(rows, signs, weights, tol)
-    dual.linear = np.zeros(len(rows))
-    totals = dual.upper.sum(), -dual.lower.sum()
-    each_side = nu * sum(totals) / 2
-    if each_side > min(totals) * (1 + 1e-12):
+def nu_classification(
+    rows: Array, signs: Array, weights: Array, nu: float, tol: float, starts: Array
+) -> Duals:
+    duals = classification(rows, signs, weights, tol, starts)
+    duals.linear = np.zeros(len(rows))
+    first, second = duals.sums(duals.upper), -duals.sums(duals.lower)
+    largest_nu = (2 * np.minimum(first, second) / (first + second)).min()
+    if nu > largest_nu * (1 + 1e-12):
         raise ValueError(
             f"specified nu is infeasible: for the weights of two of the classes, nu={nu} must be "
-            f"at most {2 * min(totals) / sum(totals):.4g}."
+            f"at most {largest_nu:.4g}."
         )
-    dual.beta = _spread(each_side, dual.upper) - _spread(each_side, -dual.lower)
-    return dual
+    duals.start_each_sign_from(duals.beta, nu / 2 * (first + second))
+    return duals
 
 
-def regression(rows: Array, targets: Array, bounds: Array, epsilon: float, tol: float) -> Dual:
+def regression(rows: Array, targets: Array, bounds: Array, epsilon: float, tol: float) -> Duals:
     """A variable for each side of the tube."""
     zeros = np.zeros(len(rows))
-    return Dual(
+    return Duals(
         rows,
         np.concatenate([epsilon - targets, -epsilon - targets]),
         np.concatenate([zeros, -bounds]),
         np.concatenate([bounds, zeros]),
-        np.zeros(2 * len(rows)),
         tol,
     )
 
 
-def nu_regression(rows: Array, targets: Array, bounds: Array, nu: float, tol: float) -> Dual:
+def nu_regression(rows: Array, targets: Array, bounds: Array, nu: float, tol: float) -> Duals:
     dual = regression(rows, targets, bounds, 0.0, tol)
-    start = _spread(nu * bounds.sum() / 2, bounds)
-    dual.beta = np.concatenate([start, -start])
+    dual.start_each_sign_from(dual.beta, nu / 2 * dual.sums(dual.upper))
     return dual
 
 
-def one_class(rows: Array, weights: Array, nu: float, tol: float) -> Dual:
+def one_class(rows: Array, weights: Array, nu: float, tol: float) -> Duals:
     zeros = np.zeros(len(rows))
-    return Dual(rows, zeros, zeros, weights, _spread(nu * weights.sum(), weights), tol)
+    dual = Duals(rows, zeros, zeros, weights, tol)
+    dual.beta = _core.feasible(zeros, zeros, weights, dual.starts, nu * dual.sums(weights))
+    return dual

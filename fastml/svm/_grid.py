@@ -6,14 +6,40 @@ from typing import Any
 
 import numpy as np
 from joblib import Parallel, delayed
+from joblib.parallel import get_active_backend
 from scipy.stats import rankdata
+from sklearn.base import is_classifier
 
+from fastml import _core
+from fastml._labels import find_classes
 from fastml._training import Training
 from fastml._typing import Array, Data
-from fastml.svm._path import Outcome, Plan, walk_path
+from fastml.svm._path import Fold, Outcome, Plan, fold_weights, walk_path
 
 # A cluster cancels the tasks whose data died with a worker. They are then sent again.
 _ATTEMPTS = 3
+# Folds that train on less of the rows than this have too few kernel values in common.
+_MIN_SHARE = 0.6
+# Folds that train together are all in memory at once.
+_MAX_SHARED_VARIABLES = 1 << 21
+
+
+def _bundles(plan: Plan, folds: list[Fold], y: Array, weights: Array | None) -> list[list[int]]:
+    """The folds, in groups that train together and share their kernel values."""
+    alone = [[fold] for fold in range(len(folds))]
+    if plan.preprocessor is not None or plan.standardize or plan.machine.kernel == "linear":
+        return alone
+    labels = find_classes(y)[1] if is_classifier(plan.machine) else np.zeros(len(y), np.intp)
+    is_present = np.bincount(labels, weights) > 0
+    if len(y) * len(is_present) > _MAX_SHARED_VARIABLES:
+        return alone
+    for train, _ in folds:
+        own = fold_weights(train, weights, len(y))
+        lacks_class = ((np.bincount(labels, own) > 0) != is_present).any()
+        if lacks_class or np.count_nonzero(own) < _MIN_SHARE * len(y):
+            return alone
+    n_bundles = -(-len(folds) // _core.MAX_VERSIONS)
+    return [part.tolist() for part in np.array_split(np.arange(len(folds)), n_bundles)]
 
 
 def _numbered(piece: tuple[int, int], *arguments: Any) -> tuple[tuple[int, int], Outcome]:
@@ -24,30 +50,37 @@ def run_grid(
     training: Training,
     plan: Plan,
     gammas: list[float],
-    folds: list[Any],
+    folds: list[Fold],
     X: Data,
     y: Array,
     weights: Array | None,
-    n_jobs: int,
 ) -> Array:
     """The figures of every fit, of shape (n_Cs, n_gammas, n_folds, 3)."""
     figures = np.full((len(plan.Cs), len(gammas), len(folds), 3), np.nan)
     # A large gamma takes longest: it goes first to even out the end, but last if time may run out.
     order = np.argsort(gammas)[:: -1 if plan.deadline == np.inf else 1]
-    pending = list(product(order, range(len(folds))))
+    bundles = _bundles(plan, folds, y, weights)
+    pending = list(product(order, range(len(bundles))))
+    n_jobs = min(training.n_threads, len(pending))
+    if not getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False):
+        n_jobs = training.estimator.n_jobs or -1
+        plan.machine.n_jobs = 1
     training.count_steps(figures[..., 0].size, "fit")
     for attempts_left in reversed(range(_ATTEMPTS)):
         calls = [
-            delayed(_numbered)((g, f), plan, gammas[g], folds[f], X, y, weights) for g, f in pending
+            delayed(_numbered)(
+                (g, b), plan, gammas[g], [folds[f] for f in bundles[b]], X, y, weights
+            )
+            for g, b in pending
         ]
         try:
             parallel = Parallel(
                 n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
             )
-            for (g, f), outcome in parallel(calls):
-                pending.remove((g, f))
-                figures[:, g, f] = outcome.figures
-                training.report(len(plan.Cs))
+            for (g, b), outcome in parallel(calls):
+                pending.remove((g, b))
+                figures[:, g, bundles[b]] = outcome.figures
+                training.report(len(plan.Cs) * len(bundles[b]))
                 if outcome.complaint:
                     training.complain(f"had a fit at gamma={gammas[g]:g} that {outcome.complaint}")
             break

@@ -7,7 +7,7 @@ from fastml._statistics import column_medians, sample_rows, shifted
 from fastml._threads import single_threaded_blas
 from fastml._training import Training
 from fastml._typing import Array, Matrix
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._expansion import Expansion
 from fastml.svm._kernels import LINEAR, Form, Frame
 from fastml.svm._linear_kernel import LinearExpansion
@@ -44,16 +44,15 @@ class HardMarginSolver:
         self.X = X
         self.points = Frame(form, X).points(X, training.n_threads, may_quantise=False)
 
-    def solve(self, duals: list[Dual]) -> None:
-        """Fills in each dual's solution, or raises Overlap with rows of X."""
+    def solve(self, dual: Duals) -> None:
+        """Solves one problem, or raises Overlap with rows of X."""
         with single_threaded_blas():
-            for dual in duals:
-                try:
-                    self._solve(dual)
-                except Overlap as overlap:
-                    raise Overlap(dual.rows[overlap.rows], overlap.weights) from None
+            try:
+                self._solve(dual)
+            except Overlap as overlap:
+                raise Overlap(dual.rows[overlap.rows], overlap.weights) from None
 
-    def _solve(self, dual: Dual) -> None:
+    def _solve(self, dual: Duals) -> None:
         signs, counts = -dual.linear, dual.upper > dual.lower
         active = ActiveSet(signs, self.has_free_intercept)
         max_steps = self.max_iter if self.max_iter >= 0 else 1000 + _STEPS_PER_ROW * len(signs)
@@ -67,13 +66,13 @@ class HardMarginSolver:
         while len(newcomers) and self.training.has_time():
             n_steps = active.n_steps
             active.bring_in(newcomers, kernel_matrix)
-            active.settle(self.training, dual.tol / 100, max_steps)
+            active.settle(self.training, dual.tol[0] / 100, max_steps)
             if self.is_linear:
                 weights = self._refined_weights(dual.rows, active)
             if self.training.timed_out:
                 break
             outputs = self._outputs(dual.rows, active, weights)
-            newcomers = active.newcomers((1 - signs * outputs) * counts, dual.tol / 100)
+            newcomers = active.newcomers((1 - signs * outputs) * counts, dual.tol[0] / 100)
             self.training.report(active.n_steps - n_steps, violators=len(newcomers))
             if active.n_steps == n_steps or active.n_steps >= max_steps:
                 break
@@ -111,25 +110,25 @@ class HardMarginSolver:
         return model.values(self.X, self.training.n_threads)[rows, 0]
 
     def _keep(
-        self, dual: Dual, active: ActiveSet, outputs: Array, weights: Array, counts: Array
+        self, dual: Duals, active: ActiveSet, outputs: Array, weights: Array, counts: Array
     ) -> None:
-        dual.beta = np.zeros(len(outputs))
+        dual.beta[:] = 0
         dual.beta[active.support] = active.coef
-        dual.intercept = self._intercept(active)[0]
-        if self.is_linear:
-            dual.weights, dual.intercept = weights, dual.intercept - (weights * self.shift).sum()
-        dual.known, dual.scores, dual.n_iter = dual.beta, outputs - dual.intercept, active.n_steps
-        dual.squared_norm = np.abs(active.coef).sum()
+        dual.intercept[:] = self._intercept(active) - (weights * self.shift).sum()
+        if dual.weights is not None:
+            dual.weights[0] = weights
+        dual.known[:], dual.scores[:] = dual.beta, outputs - dual.intercept
+        dual.n_iter[0], dual.squared_norm[0] = active.n_steps, np.abs(active.coef).sum()
         smallest_margin = (active.signs * outputs)[counts].min()
-        dual.violation = abs(1 - smallest_margin)
-        dual.objective = -dual.squared_norm / 2
-        dual.duality_gap = abs(1 - smallest_margin**2) if smallest_margin > 0 else 1.0
-        dual.status = "converged" if dual.violation <= dual.tol else "stalled"
-        if dual.status != "converged":
+        dual.violation[0] = abs(1 - smallest_margin)
+        dual.objective[:] = -dual.squared_norm / 2
+        dual.duality_gap[0] = abs(1 - smallest_margin**2) if smallest_margin > 0 else 1.0
+        dual.status[0] = "converged" if dual.violation <= dual.tol else "stalled"
+        if dual.status[0] != "converged":
             cause = "the margin is too narrow for float64 beside the data's size. Scale X."
             if 0 <= self.max_iter <= active.n_steps:
                 cause = f"raise max_iter={self.max_iter}."
             self.training.complain(
-                f"stopped with a KKT violation of {dual.violation:.2g}, "
-                f"above tol={dual.tol:g}: {cause}"
+                f"stopped with a KKT violation of {dual.violation[0]:.2g}, "
+                f"above tol={dual.tol[0]:g}: {cause}"
             )

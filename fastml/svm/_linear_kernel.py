@@ -3,14 +3,26 @@
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from fastml import _core
 from fastml._linear import linear_scores
+from fastml._statistics import dense
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml._validation import plain_array
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._primal import Objective, PrimalSolver, Problem
+
+
+def feature_weights(X: Matrix, duals: Duals) -> Array:
+    """The weights (n_problems, n_features) that the coefficients stand for."""
+    if len(duals) == 1:
+        used = np.flatnonzero(coef := duals.coef())
+        return _core.combine_rows(X[duals.rows[used]], coef[used], 1)[None]
+    return dense(
+        sparse.csr_array((duals.beta, duals.rows, duals.starts), (len(duals), X.shape[0])) @ X
+    )
 
 
 class LinearDualSolver:
@@ -27,22 +39,16 @@ class LinearDualSolver:
             stops_on_kkt=True,
         )
 
-    def solve(self, duals: list[Dual]) -> None:
-        problems = list(map(self._problem, duals))
+    def solve(self, *versions: Duals) -> None:
+        for duals in versions:
+            duals.weights = np.zeros((len(duals), self.X.shape[1]))
+        singles = [dual for duals in versions for dual in duals]
+        problems = list(map(self._problem, singles))
         self.primal.solve(problems)
-        for dual, problem in zip(duals, problems):
-            coef = problem.costs * problem.multipliers
-            dual.beta = np.clip(np.resize(coef, len(dual.beta)), dual.lower, dual.upper)
-            dual.weights, dual.intercept = problem.weights[:-1], problem.weights[-1]
-            dual.squared_norm = np.square(dual.weights).sum()
-            dual.known, dual.scores = coef, np.asarray(problem.scores) - dual.intercept
-            dual.status = problem.status
-            dual.n_iter = problem.n_iter
-            dual.violation = problem.distance
-            dual.objective = problem.objective * (problem.duality_gap - 1)
-            dual.duality_gap = problem.duality_gap
+        for dual, problem in zip(singles, problems):
+            _keep(dual, problem)
 
-    def _problem(self, dual: Dual) -> Problem:
+    def _problem(self, dual: Duals) -> Problem:
         n_rows = len(dual.rows)
         costs = (dual.upper - dual.lower)[:n_rows]
         targets = self.objective.epsilon - dual.linear[:n_rows]
@@ -59,7 +65,20 @@ class LinearDualSolver:
             errors -= self.objective.epsilon * np.sign(signs)
             is_free = np.abs(signs) < 1
             weights[-1] = np.median(errors[is_free] if is_free.any() else errors)
-        return Problem(dual.rows, targets, costs, weights, multipliers, dual.tol, np.zeros(n_rows))
+        return Problem(
+            dual.rows, targets, costs, weights, multipliers, dual.tol[0], np.zeros(n_rows)
+        )
+
+
+def _keep(dual: Duals, problem: Problem) -> None:
+    coef, weights = problem.costs * problem.multipliers, problem.weights[:-1]
+    dual.beta[:] = np.resize(coef, len(dual.beta)).clip(dual.lower, dual.upper)
+    np.asarray(dual.weights)[0], dual.intercept[0] = weights, problem.weights[-1]
+    dual.squared_norm[0] = np.square(weights).sum()
+    dual.known[:], dual.scores[:] = coef, problem.scores - dual.intercept
+    dual.status[0], dual.n_iter[0] = problem.status, problem.n_iter
+    dual.violation[0], dual.duality_gap[0] = problem.distance, problem.duality_gap
+    dual.objective[0] = problem.objective * (problem.duality_gap - 1)
 
 
 class LinearExpansion:

@@ -8,17 +8,16 @@ from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
-from fastml import _core
 from fastml._base import Estimator
 from fastml._statistics import column_mean_and_variance, dense
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_matrix, check_samples
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._expansion import Expansion
 from fastml.svm._kernels import KERNELS, Form
-from fastml.svm._linear_kernel import LinearExpansion
+from fastml.svm._linear_kernel import LinearExpansion, feature_weights
 from fastml.svm._rules import KERNEL_RULES
 from fastml.svm._smo import SmoSolver
 
@@ -150,7 +149,7 @@ class KernelMachine(Estimator):
         n_support: Array,
         coef: Array,
         intercepts: Array,
-        linear_coef: list[Array | None],
+        linear_coef: Array | None,
     ) -> None:
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
         is_precomputed = self._fitted_kernel[0] == "precomputed"
@@ -159,35 +158,32 @@ class KernelMachine(Estimator):
         )
         self.dual_coef_ = np.ascontiguousarray(coef) if isinstance(X, np.ndarray) else type(X)(coef)
         self.intercept_ = intercepts
-        self._linear_coef = np.array(linear_coef) if self._fitted_kernel[0] == "linear" else None
+        self._linear_coef = linear_coef
         self.shape_fit_, self._fitted_cost = X.shape, self._cost()
         self._build_expansion()
 
-    def _feature_weights(self, X: Matrix, dual: Dual, sign: float = 1.0) -> Array | None:
-        """The solution's weights, if the kernel is linear."""
+    def _feature_weights(self, X: Matrix, duals: Duals) -> Array | None:
+        """Each solution's weights, if the kernel is linear."""
         if self._fitted_kernel[0] != "linear":
             return None
-        if dual.weights is not None:
-            return sign * dual.weights
-        used = np.flatnonzero(coef := dual.coef())
-        return _core.combine_rows(X[dual.rows[used]], sign * coef[used], 1)
+        return feature_weights(X, duals) if duals.weights is None else duals.weights
 
-    def _keep_single(self, X: Matrix, dual: Dual) -> None:
+    def _keep_single(self, X: Matrix, dual: Duals) -> None:
         """The model of a machine with one problem."""
         coef = dual.coef()
-        used = np.flatnonzero(coef)
+        used = coef.nonzero()[0]
         self._keep_model(
             X,
             dual.rows[used],
             np.array([len(used)]),
             coef[None, used],
-            np.array([dual.intercept]),
-            [self._feature_weights(X, dual)],
+            dual.intercept.copy(),
+            self._feature_weights(X, dual),
         )
-        self.n_iter_: Any = dual.n_iter
-        self.objective_: Any = dual.objective
-        self.duality_gap_: Any = dual.duality_gap
-        self.fit_status_ = int(dual.status != "converged")
+        self.n_iter_: Any = int(dual.n_iter[0])
+        self.objective_: Any = dual.objective.item()
+        self.duality_gap_: Any = dual.duality_gap.item()
+        self.fit_status_ = int(dual.status[0] != "converged")
 
     def _orientation(self) -> float:
         """The sign that makes the public coefficients positive for the first class of a pair."""

@@ -13,13 +13,13 @@ from fastml.svm import _duals
 from fastml.svm._machine import KernelMachine, rows_with_weight
 
 
-def _enclose_boundary(dual: _duals.Dual) -> None:
+def _enclose_boundary(dual: _duals.Duals) -> None:
     """Moves the boundary, within the tolerance, so that the rows on it count as inside.
 
     Left to rounding, half of them would be outliers, and more than a share nu in all.
     """
-    if dual.status == "converged":
-        lowest = dual.scores.min(initial=-dual.intercept, where=dual.beta < dual.upper)
+    if dual.status[0] == "converged":
+        lowest = dual.scores.min(initial=-dual.intercept[0], where=dual.beta < dual.upper)
         dual.intercept = dual.tol / 20 + 1e-14 * abs(lowest) - lowest
 
 
@@ -65,7 +65,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
             if (earlier := self._earlier_coef(n_rows)) is not None:
                 dual.start_from(earlier[0, rows])
             self._choose_kernel(training, X, weights)
-            self._solver(training, X, rows).solve([dual])
+            self._solver(training, X, rows).solve(dual)
             _enclose_boundary(dual)
             self._keep_single(X, dual)
             self.offset_ = -self.intercept_

@@ -1,5 +1,6 @@
 """Kernel classification with a machine for each pair of classes."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from fastml._labels import weigh_classes
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_weights, seed_from
-from fastml.svm._duals import Dual, classification
+from fastml.svm._duals import Duals, classification
 from fastml.svm._machine import KernelMachine
-from fastml.svm._pairs import Pair, batches_of_pairs, rows_by_class
+from fastml.svm._pairs import Pairing, Pairs
 from fastml.svm._probability import fit_sigmoids
 from fastml.svm._proving import UNBOUNDED, ProvingSolver
 
@@ -50,81 +51,82 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         )
 
     def _solve_pairs(
-        self, solver: Any, pairs: list[Pair], bounds: Array, earlier: Array | None
-    ) -> list[Dual]:
-        """Each pair's solved dual, in the form of a soft-margin classifier's."""
-        duals = [
-            classification(pair.rows, pair.signs(), bounds[pair.rows], self.tol) for pair in pairs
-        ]
-        for pair, dual in zip(pairs, duals):
-            dual.classes = pair.first, pair.second
-            if earlier is not None:
-                dual.start_from(pair.read(earlier))
+        self, solver: Any, pairs: Pairs, bounds: Array, earlier: Array | None
+    ) -> Duals:
+        """The solved duals, in the form of a soft-margin classifier's."""
+        duals = classification(pairs.rows, pairs.signs, bounds[pairs.rows], self.tol, pairs.starts)
+        duals.classes = pairs.classes
+        if earlier is not None:
+            duals.start_from(earlier[pairs.lines, pairs.rows])
         solver.solve(duals)
         return duals
 
+    def _weigh_rows(self, y: Data, n_rows: int, weights: Array | None) -> tuple[Array, Array]:
+        """Finds the classes. Returns each row's, or -1, and its weight times its class's."""
+        self.classes_, self.class_weight_, labels = weigh_classes(
+            y, n_rows, weights, self.class_weight
+        )
+        return labels, self.class_weight_[labels] * (1 if weights is None else weights)
+
     def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
         X = self._training_samples(training, X)
-        weights = check_weights(sample_weight, X.shape[0])
-        earlier = self._earlier_coef(X.shape[0])
-        self.classes_, self.class_weight_, labels = weigh_classes(
-            y, X.shape[0], weights, self.class_weight
-        )
-        members = rows_by_class(labels, len(self.classes_))
-        row_weights = self.class_weight_[labels] * (1 if weights is None else weights)
-        if earlier is not None and len(earlier) == len(members) - 1:
-            earlier *= self._orientation()
-        else:
-            earlier = None
+        n_rows = X.shape[0]
+        weights, earlier = check_weights(sample_weight, n_rows), self._earlier_coef(n_rows)
+        labels, row_weights = self._weigh_rows(y, n_rows, weights)
+        n_classes = len(self.classes_)
+        if earlier is not None:
+            earlier = earlier * self._orientation() if len(earlier) == n_classes - 1 else None
         self._choose_kernel(training, X, weights)
-        self._fit_pairs(
-            training, X, members, self._bounds(row_weights, X.shape[0]), weights, earlier
-        )
-
-    def _fit_pairs(
-        self,
-        training: Training,
-        X: Matrix,
-        members: list[Array],
-        bounds: Array,
-        weights: Array | None,
-        earlier: Array | None,
-    ) -> None:
-        ordered = np.concatenate(members)
-        solver = self._solver(training, X, ordered)
-        coef = np.zeros((len(members) - 1, X.shape[0]))
+        pairing, bounds = Pairing(labels, n_classes), self._bounds(row_weights, n_rows)
+        solver = self._solver(training, X, pairing.rows)
         seed = seed_from(self.random_state) if self._calibrates() else 0
-        summaries, sigmoids, linear_coef = [], [], []
-        sign = -1.0 if len(members) == 2 else 1.0
-        for pairs in batches_of_pairs(members):
-            duals = self._solve_pairs(solver, pairs, bounds, earlier)
-            for pair, dual in zip(pairs, duals):
-                pair.write(coef, dual.beta)
-                linear_coef.append(self._feature_weights(X, dual, sign))
-                summaries.append(
-                    (
-                        dual.intercept,
-                        dual.n_iter,
-                        dual.objective,
-                        dual.duality_gap,
-                        dual.squared_norm,
-                        dual.status != "converged",
-                    )
-                )
-            if self._calibrates():
-                sigmoids += fit_sigmoids(solver, duals, weights, seed)
-        intercepts, n_iter, self.objective_, self.duality_gap_, squared_norms, failed = np.array(
-            summaries
-        ).T.copy()
+        sigmoids: list[tuple[float, float]] = []
+
+        def solved_batches() -> Iterator[tuple[Pairs, Duals]]:
+            for pairs in pairing:
+                duals = self._solve_pairs(solver, pairs, bounds, earlier)
+                if self._calibrates():
+                    sigmoids.extend(fit_sigmoids(solver, duals, n_classes, weights, seed))
+                yield pairs, duals
+
+        self._keep_pairs(X, pairing, solved_batches())
+        self.probA_, self.probB_ = np.array(sigmoids).reshape(-1, 2).T.copy()
+
+    def _keep_pairs(
+        self, X: Matrix, pairing: Pairing, solved: Iterable[tuple[Pairs, Duals]]
+    ) -> None:
+        coef = np.zeros((len(self.classes_) - 1, X.shape[0]))
+        figures, linear_coef = [], []
+        for pairs, duals in solved:
+            coef[pairs.lines, pairs.rows] = duals.beta
+            if (weights := self._feature_weights(X, duals)) is not None:
+                linear_coef.append(weights)
+            failed = duals.status != "converged"
+            figures.append(
+                [
+                    duals.intercept,
+                    duals.n_iter,
+                    duals.objective,
+                    duals.duality_gap,
+                    duals.squared_norm,
+                    failed,
+                ]
+            )
+        intercepts, n_iter, self.objective_, self.duality_gap_, squared_norms, failed = (
+            np.concatenate(figures, axis=1)
+        )
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / np.sqrt(np.maximum(squared_norms, 0))
         self.n_iter_, self.fit_status_ = n_iter.astype(np.int64), int(failed.any())
-        self.probA_, self.probB_ = np.reshape(sigmoids, (-1, 2)).T.copy()
-        is_used = np.count_nonzero(coef, axis=0) > 0
-        support = ordered[is_used[ordered]]
-        n_support = np.array([np.count_nonzero(is_used[part]) for part in members])
+        is_used = (coef != 0).sum(0)[pairing.rows] > 0
+        support, sign = pairing.rows[is_used], -1.0 if len(coef) == 1 else 1.0
         self._keep_model(
-            X, support, n_support, sign * coef[:, support], sign * intercepts, linear_coef
+            X,
+            support,
+            np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
+            sign * coef[:, support],
+            sign * intercepts,
+            sign * np.concatenate(linear_coef) if linear_coef else None,
         )
 
     def _calibrates(self) -> bool:

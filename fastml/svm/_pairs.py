@@ -1,7 +1,6 @@
 """The rows of each pair of classes, and where a pair's coefficients lie in `dual_coef_`."""
 
 from collections.abc import Iterator
-from itertools import combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,55 +11,41 @@ from fastml._typing import Array
 _BATCH_ROWS = 1 << 19
 
 
-class Pair(NamedTuple):
-    first: int
-    second: int
-    rows: Array  # the first class's, then the second's
-    n_first: int
+class Pairs(NamedTuple):
+    """Pairs laid end to end, as in Duals. Each has its first class's rows, then its second's."""
 
-    def signs(self) -> Array:
-        signs = np.empty(len(self.rows))
-        signs[: self.n_first] = 1
-        signs[self.n_first :] = -1
-        return signs
-
-    def read(self, coef: Array) -> Array:
-        """The pair's entries of `coef` (n_classes - 1, n_rows)."""
-        split = self.n_first
-        return np.concatenate(
-            [coef[self.second - 1, self.rows[:split]], coef[self.first, self.rows[split:]]]
-        )
-
-    def write(self, coef: Array, values: Array) -> None:
-        coef[self.second - 1][self.rows[: self.n_first]] = values[: self.n_first]
-        coef[self.first][self.rows[self.n_first :]] = values[self.n_first :]
+    classes: Array  # (n_pairs, 2)
+    starts: Array
+    rows: Array
+    signs: Array
+    #: For each of `rows`, the line of a `coef` (n_classes - 1, n_rows) that belongs to its pair.
+    lines: Array
 
 
-def rows_by_class(labels: Array, n_classes: int) -> list[Array]:
-    """Rows with the label -1 are left out."""
-    small_labels = (
-        labels.astype(np.int16) if n_classes < 2**15 else labels
-    )  # these sort by counting
-    ordered = np.argsort(small_labels, kind="stable").astype(np.int32)
-    ends = np.bincount(labels + 1, minlength=n_classes + 1).cumsum().tolist()
-    return [ordered[start:end] for start, end in pairwise(ends)]
+class Pairing:
+    """All pairs of classes. Rows with the label -1 are left out."""
 
+    def __init__(self, labels: Array, n_classes: int) -> None:
+        counts = np.bincount(labels + 1, minlength=n_classes + 1)
+        # Short integers sort by counting.
+        order = (labels.astype(np.int16) if n_classes < 2**15 else labels).argsort(kind="stable")
+        #: Grouped by class, in these sizes and from these places.
+        self.rows, self.sizes = order[counts[0] :].astype(np.int32), counts[1:]
+        self.starts = self.sizes.cumsum() - self.sizes
 
-def all_pairs(members: list[Array]) -> Iterator[Pair]:
-    for first, second in combinations(range(len(members)), 2):
-        yield Pair(
-            first, second, np.concatenate([members[first], members[second]]), len(members[first])
-        )
+    def __iter__(self) -> Iterator[Pairs]:
+        numbers = np.arange(len(self.sizes))
+        classes = np.array((numbers[:, None] < numbers).nonzero()).T
+        if len(self.rows) * (len(numbers) - 1) <= _BATCH_ROWS:
+            return iter([self._pairs(classes)])
+        batches = self.sizes[classes].sum(1).cumsum() // _BATCH_ROWS
+        return map(self._pairs, np.split(classes, np.flatnonzero(np.diff(batches)) + 1))
 
-
-def batches_of_pairs(members: list[Array]) -> Iterator[list[Pair]]:
-    batch: list[Pair] = []
-    n_rows = 0
-    for pair in all_pairs(members):
-        batch.append(pair)
-        n_rows += len(pair.rows)
-        if n_rows >= _BATCH_ROWS:
-            yield batch
-            batch, n_rows = [], 0
-    if batch:
-        yield batch
+    def _pairs(self, classes: Array) -> Pairs:
+        own, other = classes.ravel(), classes[:, ::-1].ravel()
+        sizes, is_first = self.sizes[own], own < other
+        edges = np.zeros(len(own) + 1, np.int64)
+        sizes.cumsum(out=edges[1:])
+        places = np.arange(edges[-1]) + (self.starts[own] - edges[:-1]).repeat(sizes)
+        signs, lines = (2.0 * is_first - 1).repeat(sizes), (other - is_first).repeat(sizes)
+        return Pairs(classes, edges[::2].copy(), self.rows[places], signs, lines)

@@ -7,40 +7,39 @@ import numpy as np
 from fastml import _core
 from fastml._statistics import shuffled_ranks
 from fastml._typing import Array
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 
 # Coupling averages out the noise of the pairs, so several classes need fewer folds than two.
-_FOLDS_FOR_ONE_PAIR, _FOLDS_FOR_MANY = 5, 3
+_FOLDS_FOR_TWO_CLASSES, _FOLDS_FOR_MORE = 5, 3
 # Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
 _NEAR = 1.3
 
 
 def fit_sigmoids(
-    solver: Any, duals: list[Dual], weights: Array | None, seed: int
+    solver: Any, duals: Duals, n_classes: int, weights: Array | None, seed: int
 ) -> list[tuple[float, float]]:
     """Platt's slope and offset for each solved classification dual."""
-    n_folds = _FOLDS_FOR_ONE_PAIR if len(duals) == 1 else _FOLDS_FOR_MANY
-    rng = np.random.default_rng(seed)
-    values = [dual.scores + dual.intercept for dual in duals]
-    near = [
-        np.flatnonzero((value * dual.linear > -_NEAR) | (dual.beta != 0))
-        for dual, value in zip(duals, values)
-    ]
-    parts = [dual.part(rows) for dual, rows in zip(duals, near)]
-    folds = [shuffled_ranks(part.upper > 0, rng) % n_folds for part in parts]
+    values = duals.scores + duals.spread(duals.intercept)
+    if solver.training.has_time():
+        is_near = (values * duals.linear > -_NEAR) | (duals.beta != 0)
+        n_folds = _FOLDS_FOR_TWO_CLASSES if n_classes == 2 else _FOLDS_FOR_MORE
+        values[is_near] = _held_out(solver, duals.part(is_near), values[is_near], n_folds, seed)
+    signed_weights = -duals.linear * (1 if weights is None else weights[duals.rows])
+    return [_core.fit_sigmoid(values[span], signed_weights[span]) for span in duals.spans()]
+
+
+def _held_out(solver: Any, duals: Duals, values: Array, n_folds: int, seed: int) -> Array:
+    """Each row's value in the fold that holds it out, where that fold has a machine."""
+    strata = 2 * duals.spread(np.arange(len(duals))) + (duals.upper > 0)
+    folds = shuffled_ranks(strata, np.random.default_rng(seed)) % n_folds
     for fold in range(n_folds):
-        inner = {index: part.holding_out(folds[index] == fold) for index, part in enumerate(parts)}
-        # A fold that holds out a whole class has no machine.
-        inner = {
-            index: dual for index, dual in inner.items() if dual.upper.any() and dual.lower.any()
-        }
-        if inner and solver.training.has_time():
-            solver.solve(list(inner.values()))
-        for index, dual in inner.items():
-            if not np.isnan(dual.objective):
-                is_held = folds[index] == fold
-                values[index][near[index][is_held]] = dual.scores[is_held] + dual.intercept
-    return [
-        _core.fit_sigmoid(held_out, -dual.linear * (1 if weights is None else weights[dual.rows]))
-        for dual, held_out in zip(duals, values)
-    ]
+        # A fold must not hold out all that is near of a class.
+        is_held = folds == fold
+        left = duals.sums(duals.upper * ~is_held), duals.sums(duals.lower * ~is_held)
+        folds[is_held & duals.spread((left[0] == 0) | (left[1] == 0))] = -1
+    versions = [duals.holding_out(folds == fold) for fold in range(n_folds)]
+    solver.solve(*versions)
+    for fold, version in enumerate(versions):
+        is_held = (folds == fold) & duals.spread(~np.isnan(version.objective))
+        values = np.where(is_held, version.scores + version.spread(version.intercept), values)
+    return values

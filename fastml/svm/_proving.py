@@ -1,12 +1,14 @@
 """Finds a hard margin by the quickest sound route, or says why there is none."""
 
+from itertools import chain
+
 import numpy as np
 
 from fastml import _core
 from fastml._statistics import column_mean_and_variance, columns_divided
 from fastml._training import Training
 from fastml._typing import Array, Matrix
-from fastml.svm._duals import Dual, classification
+from fastml.svm._duals import Duals, classification
 from fastml.svm._hard_solver import HardMarginSolver
 from fastml.svm._kernels import LINEAR, Form
 from fastml.svm._separation import NotSeparableError, Overlap
@@ -21,7 +23,7 @@ _SMO_ITERATIONS = 30
 
 
 def is_separable_when_scaled(
-    training: Training, X: Matrix, dual: Dual, intercept_scaling: float | None
+    training: Training, X: Matrix, dual: Duals, intercept_scaling: float | None
 ) -> bool:
     """Scaling the columns does not change whether there is a margin, but makes it easier to see."""
     means, variances = column_mean_and_variance(X, None, training.n_threads)
@@ -29,7 +31,7 @@ def is_separable_when_scaled(
     scaled = columns_divided(X, np.where(sizes > 0, sizes, 1))
     solver = HardMarginSolver(training, LINEAR, scaled, 0 if intercept_scaling == 0 else None, -1)
     try:
-        solver.solve([classification(dual.rows, -dual.linear, dual.upper - dual.lower, 0.5)])
+        solver.solve(classification(dual.rows, -dual.linear, dual.upper - dual.lower, 0.5))
     except Overlap:
         return False
     return True
@@ -61,16 +63,18 @@ class ProvingSolver:
         self.intercept_scaling, self.cache_size = intercept_scaling, cache_size
         self.exact = HardMarginSolver(training, form, X, intercept_scaling, max_iter)
 
-    def solve(self, duals: list[Dual]) -> None:
-        for dual in duals:
+    def solve(self, *versions: Duals) -> None:
+        for duals in versions if self.exact.is_linear else ():
+            duals.weights = np.zeros((len(duals), self.X.shape[1]))
+        for dual in chain(*versions):
             if self._solved_by_smo(dual):
                 continue
             try:
-                self.exact.solve([dual])
+                self.exact.solve(dual)
             except Overlap as overlap:
                 raise self._error(dual, overlap) from None
 
-    def _solved_by_smo(self, dual: Dual) -> bool:
+    def _solved_by_smo(self, dual: Duals) -> bool:
         is_suitable = (
             not self.exact.is_linear and self.intercept_scaling is None and self.exact.max_iter < 0
         )
@@ -87,20 +91,20 @@ class ProvingSolver:
             cache_size=self.cache_size,
             max_iter=_SMO_ITERATIONS * len(dual.rows),
         )
-        solver.attempt([dual])
+        solver.attempt(dual)
         smallest_margin = (-dual.linear * (dual.scores + dual.intercept))[
             dual.upper > dual.lower
         ].min()
-        dual.duality_gap = abs(1 - smallest_margin**2)
-        if dual.status in ("converged", "interrupted"):
+        dual.duality_gap[0] = abs(1 - smallest_margin**2)
+        if dual.status[0] in ("converged", "interrupted"):
             return True
-        dual.beta = start
+        dual.beta[:] = start
         return False
 
-    def _error(self, dual: Dual, overlap: Overlap) -> ValueError:
+    def _error(self, dual: Duals, overlap: Overlap) -> ValueError:
         weights, signs = np.zeros((2, self.X.shape[0]))
         weights[overlap.rows], signs[dual.rows] = overlap.weights, -dual.linear
-        classes = self.classes[list(dual.classes)]
+        classes = self.classes if dual.classes is None else self.classes[dual.classes[0]]
         names = " and ".join(map(repr, classes.tolist()))
         if (
             self.exact.is_linear

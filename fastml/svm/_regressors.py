@@ -2,13 +2,14 @@
 
 from typing import Any
 
+import numpy as np
 from sklearn.base import RegressorMixin
 
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets, check_weights
 from fastml.svm import _duals
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._linear_kernel import LinearDualSolver
 from fastml.svm._machine import KernelMachine, rows_with_weight
 
@@ -18,7 +19,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
 
     def _solve(
         self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Dual:
+    ) -> Duals:
         raise NotImplementedError
 
     def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
@@ -89,11 +90,11 @@ class SVR(KernelRegressor):
 
     def _solve(
         self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Dual:
+    ) -> Duals:
         dual = _duals.regression(rows, targets, bounds, self.epsilon, self.tol)
         if earlier is not None:
             dual.start_from(earlier)
-        solver.solve([dual])
+        solver.solve(dual)
         return dual
 
 
@@ -130,9 +131,9 @@ class NuSVR(KernelRegressor):
 
     def _solve(
         self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Dual:
+    ) -> Duals:
         dual = _duals.nu_regression(rows, targets, bounds, self.nu, self.tol)
         if earlier is not None:
-            dual.start_each_sign_from(earlier)
-        solver.solve([dual], by_sign=True)
+            dual.start_each_sign_from(np.tile(earlier, 2), dual.sums(np.abs(dual.beta)) / 2)
+        solver.solve(dual, by_sign=True)
         return dual

@@ -4,7 +4,6 @@ import time
 from typing import Any, Self
 
 import numpy as np
-from joblib.parallel import get_active_backend
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.callback import with_callbacks
 from sklearn.metrics import check_scoring
@@ -42,7 +41,7 @@ from fastml.svm._classifiers import SVC
 from fastml.svm._grid import run_grid, tabulate
 from fastml.svm._kernels import KERNELS
 from fastml.svm._machine import scale_gamma
-from fastml.svm._path import PathSVC, PathSVR, Plan, fit_steps
+from fastml.svm._path import Plan, fit_steps
 from fastml.svm._regressors import SVR
 from fastml.svm._rules import KERNEL_RULES
 
@@ -96,7 +95,6 @@ _SEARCH_RULES = KERNEL_RULES | {
 class Search(Estimator):
     _rules = _SEARCH_RULES
     _machine_type: Any
-    _path_type: Any
 
     Cs: Any
     gammas: Any
@@ -185,13 +183,8 @@ class Search(Estimator):
         groups: Data,
     ) -> None:
         folds = self._folds(X, y, groups)
-        n_pieces = len(gammas) * len(folds)
-        is_local = getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False)
-        n_jobs = min(training.n_threads, n_pieces) if is_local else self.n_jobs or -1
         options = {name: value for name, value in parameters.items() if name != "probability"}
-        machine = self._path_type(
-            **options | {"n_jobs": training.n_threads // n_jobs if is_local else 1}
-        )
+        machine = self._machine_type(**options)
         deadline = time.time() + _SEARCH_SHARE * (training.deadline - time.perf_counter())
         plan = Plan(
             machine,
@@ -202,9 +195,7 @@ class Search(Estimator):
             deadline,
             [],
         )
-        figures = run_grid(training, plan, gammas, folds, X, y, weights, n_jobs).reshape(
-            -1, len(folds), 3
-        )
+        figures = run_grid(training, plan, gammas, folds, X, y, weights).reshape(-1, len(folds), 3)
         candidates = [
             {"C": C} if self.kernel == "linear" else {"C": C, "gamma": gamma}
             for C in Cs
@@ -264,7 +255,7 @@ class SVCCV(ClassifierMixin, Search):
     classes_ : ndarray of shape (n_classes,)
     """
 
-    _machine_type, _path_type = SVC, PathSVC
+    _machine_type = SVC
     probability: bool
 
     def __init__(
@@ -326,7 +317,7 @@ class SVRCV(RegressorMixin, Search):
     {parameters}
     """
 
-    _machine_type, _path_type = SVR, PathSVR
+    _machine_type = SVR
     epsilon: Any
 
     def __init__(

@@ -5,7 +5,7 @@ import numpy as np
 from fastml import _core
 from fastml._training import Training
 from fastml._typing import Array, Matrix
-from fastml.svm._duals import Dual
+from fastml.svm._duals import Duals
 from fastml.svm._kernels import Form, Frame, float32_error, typical_norm, value_bound
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
@@ -40,27 +40,40 @@ class SmoSolver:
             np.inf if precision == "float64" or is_small else float32_error(form, self.points, X)
         )
 
-    def _rounding_error(self, duals: list[Dual]) -> float:
+    def _rounding_error(self, versions: tuple[Duals, ...]) -> float:
         """That of float32 if it is to be used, else 0."""
-        is_small = max(len(dual.rows) for dual in duals) < _MIN_FLOAT32_ROWS
-        if self.error == np.inf or (is_small and self.precision == "auto"):
+        if self.error == np.inf:
             return 0.0
-        largest_bound = np.concatenate([dual.upper - dual.lower for dual in duals]).max()
+        if self.precision == "auto" and np.diff(versions[0].starts).max() < _MIN_FLOAT32_ROWS:
+            return 0.0
+        largest_bound = max((duals.upper - duals.lower).max() for duals in versions)
         is_safe = self.error * largest_bound <= _FLOAT32_LIMIT or self.precision == "float32"
         return self.error if is_safe and 1e-15 < largest_bound < 1e15 else 0.0
 
-    def solve(self, duals: list[Dual], by_sign: bool = False) -> None:
-        """Fills in each dual's solution. `by_sign` keeps the sum of each sign."""
-        self.attempt(duals, by_sign)
-        for dual in duals:
-            self._report(dual)
+    def solve(self, *versions: Duals, by_sign: bool = False, chosen: Array | None = None) -> None:
+        """Solves the problems, or only the `chosen` ones. `by_sign` keeps the sum of each sign.
 
-    def attempt(self, duals: list[Dual], by_sign: bool = False) -> None:
+        Versions have the same rows, and share their kernel values.
+        """
+        self.attempt(*versions, by_sign=by_sign, chosen=chosen)
+        for duals in versions:
+            self._report(duals)
+
+    def attempt(self, *versions: Duals, by_sign: bool = False, chosen: Array | None = None) -> None:
         """The same, leaving failure to the caller."""
+        self._run(versions, chosen, True, by_sign)
+        if len(versions) > 1 and len(parted := np.flatnonzero(versions[0].status == "parted")):
+            self._run(versions, parted.astype(np.int32), False, by_sign)
+
+    def _run(
+        self, versions: tuple[Duals, ...], chosen: Array | None, together: bool, by_sign: bool
+    ) -> None:
         solver = _core.Smo(
             self.points,
-            duals,
-            rounding_error=self._rounding_error(duals),
+            versions,
+            chosen,
+            together,
+            rounding_error=self._rounding_error(versions),
             typical_norm=typical_norm(self.form, self.points) if self.error < np.inf else 0,
             kernel_bound=self.kernel_bound,
             cache_bytes=self.cache_bytes,
@@ -70,35 +83,27 @@ class SmoSolver:
             n_threads=self.training.n_threads,
         )
         self.training.run(solver, "KKT violation")
-        for dual, result in zip(duals, solver.results()):
-            (
-                dual.status,
-                dual.n_iter,
-                dual.violation,
-                dual.levels,
-                objective,
-                gap,
-                dual.squared_norm,
-                dual.noise,
-                stale,
-            ) = result
-            dual.intercept = -sum(dual.levels) / (2 if by_sign else 1)
-            dual.known = dual.coef()
-            dual.objective = np.nan if stale else objective
-            dual.duality_gap = np.nan if stale else gap / max(abs(objective), gap, 1e-300)
+        solver.write_results()
+        for duals in versions:
+            duals.known[:] = duals.coef()
 
-    def _report(self, dual: Dual) -> None:
-        if dual.status == "diverged":
+    def _report(self, duals: Duals) -> None:
+        statuses = duals.status.tolist()
+        if "diverged" in statuses:
             raise ValueError("The solver overflowed: C, the weights or the data are too large.")
-        if dual.status == "max_iter":
+        if "max_iter" in statuses:
+            at = statuses.index("max_iter")
             self.training.complain(
                 f"stopped at max_iter={self.max_iter} with a KKT violation of "
-                f"{dual.violation:.2g}, above tol={dual.tol:g}. Raise max_iter, or scale the data."
+                f"{duals.violation[at]:.2g}, above tol={duals.tol[at]:g}. Raise max_iter, or scale "
+                "the data."
             )
-        if dual.status == "stalled":
+        if "stalled" in statuses:
+            at = statuses.index("stalled")
             self.training.complain(
-                f"stalled with a KKT violation of {dual.violation:.2g} (tol={dual.tol:g}): the "
-                f"problem is too ill-conditioned, with kernel values up to {self.kernel_bound:.2g} "
-                f"and coefficients up to {np.abs(dual.beta).max():.2g}. Scale the data, lower C, "
-                "gamma or degree, or raise tol."
+                f"stalled with a KKT violation of {duals.violation[at]:.2g} "
+                f"(tol={duals.tol[at]:g}): the problem is too ill-conditioned, with kernel values "
+                f"up to {self.kernel_bound:.2g} and coefficients up to "
+                f"{np.abs(duals.beta).max():.2g}. Scale the data, lower C, gamma or degree, or "
+                "raise tol."
             )

@@ -91,23 +91,25 @@ static void *check_smo(void *sparse) {
                               .kernel_bound = 1,
                               .max_iter = INT64_MAX,
                               .shrinking = true};
-    fm_smo_problem problem = {.options = &options,
-                              .tol = 1e-6,
-                              .rows = rows,
-                              .n_rows = ROWS,
-                              .n_variables = ROWS,
-                              .linear = linear,
+    fm_smo_version version = {.linear = linear,
                               .lower = lower,
                               .upper = upper,
                               .beta = beta,
                               .known = known,
                               .scores = scores};
+    fm_smo_problem problem = {.options = &options,
+                              .tol = 1e-6,
+                              .rows = rows,
+                              .n_rows = ROWS,
+                              .n_variables = ROWS,
+                              .versions = &version,
+                              .n_versions = 1};
     fm_schedule *schedule = fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, 3, 3);
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
     CHECK(problem.base.status == FM_CONVERGED);
     for (int i = 0; i < ROWS; i++) {
-        double gradient = linear[i] - problem.levels[0];
+        double gradient = linear[i] - version.levels[0];
         for (int j = 0; j < ROWS; j++) gradient += K[i * ROWS + j] * beta[j];
         CHECK((beta[i] == upper[i] || gradient > -1e-6) &&
               (beta[i] == lower[i] || gradient < 1e-6));

@@ -140,6 +140,37 @@ def test_auto_precision_is_as_right_as_float64(spoil):
         (SVC(kernel="poly", degree=1, C=1e10), D),
     ],
 )
+def test_a_badly_conditioned_problem_is_solved(model, X):
+    assert kkt_violation(model.fit(X, Y), X, Y) <= 1e-3
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR"])
+@pytest.mark.parametrize(("C", "gamma"), [(30, 3), (1e3, 0.1), (1e5, 0.02)])
+def test_many_free_vectors_and_a_large_c_reach_the_optimum(name, C, gamma):
+    model = machine(name, C=C, gamma=gamma)
+    X, y = problem_for(model, 1300, 4)
+    assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
+
+
+def test_an_indefinite_kernel_ends_at_a_stationary_point():
+    X, y = classification(700, 3, noise=1)
+    model = SVC(kernel="sigmoid", gamma=0.05, C=1e4).fit(X, y)
+    assert kkt_violation(model, X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC"])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_batches_of_pairs_give_the_model_of_one_batch(name, kernel, monkeypatch):
+    X, y = classification(300, 4, 5)
+    whole = machine(name, kernel=kernel, tol=1e-8).fit(X, y)
+    monkeypatch.setattr("fastml.svm._pairs._BATCH_ROWS", 250)
+    assert_same_model(machine(name, kernel=kernel, tol=1e-8).fit(X, y), whole, X, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("model", "X"),
+    [(SVC(kernel="poly", degree=1, C=1e14), D), (SVC(kernel="poly", C=1e5), D + 1000)],
+)
 def test_a_hopeless_problem_ends_with_advice(model, X):
     with pytest.warns(ConvergenceWarning, match="stalled.*Scale the data"):
         model.fit(X, Y)

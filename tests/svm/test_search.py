@@ -1,3 +1,5 @@
+import time
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,11 +8,12 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectKBest
-from sklearn.model_selection import GridSearchCV, GroupKFold
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
 from sklearn.preprocessing import OneHotEncoder
 
 from fastml import SVC, SVCCV, SVR, SVRCV
 from tests.support import D, Y, classification, problem_for, regression_targets, samples
+from tests.svm.optimality import kkt_violation
 
 
 @pytest.mark.parametrize(
@@ -23,12 +26,12 @@ from tests.support import D, Y, classification, problem_for, regression_targets,
         (SVRCV, SVR(kernel="laplacian"), "neg_mean_absolute_error", 0),
     ],
 )
-@pytest.mark.parametrize("cv", [3, GroupKFold(4)])
+@pytest.mark.parametrize("cv", [2, 3, GroupKFold(9)])
 def test_results_equal_those_of_grid_search(search_type, machine, scoring, n_classes, cv):
     X, y = problem_for(machine, 400, 4, n_classes)
     data = {
         "sample_weight": np.linspace(0.5, 2, 400),
-        "groups": None if cv == 3 else np.arange(400) % 9,
+        "groups": None if cv in (2, 3) else np.arange(400) % 9,
     }
     params = {
         name: value
@@ -53,6 +56,46 @@ def test_results_equal_those_of_grid_search(search_type, machine, scoring, n_cla
             assert_allclose(ours.cv_results_[name], theirs.cv_results_[name], atol=1e-5)
     assert (ours.best_params_, ours.best_index_) == (theirs.best_params_, theirs.best_index_)
     assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("search_type", [SVCCV, SVRCV])
+@pytest.mark.parametrize(
+    ("n_columns", "density", "C", "gamma"),
+    [(4, 1, 10, 2), (4, 1, 1000, 0.1), (130, 1, 3, 0.01), (400, 0.05, 3, 0.05)],
+)
+def test_folds_that_train_together_each_reach_their_own_optimum(
+    search_type, n_columns, density, C, gamma
+):
+    X, y = problem_for(search_type(), 1500, n_columns, density=density)
+    folds = list(KFold(5).split(X))
+
+    def violation(model, _, y_test):
+        test = next(test for _, test in folds if np.array_equal(y[test], y_test))
+        assert not np.isin(model.support_, test).any()
+        return kkt_violation(model, X, y, 1.0 * ~np.isin(np.arange(1500), test))
+
+    grid = {"Cs": [C / 10, C], "gammas": [gamma], "cv": folds, "standardize": False}
+    results = [search_type(**grid, scoring=violation, n_jobs=n).fit(X, y) for n in (1, 3)]
+    for fold in range(5):
+        alone, threaded = (each.cv_results_[f"split{fold}_test_score"] for each in results)
+        assert alone.max() <= 1e-3
+        assert_array_equal(alone, threaded)
+
+
+@pytest.mark.parametrize("splits", ["with repeats", "without a class", "as masks"])
+def test_unusual_folds_score_as_in_grid_search(splits):
+    X, y = classification(120, 3, 3)
+    folds = list(KFold(4).split(X))
+    train, test = folds[0]
+    folds[0] = {
+        "with repeats": (np.r_[train, train[:20]], test),
+        "without a class": (np.flatnonzero(y != np.bincount(y).argmin()), test),
+        "as masks": (np.isin(np.arange(120), train), np.isin(np.arange(120), test)),
+    }[splits]
+    options = {"cv": folds, "scoring": lambda model, X, _: model.decision_function(X).std()}
+    ours = SVCCV(Cs=[2], gammas=[0.5], standardize=False, tol=1e-8, **options).fit(X, y)
+    theirs = GridSearchCV(SVC(gamma=0.5, tol=1e-8), {"C": [2]}, **options).fit(X, y)
+    assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-6)
 
 
 def test_the_defaults_need_no_scaling_of_samples_or_targets():
@@ -100,8 +143,13 @@ def test_the_linear_kernel_searches_c_alone_and_probabilities_come_with_the_refi
 
 
 def test_max_time_keeps_the_best_finished_candidate():
-    search = SVCCV(Cs=[1, 1e9], gammas=[0.5], cv=2, n_jobs=2, max_time=2)
+    def slow_score(model, X, y):
+        time.sleep(1.7)
+        return model.score(X, y)
+
+    split = [(np.arange(40), np.arange(40, 60))]
+    search = SVCCV(Cs=[1, 10], gammas=[0.5], cv=split, scoring=slow_score, max_time=2)
     with pytest.warns(ConvergenceWarning, match="1 of 2 candidates unfinished"):
-        search.fit(*classification(8000, 3, noise=1))
+        search.fit(D, Y)
     assert search.best_params_["C"] == 1
     assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]

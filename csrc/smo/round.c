@@ -1,0 +1,149 @@
+/* One round: optimises a working set in every version, then brings the scores up to date. */
+#include <math.h>
+
+#include "../runtime/pool.h"
+#include "state.h"
+
+/* A round ends at this share of its opening gap: the rest of the rows will shift things anyway.
+ * They shift a set of neighbours less, and a set that has all the active rows not at all. */
+static const double gap_shares[] = {
+    [SET_OF_VIOLATORS] = 0.1, [SET_ON_TOUR] = 0.05, [SET_OF_ALL] = 0.003};
+/* The next leg takes back a part of each move, so a leg overshoots. Any factor below 2 descends. */
+#define OVERSHOOT_ON_TOUR 1.25
+/* In multiply-adds: what the inner solver spends on each value that it reads. */
+#define INNER_VALUE_COST 20
+/* In kernel values read: some tens of milliseconds, which the versions share. */
+#define ROUND_WORK 2e8
+
+typedef struct {
+    smo_state *s;
+    int32_t rows[FM_MAX_WORKING_SET];
+    size_t stride;
+    int64_t iterations[FM_MAX_VERSIONS];
+    double gains[FM_MAX_VERSIONS];
+    bool has_memory[FM_MAX_VERSIONS];
+} round_of_work;
+
+static double *moves_of(const smo_state *s, size_t version) {
+    return s->moves + version * s->whole_capacity;
+}
+
+/* The block has the members' values against each other, so these need not be computed again. */
+static void update_members(const round_of_work *r, const fm_subproblem *inner, size_t version) {
+    const smo_state *s = r->s;
+    double sums[FM_MAX_WORKING_SET];
+    fm_block_times(inner, moves_of(s, version), sums);
+    for (size_t i = 0; i < s->size; i++) {
+        bool is_second_of_row = s->members[i] != r->rows[i] && s->is_member[r->rows[i]];
+        if (!is_second_of_row) s->versions[version].scores[r->rows[i]] += sums[i];
+    }
+}
+
+static void optimise_version(void *context, size_t version, size_t thread) {
+    (void)thread;
+    round_of_work *r = context;
+    const smo_state *s = r->s;
+    const fm_smo_version *p = &s->versions[version];
+    const extremes *e = &s->extremes[version];
+    double beta[FM_MAX_WORKING_SET], lower[FM_MAX_WORKING_SET], upper[FM_MAX_WORKING_SET];
+    double gradient[FM_MAX_WORKING_SET];
+    uint8_t groups[FM_MAX_WORKING_SET];
+    const double overshoot = s->kind == SET_ON_TOUR ? OVERSHOOT_ON_TOUR : 1;
+    for (size_t i = 0; i < s->size; i++) {
+        size_t v = (size_t)s->members[i], group = group_of(s, p, v);
+        double middle = (e->lowest_riser[group] + e->highest_faller[group]) / 2;
+        beta[i] = p->beta[v], lower[i] = p->lower[v], upper[i] = p->upper[v];
+        gradient[i] =
+            overshoot * (gradient_of(p, (size_t)r->rows[i], v) - (isfinite(middle) ? middle : 0));
+        groups[i] = (uint8_t)group;
+    }
+    const fm_smo_options *options = s->problem->options;
+    fm_subproblem inner = {
+        .size = s->size,
+        .n_threads = s->source.n_threads,
+        .dtype = s->source.dtype,
+        .ridge = s->source.dtype == FM_FLOAT32 ? 4 * options->rounding_error
+                                               : 1e-12 * options->kernel_bound,
+        .kernel = s->block,
+        .stride = r->stride,
+        .beta = beta,
+        .lower = lower,
+        .upper = upper,
+        .gradient = gradient,
+        .groups = groups,
+        .n_groups = s->n_groups,
+        .gap = e->gap,
+        .tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2),
+        .max_iter = options->max_iter - s->problem->base.iterations,
+    };
+    r->has_memory[version] =
+        e->gap <= s->target ||
+        fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_versions, 2));
+    r->iterations[version] = inner.iterations, r->gains[version] = inner.gain;
+    for (size_t i = 0; i < s->size; i++) {
+        moves_of(s, version)[i] = beta[i] - p->beta[s->members[i]];
+        p->beta[s->members[i]] = beta[i];
+    }
+    if (!s->source.has_cache) update_members(r, &inner, version);
+}
+
+/* Lists the members that moved, first those that are still free, and returns how many those are. */
+static size_t list_changes(smo_state *s, const int32_t *rows) {
+    size_t n_free = s->changes.count = 0;
+    for (int wants_free = 1; wants_free >= 0; wants_free--) {
+        n_free = s->changes.count;
+        for (size_t i = 0; i < s->size; i++) {
+            double moves[FM_MAX_VERSIONS];
+            bool any_free = false;
+            FOR_VERSIONS(s) {
+                moves[k] = moves_of(s, k)[i];
+                any_free |= is_free(p, (size_t)s->members[i]);
+            }
+            if (any_free == wants_free) s->travel += fm_smo_note_change(s, (size_t)rows[i], moves);
+        }
+    }
+    return n_free;
+}
+
+static void update_other_rows(smo_state *s) {
+    const size_t last_side = s->n_variables - s->n_rows;
+    size_t n_others = 0;
+    for (size_t i = 0; i < s->n_active; i++) {
+        const size_t row = (size_t)(s->targets[n_others] = s->active[i]);
+        n_others += !(s->is_member[row] | s->is_member[last_side + row]);
+    }
+    fm_source_update(&s->source, s->source.dtype, s->targets, n_others, s->changes);
+}
+
+/* Versions gain by sharing kernel values, and lose by each other's members in the working set. */
+static void note_sharing(smo_state *s, double inner_values) {
+    const double shared_cost = (double)(s->n_active * s->changes.count * s->source.value_cost);
+    const double own_cost = (double)s->n_versions * inner_values * INNER_VALUE_COST;
+    const bool is_lopsided = s->n_versions > 1 && s->kind != SET_OF_ALL && own_cost > shared_cost;
+    s->n_lopsided_rounds = is_lopsided ? s->n_lopsided_rounds + 1 : 0;
+}
+
+fm_status fm_smo_run_round(smo_state *s) {
+    fm_smo_choose_working_set(s);
+    round_of_work r;
+    r.s = s, r.stride = fm_values_stride(s->size);
+    for (size_t i = 0; i < s->size; i++) r.rows[i] = (int32_t)row_of(s, (size_t)s->members[i]);
+    if (!fm_source_block(&s->source, r.rows, s->size, s->block, r.stride)) return FM_NO_MEMORY;
+    fm_parallel_for(s->n_versions, s->source.n_threads, optimise_version, &r);
+    int64_t iterations = 0;
+    double gain = 0;
+    for (size_t k = 0; k < s->n_versions; k++) {
+        if (!r.has_memory[k]) return FM_NO_MEMORY;
+        iterations = FM_MAX(iterations, r.iterations[k]), gain += r.gains[k];
+    }
+    s->problem->base.iterations += iterations;
+    s->total_gain += gain;
+    const size_t n_free = list_changes(s, r.rows);
+    const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
+    const double inner_values = (double)s->size * (double)iterations;
+    fm_smo_note_round(s, gain, n_values + inner_values);
+    note_sharing(s, inner_values);
+    if (s->source.has_cache) fm_source_update_active(&s->source, s->changes, n_free);
+    else update_other_rows(s);
+    return s->changes.count || s->kind == SET_ON_TOUR ? FM_RUNNING : FM_STALLED;
+}

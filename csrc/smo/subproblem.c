@@ -1,0 +1,78 @@
+/* Optimises a working set by SMO, with a Newton step whenever that would be quicker. */
+#include "subproblem.h"
+
+#include <string.h>
+
+#include "../simd/simd.h"
+
+/* A well-conditioned set needs about one iteration for each member. */
+#define ITERATIONS_PER_MEMBER 10
+/* For each member too: enough to free the variables that a Newton step has left violating. */
+#define ITERATIONS_AFTER_NEWTON 2
+
+void fm_block_times(const fm_subproblem *p, const double *moves, double *product) {
+    const void *rows[FM_MAX_WORKING_SET];
+    double weights[FM_MAX_WORKING_SET];
+    size_t n_moved = 0;
+    for (size_t i = 0; i < p->size; i++) {
+        rows[n_moved] = fm_at(p->kernel, p->dtype, i * p->stride);
+        weights[n_moved] = moves[i];
+        n_moved += moves[i] != 0;
+    }
+    fm_simd_for(p->dtype)->combine_rows(rows, weights, 1, n_moved, 0, fm_round_up(p->size, 16),
+                                        product);
+}
+
+/* Brings the gradient up to date with the move from `earlier`, unless that move raised the
+ * objective, in which case it is undone. Returns the objective's fall. */
+static double accept(fm_subproblem *p, const double *earlier, bool may_undo) {
+    double moves[FM_MAX_WORKING_SET], changes[FM_MAX_WORKING_SET], gain = 0;
+    for (size_t i = 0; i < p->size; i++) moves[i] = p->beta[i] - earlier[i];
+    fm_block_times(p, moves, changes);
+    for (size_t i = 0; i < p->size; i++) gain -= moves[i] * (p->gradient[i] + changes[i] / 2);
+    if (may_undo && !(gain > 0)) {
+        memcpy(p->beta, earlier, p->size * sizeof(double));
+        return 0;
+    }
+    for (size_t i = 0; i < p->size; i++) p->gradient[i] += changes[i];
+    return gain;
+}
+
+static double newton_cost(const fm_subproblem *p) {
+    size_t n_free = 0;
+    for (size_t i = 0; i < p->size; i++) n_free += fm_is_free_member(p, i);
+    return fm_newton_cost(n_free);
+}
+
+/* Returns true if it used up all these iterations. */
+static bool iterate(fm_subproblem *p, double n_iterations, double *work_left) {
+    const double iteration_cost = (double)p->size + 100;
+    const int64_t most = (int64_t)FM_MAX(1, FM_MIN(n_iterations, *work_left / iteration_cost));
+    const int64_t done =
+        fm_simd_for(p->dtype)->iterate_pairs(p, FM_MIN(most, p->max_iter - p->iterations));
+    p->iterations += done;
+    *work_left -= (double)done * iteration_cost;
+    return done == most && p->iterations < p->max_iter;
+}
+
+bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
+    double earlier[FM_MAX_WORKING_SET], work_left = work;
+    const size_t bytes = p->size * sizeof(double);
+    for (double n_iterations = ITERATIONS_PER_MEMBER * (double)p->size;;
+         n_iterations = ITERATIONS_AFTER_NEWTON * (double)p->size) {
+        memcpy(earlier, p->beta, bytes);
+        if (!iterate(p, n_iterations, &work_left)) return true;
+        accept(p, earlier, false);
+        const double cost = newton_cost(p);
+        if (cost > work * 0.8) break;
+        if (work_left < cost) return true;
+        memcpy(earlier, p->beta, bytes);
+        if (!fm_newton_on_free(p)) return false;
+        work_left -= cost;
+        const double gain = accept(p, earlier, true);
+        p->gain += gain;
+        if (gain == 0) break;
+    }
+    iterate(p, work_left / (double)p->size / 2, &work_left);
+    return true;
+}
