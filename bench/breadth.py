@@ -22,16 +22,23 @@ from bench.synthetic import problem_for
 SECONDS_PER_FIGURE = 0.1
 MLP = {"max_iter": 5, "n_iter_no_change": 5, "random_state": 0}
 ONLINE = {"max_iter": 5, "tol": None}
-ESTIMATORS: dict[str, dict[str, Any]] = {
-    "Perceptron": ONLINE,
-    "DeltaRuleRegressor": ONLINE | {"learning_rate": 1e-5},
-    "MLPClassifier": MLP,
-    "MLPRegressor": MLP,
-    **{
-        name: {}
-        for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
-    },
-}
+DELTA = ONLINE | {"learning_rate": 1e-5}
+SCALABLE = [
+    Row("", "Perceptron", ONLINE),
+    Row("", "DeltaRuleRegressor", DELTA),
+    Row("", "DeltaRuleClassifier", DELTA),
+    Row("", "MLPClassifier", MLP),
+    Row("", "MLPRegressor", MLP),
+    Row("", "LinearSVC"),
+    Row("", "LinearSVR"),
+]
+KERNEL_MACHINES = [
+    *(Row("", name) for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")),
+    Row("", "SVC", {"probability": True}, note="with probabilities"),
+    Row("", "SVC", {"kernel": "linear"}, note="linear"),
+    Row("", "SVR", {"kernel": "linear"}, note="linear"),
+    Row("", "HardMarginSVC"),
+]
 CALLS = ("fit", "partial_fit", "predict", "decision_function", "predict_proba")
 
 
@@ -43,6 +50,7 @@ class Scenario(NamedTuple):
     container: Callable[[np.ndarray], Any] = np.asarray
     #: Rows for the calls after `fit`.
     n_new_rows: int = 500
+    estimators: list[Row] = SCALABLE + KERNEL_MACHINES
 
 
 SCENARIOS = {
@@ -53,6 +61,8 @@ SCENARIOS = {
     "20,000 columns": Scenario(300, 20_000, n_new_rows=100),
     "200 classes": Scenario(2000, 20, 200),
     "sparse": Scenario(2000, 5000, 3, 0.005, sparse.csr_array),
+    "800,000 rows": Scenario(800_000, 54, n_new_rows=200_000, estimators=SCALABLE),
+    "100,000 rows": Scenario(100_000, 10, n_new_rows=5000, estimators=KERNEL_MACHINES[:1]),
 }
 
 
@@ -62,8 +72,7 @@ def best_seconds(call: Callable[[], Any]) -> float:
     return min([once, *timeit.repeat(call, number=1, repeat=repeats)])
 
 
-def times_of(model: Any, scenario: Scenario) -> dict[str, float]:
-    X, y = problem_for(model, *scenario[:4])
+def times_of(model: Any, scenario: Scenario, X: Any, y: Any) -> dict[str, float]:
     new, new_y = scenario.container(X[: scenario.n_new_rows]), y[: scenario.n_new_rows]
     times = {"fit": best_seconds(partial(model.fit, scenario.container(X), y))}
     times |= {
@@ -82,16 +91,20 @@ def times_of(model: Any, scenario: Scenario) -> dict[str, float]:
 def compare(name: str) -> None:
     print(f"\n### {name}\n\n| Estimator | " + " | ".join(f"`{call}`" for call in CALLS) + " |")
     print("| --- " * (len(CALLS) + 1) + "|")
-    for estimator, params in ESTIMATORS.items():
+    scenario = SCENARIOS[name]
+    for row in scenario.estimators:
+        X, y = problem_for(BUILDERS["fastml"](row), *scenario[:4])
         ours, theirs = (
-            times_of(BUILDERS[library](Row("", estimator, params)), SCENARIOS[name])
+            times_of(BUILDERS[library](row), scenario, X, y)
             for library in ("fastml", "scikit-learn")
         )
         cells = [
             f"{theirs[call] / ours[call]:.1f}x ({ours[call] * 1e3:.3g} ms)" if call in ours else ""
             for call in CALLS
         ]
-        print(f"| `{estimator}` | " + " | ".join(cells) + " |", flush=True)
+        print(
+            f"| `{row.estimator}` {row.note}".strip() + " | " + " | ".join(cells) + " |", flush=True
+        )
 
 
 if __name__ == "__main__":

@@ -43,6 +43,11 @@ def _scikit_learn(row: Row) -> Any:
         return linear_model.SGDRegressor(
             penalty=None, learning_rate="constant", eta0=rate, **params
         )
+    if row.estimator == "DeltaRuleClassifier":
+        rate = params.pop("learning_rate")
+        return linear_model.SGDClassifier(
+            "squared_error", penalty=None, learning_rate="constant", eta0=rate, **params
+        )
     if row.estimator == "HardMarginSVC":
         return svm.SVC(kernel="linear", C=1e6, cache_size=PEER_CACHE_MB)
     if row.estimator.startswith("Linear"):

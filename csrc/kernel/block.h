@@ -13,11 +13,9 @@ typedef enum {
     FM_LOOKUP,           /* X holds the argument: row x, column z */
 } fm_metric;
 
-typedef enum { FM_IDENTITY, FM_EXP2, FM_POWER, FM_TANH } fm_function;
-
 typedef struct {
     fm_metric metric;
-    fm_function function;
+    int function; /* its place in the vector code's `kernel_function_names` */
     double scale; /* multiplies every row, which is how gamma gets in */
     double coef0;
     int degree;

@@ -4,15 +4,6 @@
 
 #include "../runtime/matrix.h"
 
-typedef enum {
-    FM_LINEAR,
-    FM_RELU,
-    FM_LEAKY_RELU,
-    FM_LOGISTIC,
-    FM_TANH_UNITS,
-    FM_GELU
-} fm_activation;
-
 /* Each loss implies the output's activation: softmax, logistic, exp for Poisson, else none. */
 typedef enum {
     FM_SOFTMAX_LOSS,
@@ -28,8 +19,13 @@ typedef enum {
 typedef struct {
     size_t fan_in, fan_out;
     size_t offset, panel_stride; /* in the packed vectors */
-    void *transposed;            /* the weights as B of the backward product */
-    const void *inputs;          /* (batch, input_stride): the outputs of the layer before */
+    /* A network that only predicts may read a layer of a panel or more from the caller's arrays,
+     * (fan_in, fan_out) and (fan_out), instead. */
+    const void *plain_weights, *plain_biases;
+    void *transposed; /* the weights as B of the backward product */
+    /* (batch, input_stride): the outputs of the layer before. The first layer has none if X is
+     * sparse, or if the network only predicts, and so takes the rows in order. */
+    const void *inputs;
     size_t input_stride, stride;
     void *outputs, *deltas; /* (batch, stride) */
     void *slopes;           /* of the activation, with dropout; unused by plain ReLU */
@@ -37,7 +33,7 @@ typedef struct {
 
 typedef struct {
     fm_dtype dtype;
-    fm_activation activation;
+    int activation; /* its place in the vector code's `activation_names` */
     fm_loss loss;
     double huber_delta;
     size_t n_layers;

@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "../runtime/pool.h"
 #include "../simd/simd.h"
 
 /* Beyond this many rows a batch's buffers would only push the weights out of the cache. */
@@ -11,6 +12,10 @@
 #define MAX_PART_COST 400000000
 #define SHARD_ROWS 108
 #define MAX_BLOCKS_PER_LAYER 64
+/* Packing a dense layer is repaid by more rows than this. */
+#define MAX_BORROWING_ROWS 128
+#define COPY_ROWS 64
+#define PARALLEL_COPY_VALUES 200000
 
 /* An odd number of cache lines, so that a column's values spread over the cache's sets. */
 static size_t spread(size_t count, fm_dtype dtype) {
@@ -18,7 +23,7 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
-static void allocate_layer(fm_trainer *t, size_t index, bool sparse, bool learns) {
+static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     fm_layer *layer = &t->network.layers[index];
     const fm_dtype dtype = t->network.dtype;
     const size_t panel = fm_simd_for(dtype)->panel_cols, size = fm_size_of(dtype);
@@ -30,7 +35,7 @@ static void allocate_layer(fm_trainer *t, size_t index, bool sparse, bool learns
     if (index > 0) {
         layer->inputs = layer[-1].outputs;
         layer->input_stride = layer[-1].stride;
-    } else if (!sparse) {
+    } else if (!t->is_sparse && learns) {
         layer->input_stride = spread(layer->fan_in, dtype);
         layer->inputs = fm_empty(&t->arena, t->capacity * layer->input_stride, size);
     }
@@ -64,7 +69,7 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     fm_arena arena = {0};
     fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
     if (!t) return NULL;
-    *t = (fm_trainer){.arena = arena, .network = shape};
+    *t = (fm_trainer){.arena = arena, .network = shape, .is_sparse = sparse};
     double row_cost = 1;
     for (size_t i = sparse; i < shape.n_layers; i++)
         row_cost += (double)sizes[i] * (double)sizes[i + 1];
@@ -80,9 +85,12 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     for (size_t i = 0; i < shape.n_layers && !t->arena.failed; i++) {
         t->network.layers[i] =
             (fm_layer){.fan_in = (size_t)sizes[i], .fan_out = (size_t)sizes[i + 1]};
-        allocate_layer(t, i, sparse, learns);
+        allocate_layer(t, i, learns);
     }
     if (learns && !sparse && !t->arena.failed) allocate_shards(t);
+    /* Not cleared unless it learns: borrowed layers never touch their part. */
+    if (!learns)
+        t->vectors[FM_PARAMETERS] = fm_empty(&t->arena, t->n_packed, fm_size_of(shape.dtype));
     t->network.parameters = fm_trainer_vector(t, FM_PARAMETERS);
     if (!t->arena.failed) return t;
     fm_trainer_free(t);
@@ -99,23 +107,54 @@ void *fm_trainer_vector(fm_trainer *t, fm_vector which) {
     return t->vectors[which];
 }
 
+typedef struct {
+    const fm_layer *layer;
+    char *packed, *weights, *biases;
+    size_t panel_bytes, size;
+    bool inwards;
+} layer_copy;
+
+static void copy_rows(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const layer_copy c = *(layer_copy *)context;
+    const size_t fan_in = c.layer->fan_in, row_bytes = c.layer->fan_out * c.size;
+    const size_t end = FM_MIN(fan_in + 1, (task + 1) * COPY_ROWS);
+    for (size_t at = 0; at < row_bytes; at += c.panel_bytes) {
+        char *panel = c.packed + at / c.panel_bytes * c.layer->panel_stride * c.size;
+        const size_t bytes = FM_MIN(c.panel_bytes, row_bytes - at);
+        for (size_t i = task * COPY_ROWS; i < end; i++) {
+            char *packed = panel + i * c.panel_bytes;
+            char *plain = (i < fan_in ? c.weights + i * row_bytes : c.biases) + at;
+            memcpy(c.inwards ? packed : plain, c.inwards ? plain : packed, bytes);
+            if (c.inwards && bytes < c.panel_bytes)
+                memset(packed + bytes, 0, c.panel_bytes - bytes);
+        }
+    }
+}
+
+bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const void *biases) {
+    fm_layer *layer = &t->network.layers[index];
+    const bool is_worth_packing = (index > 0 || !t->is_sparse) && t->capacity > MAX_BORROWING_ROWS;
+    if (is_worth_packing || layer->fan_out < fm_simd_for(t->network.dtype)->panel_cols)
+        return false;
+    layer->plain_weights = weights, layer->plain_biases = biases;
+    return true;
+}
+
 bool fm_trainer_copy(fm_trainer *t, fm_vector which, size_t index, void *weights, void *biases,
-                     bool inwards) {
+                     bool inwards, size_t n_threads) {
     const fm_layer *layer = &t->network.layers[index];
     const fm_dtype dtype = t->network.dtype;
     const fm_simd *simd = fm_simd_for(dtype);
     const size_t panel = simd->panel_cols;
     void *vector = fm_trainer_vector(t, which);
     if (!vector) return false;
-    for (size_t i = 0; i <= layer->fan_in; i++) {
-        void *row = i < layer->fan_in ? fm_at(weights, dtype, i * layer->fan_out) : biases;
-        size_t at = layer->offset + i * panel;
-        for (size_t j = 0; j < layer->fan_out; j += panel, at += layer->panel_stride) {
-            void *packed = fm_at(vector, dtype, at), *plain = fm_at(row, dtype, j);
-            memcpy(inwards ? packed : plain, inwards ? plain : packed,
-                   FM_MIN(panel, layer->fan_out - j) * fm_size_of(dtype));
-        }
-    }
+    const size_t size = fm_size_of(dtype);
+    layer_copy job = {
+        layer, fm_at(vector, dtype, layer->offset), weights, biases, panel * size, size, inwards};
+    const bool is_large = layer->fan_in * layer->fan_out > PARALLEL_COPY_VALUES;
+    fm_parallel_for(fm_ceil_div(layer->fan_in + 1, COPY_ROWS), is_large ? n_threads : 1, copy_rows,
+                    &job);
     if (which != FM_PARAMETERS || !inwards || !layer->transposed) return true;
     for (size_t i = 0; i < layer->fan_in; i += panel)
         simd->transpose(fm_at(weights, dtype, i * layer->fan_out), layer->fan_out,

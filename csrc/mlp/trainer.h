@@ -13,6 +13,7 @@ typedef enum { FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS }
 typedef struct {
     fm_arena arena;
     fm_network network;
+    bool is_sparse;
     size_t capacity; /* rows that the buffers hold; a larger batch goes through in parts */
     size_t n_packed;
     void *vectors[4]; /* allocated on first use */
@@ -37,7 +38,11 @@ void *fm_trainer_vector(fm_trainer *trainer, fm_vector which);
 
 /* Copies one layer's weights (fan_in, fan_out) and biases into or out of a packed vector. */
 bool fm_trainer_copy(fm_trainer *trainer, fm_vector which, size_t layer, void *weights,
-                     void *biases, bool inwards);
+                     void *biases, bool inwards, size_t n_threads);
+
+/* Lets a network that does not learn read one layer from these arrays, if that is faster than a
+ * copy. Returns false if it is not. */
+bool fm_trainer_borrow(fm_trainer *trainer, size_t layer, const void *weights, const void *biases);
 
 /* One pass over the rows. A batch's loss is (sum_i w_i loss_i + alpha |W|^2 / 2) / sum_i w_i.
  * It ends as FM_CONVERGED, or as FM_DIVERGED when the loss is no longer finite. */

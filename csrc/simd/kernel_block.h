@@ -243,6 +243,9 @@ static __attribute__((noinline)) void products_then_function(const fm_kernel_blo
     else if (!fm_is_sparse(&block->targets->X)) dense_products(block);
     else if (kernel->metric == FM_L1_DISTANCE) sparse_products(block, true);
     else sparse_products(block, false);
-    if (block->sums) WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, true);
-    else WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, false);
+    if (block->sums) {
+        WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, true)
+    } else {
+        WITH_CONSTANT_FUNCTION(kernel->function, apply_function, block, false)
+    }
 }

@@ -1,20 +1,36 @@
-/* The functions that turn a kernel's argument into its value. */
+/* The functions that turn a kernel's argument into its value. A new one needs a name in the list
+ * and a definition that maps `count` vectors in place. */
 
-#define WITH_CONSTANT_FUNCTION(function, call, ...)                                                \
-    do {                                                                                           \
-        switch (function) {                                                                        \
-        case FM_IDENTITY: call(__VA_ARGS__, FM_IDENTITY); break;                                   \
-        case FM_EXP2: call(__VA_ARGS__, FM_EXP2); break;                                           \
-        case FM_POWER: call(__VA_ARGS__, FM_POWER); break;                                         \
-        case FM_TANH: call(__VA_ARGS__, FM_TANH); break;                                           \
-        }                                                                                          \
-    } while (0)
+#define EACH_KERNEL_FUNCTION(DO, ...)                                                              \
+    DO(identity, __VA_ARGS__) DO(exp2, __VA_ARGS__) DO(power, __VA_ARGS__) DO(tanh, __VA_ARGS__)
+
+FM_INLINE void kernel_identity(vec *values, const int count, int degree) {
+    (void)values, (void)count, (void)degree;
+}
+
+FM_INLINE void kernel_exp2(vec *values, const int count, int degree) {
+    (void)degree;
+    exp2_in_place(values, count);
+}
+
+FM_INLINE void kernel_power(vec *values, const int count, int degree) {
+    UNROLL for (int v = 0; v < count; v++) values[v] = vec_power(values[v], degree);
+}
+
+FM_INLINE void kernel_tanh(vec *values, const int count, int degree) {
+    (void)degree;
+    UNROLL for (int v = 0; v < count; v++) values[v] = vec_tanh(values[v]);
+}
+
+typedef enum { EACH_KERNEL_FUNCTION(NUMBER_OF, FUNCTION_) } fm_function;
+static const char *const kernel_function_names[] = {EACH_KERNEL_FUNCTION(NAME_OF, ) NULL};
 
 FM_INLINE void kernel_function(const fm_function function, vec *values, const int count,
                                int degree) {
-    if (function == FM_EXP2) exp2_in_place(values, count);
-    UNROLL for (int v = 0; v < count; v++) {
-        if (function == FM_POWER) values[v] = vec_power(values[v], degree);
-        if (function == FM_TANH) values[v] = vec_tanh(values[v]);
+    switch (function) {
+        EACH_KERNEL_FUNCTION(CALL_NAMED, FUNCTION_, kernel_, values, count, degree)
     }
 }
+
+#define WITH_CONSTANT_FUNCTION(function, call, ...)                                                \
+    switch (function) { EACH_KERNEL_FUNCTION(CALL_WITH, FUNCTION_, call, __VA_ARGS__) }

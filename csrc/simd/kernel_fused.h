@@ -87,8 +87,11 @@ static void fused_block(const fm_kernel_block *block) {
     }
     targets.count = count, targets.rows = rows, targets.depth = points->X.n_cols;
     targets.source_offsets = is_distance ? block->pack->offsets : no_offsets;
-    if (block->sums) WITH_CONSTANT_FUNCTION(kernel->function, fused_panels, block, &targets, true);
-    else WITH_CONSTANT_FUNCTION(kernel->function, fused_panels, block, &targets, false);
+    if (block->sums) {
+        WITH_CONSTANT_FUNCTION(kernel->function, fused_panels, block, &targets, true)
+    } else {
+        WITH_CONSTANT_FUNCTION(kernel->function, fused_panels, block, &targets, false)
+    }
     for (size_t t = 0; t < count && block->sums; t++)
         block->sums[places[t]] = sum_lanes(targets.sums[t]);
 }

@@ -1,44 +1,48 @@
-/* The hidden layers' activations, each with its slope. */
+/* The hidden layers' activations. A new one needs a name in the list and a definition that turns
+ * the unit's value, which comes in as its input, into its output and slope. */
 
-#define EACH_ACTIVATION(DO)                                                                        \
-    DO(FM_LINEAR) DO(FM_RELU) DO(FM_LEAKY_RELU) DO(FM_LOGISTIC) DO(FM_TANH_UNITS) DO(FM_GELU)
+#define EACH_ACTIVATION(DO, ...)                                                                   \
+    DO(identity, __VA_ARGS__)                                                                      \
+    DO(relu, __VA_ARGS__) DO(leaky_relu, __VA_ARGS__) DO(logistic, __VA_ARGS__)                    \
+        DO(tanh, __VA_ARGS__) DO(gelu, __VA_ARGS__)
 
 typedef struct {
     vec value, slope;
 } activated;
 
-FM_INLINE activated activate(const fm_activation activation, vec z) {
-    switch (activation) {
-    case FM_RELU: return (activated){vec_max(splat(0), z), keep_where(z > 0, splat(1))};
-    case FM_LEAKY_RELU: {
-        vec slope = choose(z > 0, splat(1), splat((real)0.01));
-        return (activated){z * slope, slope};
-    }
-    case FM_LOGISTIC: {
-        vec value = vec_logistic(z);
-        return (activated){value, value * (1 - value)};
-    }
-    case FM_TANH_UNITS: {
-        vec value = vec_tanh(z);
-        return (activated){value, 1 - value * value};
-    }
-    case FM_GELU: {
-        /* z (1 + tanh(u)) / 2 = z logistic(2 u), with u = sqrt(2 / pi) (z + 0.044715 z^3). */
-        const real linear = (real)1.5957691216057308, cubic = (real)(1.5957691216057308 * 0.044715);
-        vec gate = vec_logistic(z * (linear + cubic * z * z));
-        return (activated){z * gate, gate + gate * (1 - gate) * z * (linear + 3 * cubic * z * z)};
-    }
-    default: return (activated){z, splat(1)};
-    }
+FM_INLINE void activate_identity(activated *unit) { unit->slope = splat(1); }
+
+FM_INLINE void activate_relu(activated *unit) {
+    *unit = (activated){vec_max(splat(0), unit->value), keep_where(unit->value > 0, splat(1))};
 }
 
-/* True with probability 1 - rate. A hash of the unit's place makes the draw independent of which
- * thread asks, and of the vector's width. */
-FM_INLINE mask survivors(uint32_t seed, size_t first_unit, double rate) {
-    typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
-    words hash = __builtin_convertvector(lane_numbers(), words) + (uint32_t)first_unit;
-    hash = hash * 0x9e3779b9u + seed;
-    hash = (hash ^ hash >> 16) * 0x85ebca6bu;
-    hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
-    return __builtin_convertvector(hash >= (uint32_t)(rate * 0x1p32), mask);
+FM_INLINE void activate_leaky_relu(activated *unit) {
+    unit->slope = choose(unit->value > 0, splat(1), splat((real)0.01));
+    unit->value *= unit->slope;
+}
+
+FM_INLINE void activate_logistic(activated *unit) {
+    unit->value = vec_logistic(unit->value);
+    unit->slope = unit->value * (1 - unit->value);
+}
+
+FM_INLINE void activate_tanh(activated *unit) {
+    unit->value = vec_tanh(unit->value);
+    unit->slope = 1 - unit->value * unit->value;
+}
+
+/* z (1 + tanh(u)) / 2 = z logistic(2 u), with u = sqrt(2 / pi) (z + 0.044715 z^3). */
+FM_INLINE void activate_gelu(activated *unit) {
+    const real linear = (real)1.5957691216057308, cubic = (real)(1.5957691216057308 * 0.044715);
+    const vec z = unit->value, gate = vec_logistic(z * (linear + cubic * z * z));
+    *unit = (activated){z * gate, gate + gate * (1 - gate) * z * (linear + 3 * cubic * z * z)};
+}
+
+typedef enum { EACH_ACTIVATION(NUMBER_OF, ACTIVATION_) } fm_activation;
+static const char *const activation_names[] = {EACH_ACTIVATION(NAME_OF, ) NULL};
+
+FM_INLINE activated activate(const fm_activation activation, vec z) {
+    activated unit = {.value = z};
+    switch (activation) { EACH_ACTIVATION(CALL_NAMED, ACTIVATION_, activate_, &unit) }
+    return unit;
 }

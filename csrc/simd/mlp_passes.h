@@ -2,7 +2,18 @@
 
 /* ReLU without dropout needs no pass of its own: it is the tile's last step, both ways. */
 FM_INLINE bool is_fused(const fm_network *network, const fm_batch *batch) {
-    return network->activation == FM_RELU && batch->dropout == 0;
+    return network->activation == ACTIVATION_relu && batch->dropout == 0;
+}
+
+/* True with probability 1 - rate. A hash of the unit's place makes the draw independent of which
+ * thread asks, and of the vector's width. */
+FM_INLINE mask survivors(uint32_t seed, size_t first_unit, double rate) {
+    typedef uint32_t words __attribute__((vector_size(LANES * sizeof(uint32_t))));
+    words hash = __builtin_convertvector(lane_numbers(), words) + (uint32_t)first_unit;
+    hash = hash * 0x9e3779b9u + seed;
+    hash = (hash ^ hash >> 16) * 0x85ebca6bu;
+    hash = (hash ^ hash >> 13) * 0xc2b2ae35u;
+    return __builtin_convertvector(hash >= (uint32_t)(rate * 0x1p32), mask);
 }
 
 FM_INLINE void activate_rows(const fm_layer *layer, const fm_batch *batch, uint32_t seed,
@@ -23,30 +34,29 @@ FM_INLINE void activate_rows(const fm_layer *layer, const fm_batch *batch, uint3
     }
 }
 
-FM_INLINE void sparse_forward_strip(const fm_layer *layer, const real *weights, fm_row row,
-                                    real *out, bool rectify, const int n_vectors) {
+FM_INLINE void sparse_forward_strip(const fm_product *p, fm_row row, size_t col, real *out,
+                                    const int n_vectors) {
+    const size_t start = col / PANEL * p->b_panel_stride;
     vec sums[STRIP_VECTORS];
     UNROLL for (int v = 0; v < n_vectors; v++) sums[v] =
-        load(weights + v / TILE_VECTORS * layer->panel_stride + layer->fan_in * PANEL +
+        load((const real *)p->bias + start + v / TILE_VECTORS * p->b_panel_stride +
              v % TILE_VECTORS * LANES);
-    sparse_strip(sums, row.count, row.columns, row.values, weights, PANEL, layer->panel_stride,
-                 n_vectors, false);
+    sparse_strip(sums, row.count, row.columns, row.values, (const real *)p->b + start,
+                 p->b_depth_stride, p->b_panel_stride, n_vectors, false);
     UNROLL for (int v = 0; v < n_vectors; v++)
-        store(out + v * LANES, rectify ? vec_max(splat(0), sums[v]) : sums[v]);
+        store(out + col + v * LANES,
+              p->last_step == FM_STORE_POSITIVE ? vec_max(splat(0), sums[v]) : sums[v]);
 }
 
-static void sparse_forward(const fm_layer *layer, const real *weights, const fm_batch *batch,
-                           size_t first, size_t end, bool rectify) {
-    for (size_t j = 0, width; j < layer->fan_out; j += width) {
-        width = j + STRIP - PANEL < layer->fan_out ? STRIP : PANEL;
-        const real *panels = weights + j / PANEL * layer->panel_stride;
-        for (size_t i = first; i < end; i++) {
-            fm_row row = fm_row_of(batch->X, (size_t)batch->rows[i]);
-            real *out = (real *)layer->outputs + i * layer->stride + j;
-            if (width == STRIP)
-                sparse_forward_strip(layer, panels, row, out, rectify, STRIP_VECTORS);
-            else sparse_forward_strip(layer, panels, row, out, rectify, TILE_VECTORS);
-        }
+/* The product, with the rows of X from `rows` on as its A. */
+static void sparse_multiply(const fm_product *p, const fm_matrix *X, const int32_t *rows) {
+    for (size_t i = 0; i < p->n_rows; i++) {
+        const fm_row row = fm_row_of(X, (size_t)rows[i]);
+        real *out = (real *)p->out + i * p->out_stride;
+        size_t col = 0;
+        for (; col + STRIP - PANEL < p->n_cols; col += STRIP)
+            sparse_forward_strip(p, row, col, out, STRIP_VECTORS);
+        for (; col < p->n_cols; col += PANEL) sparse_forward_strip(p, row, col, out, TILE_VECTORS);
     }
 }
 
@@ -59,39 +69,58 @@ static void gather_inputs(const fm_layer *layer, const fm_batch *batch, size_t f
     }
 }
 
+/* Columns [col, col + n_cols) of the layer's outputs, before any activation but a fused one. */
+static void forward_columns(const fm_network *network, const fm_layer *layer, const fm_batch *batch,
+                            size_t first, size_t end, size_t col, size_t n_cols, bool rectify) {
+    const real *packed = (const real *)network->parameters + layer->offset;
+    const bool is_plain = layer->plain_weights;
+    fm_product product = {
+        .n_rows = end - first,
+        .n_cols = n_cols,
+        .depth = layer->fan_in,
+        .a_row_stride = layer->input_stride,
+        .a_depth_stride = 1,
+        .b = is_plain ? (const real *)layer->plain_weights + col : packed,
+        .bias = is_plain ? (const real *)layer->plain_biases + col : packed + layer->fan_in * PANEL,
+        .b_depth_stride = is_plain ? layer->fan_out : PANEL,
+        .b_panel_stride = is_plain ? PANEL : layer->panel_stride,
+        .out = (real *)layer->outputs + first * layer->stride + col,
+        .out_stride = layer->stride,
+        .first_step = FM_FROM_BIAS,
+        .last_step = rectify ? FM_STORE_POSITIVE : FM_STORE,
+    };
+    if (layer->inputs) {
+        product.a = (const real *)layer->inputs + first * layer->input_stride;
+        multiply(&product);
+    } else if (fm_is_sparse(batch->X)) {
+        sparse_multiply(&product, batch->X, batch->rows + first);
+    } else {
+        product.a = fm_row_of(batch->X, (size_t)batch->rows[first]).values;
+        product.a_row_stride = layer->fan_in;
+        multiply(&product);
+    }
+}
+
 static void network_forward(const fm_network *network, const fm_batch *batch, size_t first,
                             size_t end) {
     uint64_t seed = batch->dropout_seed;
+    if (network->layers->inputs) gather_inputs(network->layers, batch, first, end);
     for (size_t l = 0; l < network->n_layers; l++) {
         const fm_layer *layer = &network->layers[l];
-        const real *weights = (const real *)network->parameters + layer->offset;
         const bool is_hidden = l + 1 < network->n_layers,
                    rectify = is_hidden && is_fused(network, batch);
-        if (l == 0 && fm_is_sparse(batch->X)) {
-            sparse_forward(layer, weights, batch, first, end, rectify);
-        } else {
-            if (l == 0) gather_inputs(layer, batch, first, end);
-            multiply(&(fm_product){
-                .n_rows = end - first,
-                .n_cols = layer->fan_out,
-                .depth = layer->fan_in,
-                .a = (const real *)layer->inputs + first * layer->input_stride,
-                .a_row_stride = layer->input_stride,
-                .a_depth_stride = 1,
-                .b = weights,
-                .b_depth_stride = PANEL,
-                .b_panel_stride = layer->panel_stride,
-                .out = (real *)layer->outputs + first * layer->stride,
-                .out_stride = layer->stride,
-                .first_step = FM_FROM_BIAS,
-                .last_step = rectify ? FM_STORE_POSITIVE : FM_STORE,
-            });
-        }
+        /* Plain arrays have no padding, so their last panel overlaps the one before. */
+        const size_t n_odd = layer->plain_weights ? layer->fan_out % PANEL : 0;
+        forward_columns(network, layer, batch, first, end, 0, layer->fan_out - n_odd, rectify);
+        if (n_odd)
+            forward_columns(network, layer, batch, first, end, layer->fan_out - PANEL, PANEL,
+                            rectify);
         if (!is_hidden || rectify) continue;
-#define ACTIVATE(name)                                                                             \
-    case name: activate_rows(layer, batch, (uint32_t)fm_random(&seed), first, end, name); break;
-        switch (network->activation) { EACH_ACTIVATION(ACTIVATE) }
-#undef ACTIVATE
+        const uint32_t layer_seed = (uint32_t)fm_random(&seed);
+        switch (network->activation) {
+            EACH_ACTIVATION(CALL_WITH, ACTIVATION_, activate_rows, layer, batch, layer_seed, first,
+                            end)
+        }
     }
 }
 

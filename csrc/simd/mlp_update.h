@@ -118,9 +118,9 @@ static double network_update(const fm_network *network, const fm_batch *batch,
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];
     const bool has_rows = update->first_row < update->end_row;
     double squares = 0;
-    for (size_t col = 0, panel = layer->offset; col < layer->fan_out;
-         col += PANEL, panel += layer->panel_stride) {
-        for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
+    for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
+        for (size_t col = 0, panel = layer->offset; col < layer->fan_out;
+             col += PANEL, panel += layer->panel_stride) {
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;

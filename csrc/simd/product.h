@@ -8,7 +8,7 @@ enum { FM_TILE_ROWS = 6 };
 
 typedef enum {
     FM_FROM_ZERO,
-    FM_FROM_BIAS, /* row `depth` of B */
+    FM_FROM_BIAS,
     FM_FROM_OUT,
 } fm_first_step;
 
@@ -35,6 +35,7 @@ typedef struct {
     const void *a;
     size_t a_row_stride, a_depth_stride;
     const void *b;
+    const void *bias; /* laid out as a row of B */
     size_t b_depth_stride, b_panel_stride;
     void *out;
     size_t out_stride;

@@ -15,6 +15,7 @@
 typedef struct {
     size_t lanes, panel_cols, strip_cols;
     bool has_short_pairs;
+    const char *const *kernel_function_names, *const *activation_names; /* each ends with NULL */
 
     /* tile.h, copy.h */
     void (*multiply)(const fm_product *product);

@@ -58,8 +58,9 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
             sums[r][v] = load((real *)p->out + at + r * p->out_stride + v * LANES);
     } else {
         UNROLL for (int v = 0; v < n_vectors; v++) {
-            vec first =
-                p->first_step == FM_FROM_BIAS ? load(b + p->depth * b_step + v * LANES) : splat(0);
+            vec first = p->first_step == FM_FROM_BIAS
+                            ? load((const real *)p->bias + (b - (const real *)p->b) + v * LANES)
+                            : splat(0);
             UNROLL for (int r = 0; r < n_rows; r++) sums[r][v] = first;
         }
     }

@@ -6,6 +6,7 @@
 #include "vector.h"
 
 #include "elementary.h"
+#include "lists.h"
 #include "tile.h"
 #include "copy.h"
 #include "rows.h"
@@ -30,6 +31,8 @@ const fm_simd TABLE = {
     .panel_cols = PANEL,
     .strip_cols = STRIP,
     .has_short_pairs = HAS_SHORT_PAIRS,
+    .kernel_function_names = kernel_function_names,
+    .activation_names = activation_names,
     .multiply = multiply,
     .transpose = transpose,
     .all_finite = all_finite,

@@ -10,8 +10,8 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
-/* Float32 is given up after this many verifications, or this many rounds that may have been
- * chasing errors far above the tolerance. */
+/* Float32 is given up after this many verifications, or this many slow rounds that may have
+ * been chasing errors far above the tolerance. */
 #define MAX_VERIFICATIONS 60
 #define MAX_NOISY_ROUNDS 6
 #define NOISY_TOLERANCES 50
@@ -21,7 +21,8 @@ double fm_smo_noise(const smo_state *s) { return s->error_per_move * sqrt(s->tra
 bool fm_smo_needs_float64(smo_state *s) {
     if (s->source.dtype == FM_FLOAT64) return false;
     const fm_smo_problem *p = s->problem;
-    s->n_noisy_rounds += fm_smo_noise(s) > FM_MAX(p->base.distance, NOISY_TOLERANCES * p->tol);
+    s->n_noisy_rounds +=
+        s->has_crawled && fm_smo_noise(s) > FM_MAX(p->base.distance, NOISY_TOLERANCES * p->tol);
     return s->n_verifications > MAX_VERIFICATIONS || s->n_noisy_rounds > MAX_NOISY_ROUNDS;
 }
 

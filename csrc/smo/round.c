@@ -138,6 +138,7 @@ fm_status fm_smo_run_round(smo_state *s) {
     }
     s->problem->base.iterations += iterations;
     s->total_gain += gain;
+    s->has_crawled = iterations > (int64_t)s->size * FM_ITERATIONS_PER_MEMBER / 3;
     const size_t n_free = list_changes(s, r.rows);
     const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
     const double inner_values = (double)s->size * (double)iterations;

@@ -10,6 +10,8 @@
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
 #define MAX_LOPSIDED_ROUNDS 2
+/* A Newton step on more variables than this would not fit in a round. */
+#define MAX_GROWN_CAPACITY 1024
 
 /* A block is computed in one step, so very long rows need a smaller one. */
 static size_t largest_set(const smo_state *s) {
@@ -26,6 +28,17 @@ static size_t working_set_capacity(const smo_state *s) {
     return FM_MIN(largest_set(s), FM_MIN(FM_MAX(share, least), most));
 }
 
+static bool set_capacity(smo_state *s, size_t capacity) {
+    fm_arena *memory = &s->set_arena;
+    fm_arena_free(memory);
+    s->capacity = FM_MIN(largest_set(s), capacity);
+    const size_t most = s->whole_capacity = FM_MIN(largest_set(s), capacity * 3 / 2);
+    s->candidates = fm_empty(memory, 4 * capacity, sizeof(candidate));
+    s->block = fm_empty(memory, most * fm_values_stride(most), sizeof(double));
+    s->moves = fm_empty(memory, most * s->n_versions, sizeof(double));
+    return !memory->failed;
+}
+
 static void allocate(smo_state *s) {
     const fm_smo_options *options = s->problem->options;
     const size_t n = s->n_rows, m = s->n_versions;
@@ -35,12 +48,8 @@ static void allocate(smo_state *s) {
     s->active = fm_empty(memory, n + 1, sizeof(int32_t));
     s->depths = FM_NEW(memory, uint8_t, n);
     s->snapshots = fm_empty(memory, 4 * n * m, sizeof(double)); /* the sum of a geometric series */
-    s->members = fm_empty(memory, s->whole_capacity, sizeof(int32_t));
+    s->members = fm_empty(memory, largest_set(s), sizeof(int32_t));
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
-    s->candidates = fm_empty(memory, 4 * s->capacity, sizeof(candidate));
-    s->block =
-        fm_empty(memory, s->whole_capacity * fm_values_stride(s->whole_capacity), sizeof(double));
-    s->moves = fm_empty(memory, s->whole_capacity * m, sizeof(double));
     s->verified_at = FM_NEW(memory, double, n);
     s->unverified_scores = fm_empty(memory, n * m, sizeof(double));
     /* Rows that are long enough to cache have no near neighbours to speak of. */
@@ -70,10 +79,10 @@ static void *start(fm_problem *base, size_t n_threads) {
     FOR_VERSIONS(s) scores[k] = p->scores;
     fm_source_init(&s->source, &s->arena, options->kernel, options->points, problem->rows,
                    s->n_rows, scores, s->n_versions, options->cache_bytes, n_threads);
-    s->capacity = working_set_capacity(s);
-    s->whole_capacity = FM_MIN(largest_set(s), s->capacity * 3 / 2);
+    const bool has_room = set_capacity(s, working_set_capacity(s));
     allocate(s);
-    if (s->arena.failed) {
+    if (s->arena.failed || !has_room) {
+        fm_arena_free(&s->set_arena);
         fm_arena_free(&s->arena);
         return NULL;
     }
@@ -106,12 +115,24 @@ static bool has_stalled(smo_state *s, double gap) {
            s->problem->base.iterations - s->iterations_at_progress > 2000000 + 200 * n;
 }
 
+/* Rounds that cannot hold the free variables zigzag between them, if the kernel couples them
+ * strongly. That shows as two sweeps and more with no progress. */
+static bool is_cramped(const smo_state *s) {
+    const size_t n_rounds = (size_t)s->rounds_since_progress;
+    return s->kind != SET_OF_ALL && s->capacity < FM_MIN(largest_set(s), MAX_GROWN_CAPACITY) &&
+           n_rounds * s->capacity > 2 * s->n_active + 8 * s->capacity;
+}
+
 /* One step towards the optimum of the active rows, or a verdict on why there can be none. */
 static fm_status improve(smo_state *s, double gap) {
     const fm_smo_problem *p = s->problem;
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
     if (s->n_lopsided_rounds >= MAX_LOPSIDED_ROUNDS) return FM_PARTED;
     if (fm_smo_shrink(s) && fm_source_busy(&s->source)) return FM_RUNNING;
+    if (is_cramped(s)) {
+        if (!set_capacity(s, FM_MIN(2 * s->capacity, MAX_GROWN_CAPACITY))) return FM_NO_MEMORY;
+        note_progress(s, gap);
+    }
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);
 }
 
@@ -185,6 +206,7 @@ static void finish(void *state) {
     s->problem->stale = s->level || fm_source_busy(&s->source);
     s->problem->noise = fm_smo_noise(s);
     fm_source_free(&s->source);
+    fm_arena_free(&s->set_arena);
     fm_arena_free(&s->arena);
 }
 

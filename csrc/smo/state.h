@@ -55,6 +55,8 @@ typedef struct {
     size_t capacity, size;
     size_t whole_capacity; /* up to this many active variables are all taken at once */
     set_kind kind;
+    fm_arena set_arena; /* what depends on the capacity */
+    bool has_crawled;   /* the last round took several iterations for each member */
     int32_t *members;
     uint8_t *is_member;
     candidate *candidates;

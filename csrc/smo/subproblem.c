@@ -5,9 +5,7 @@
 
 #include "../simd/simd.h"
 
-/* A well-conditioned set needs about one iteration for each member. */
-#define ITERATIONS_PER_MEMBER 10
-/* For each member too: enough to free the variables that a Newton step has left violating. */
+/* For each member: enough to free the variables that a Newton step has left violating. */
 #define ITERATIONS_AFTER_NEWTON 2
 
 void fm_block_times(const fm_subproblem *p, const double *moves, double *product) {
@@ -58,7 +56,7 @@ static bool iterate(fm_subproblem *p, double n_iterations, double *work_left) {
 bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
     double earlier[FM_MAX_WORKING_SET], work_left = work;
     const size_t bytes = p->size * sizeof(double);
-    for (double n_iterations = ITERATIONS_PER_MEMBER * (double)p->size;;
+    for (double n_iterations = FM_ITERATIONS_PER_MEMBER * (double)p->size;;
          n_iterations = ITERATIONS_AFTER_NEWTON * (double)p->size) {
         memcpy(earlier, p->beta, bytes);
         if (!iterate(p, n_iterations, &work_left)) return true;

@@ -5,6 +5,8 @@
 #include "../runtime/common.h"
 
 enum { FM_MAX_WORKING_SET = 2048, FM_MAX_GROUPS = 2 };
+/* SMO gets this many before a Newton step. A well-conditioned set needs about one. */
+enum { FM_ITERATIONS_PER_MEMBER = 10 };
 
 typedef struct {
     size_t size, n_threads;

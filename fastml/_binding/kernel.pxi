@@ -3,11 +3,9 @@
 cdef extern from "kernel/predictor.h" nogil:
     ctypedef enum fm_metric:
         FM_DOT, FM_SQUARED_DISTANCE, FM_L1_DISTANCE, FM_LOOKUP
-    ctypedef enum fm_function:
-        FM_IDENTITY, FM_EXP2, FM_POWER, FM_TANH
     ctypedef struct fm_kernel:
         fm_metric metric
-        fm_function function
+        int function
         double scale, coef0
         int degree
         c_bool quantised
@@ -33,9 +31,7 @@ FAR_NORM_IN_FLOAT32 = fm_far_norm(FM_FLOAT32)
 cdef dict METRICS = {
     "dot": FM_DOT, "squared": FM_SQUARED_DISTANCE, "l1": FM_L1_DISTANCE, "lookup": FM_LOOKUP,
 }
-cdef dict KERNEL_FUNCTIONS = {
-    "identity": FM_IDENTITY, "exp2": FM_EXP2, "power": FM_POWER, "tanh": FM_TANH,
-}
+cdef dict KERNEL_FUNCTIONS = numbered(fm_simd_for(FM_FLOAT64).kernel_function_names)
 
 
 @cython.no_gc_clear

@@ -1,8 +1,6 @@
 # A multilayer perceptron, and one pass of it over the rows.
 
 cdef extern from "mlp/trainer.h" nogil:
-    ctypedef enum fm_activation:
-        FM_LINEAR, FM_RELU, FM_LEAKY_RELU, FM_LOGISTIC, FM_TANH_UNITS, FM_GELU
     ctypedef enum fm_loss:
         FM_SOFTMAX_LOSS, FM_LOGISTIC_LOSS, FM_POISSON_LOSS, FM_SQUARED_LOSS, FM_ABSOLUTE_LOSS
         FM_HUBER_LOSS
@@ -12,7 +10,7 @@ cdef extern from "mlp/trainer.h" nogil:
         FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS
     ctypedef struct fm_network:
         fm_dtype dtype
-        fm_activation activation
+        int activation
         fm_loss loss
         double huber_delta
         size_t n_layers
@@ -42,13 +40,11 @@ cdef extern from "mlp/trainer.h" nogil:
         void *outputs
     fm_trainer *fm_trainer_new(fm_network, const int64_t *, size_t, c_bool, c_bool)
     void fm_trainer_free(fm_trainer *)
-    c_bool fm_trainer_copy(fm_trainer *, fm_vector, size_t, void *, void *, c_bool)
+    c_bool fm_trainer_copy(fm_trainer *, fm_vector, size_t, void *, void *, c_bool, size_t)
+    c_bool fm_trainer_borrow(fm_trainer *, size_t, const void *, const void *)
     const fm_solver fm_epoch_solver
 
-ACTIVATIONS = {
-    "identity": FM_LINEAR, "relu": FM_RELU, "leaky_relu": FM_LEAKY_RELU, "logistic": FM_LOGISTIC,
-    "tanh": FM_TANH_UNITS, "gelu": FM_GELU,
-}
+ACTIVATIONS = numbered(fm_simd_for(FM_FLOAT64).activation_names)
 cdef dict LOSSES = {
     "softmax": FM_SOFTMAX_LOSS, "logistic": FM_LOGISTIC_LOSS, "poisson": FM_POISSON_LOSS,
     "squared_error": FM_SQUARED_LOSS, "absolute_error": FM_ABSOLUTE_LOSS, "huber": FM_HUBER_LOSS,
@@ -67,9 +63,11 @@ cdef class Network:
     cdef readonly tuple sizes
     cdef readonly object dtype
     cdef bint sparse, learns
+    cdef size_t n_threads
+    cdef object borrowed
 
     def __cinit__(self, tuple sizes, dtype, str activation, str loss, double huber_delta,
-                  size_t batch_size, bint sparse, bint learns):
+                  size_t batch_size, bint sparse, bint learns, size_t n_threads):
         if len(sizes) < 2 or min(sizes) < 1 or max(sizes) > INT32_MAX or batch_size < 1:
             raise ValueError(f"a network's layers need between 1 and {INT32_MAX} units, got {sizes}")
         cdef fm_network shape = fm_network(
@@ -77,6 +75,7 @@ cdef class Network:
             huber_delta=huber_delta, n_layers=len(sizes) - 1)
         array = np.array(sizes, INT64)
         self.sizes, self.dtype, self.sparse, self.learns = sizes, dtype, sparse, learns
+        self.n_threads = n_threads
         self.trainer = fm_trainer_new(
             shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns)
         check_memory(self.trainer != NULL)
@@ -85,12 +84,16 @@ cdef class Network:
         cdef size_t layer
         if not len(weights) == len(biases) == len(self.sizes) - 1:
             raise ValueError(f"expected weights and biases for {len(self.sizes) - 1} layers")
+        cdef bint may_borrow = inwards and not self.learns
+        if may_borrow:
+            self.borrowed = weights, biases
         for layer in range(len(weights)):
             fan_in, fan_out = self.sizes[layer], self.sizes[layer + 1]
-            check_memory(fm_trainer_copy(
-                self.trainer, VECTORS[vector], layer,
-                address(weights[layer], self.dtype, fan_in * fan_out, not inwards),
-                address(biases[layer], self.dtype, fan_out, not inwards), inwards))
+            c_weights = address(weights[layer], self.dtype, fan_in * fan_out, not inwards)
+            c_biases = address(biases[layer], self.dtype, fan_out, not inwards)
+            if not (may_borrow and fm_trainer_borrow(self.trainer, layer, c_weights, c_biases)):
+                check_memory(fm_trainer_copy(
+                    self.trainer, VECTORS[vector], layer, c_weights, c_biases, inwards, self.n_threads))
 
     def write(self, str vector, weights, biases):
         self.copy(vector, [np.ascontiguousarray(array, self.dtype) for array in weights],
@@ -121,8 +124,8 @@ cdef class Epoch(Solver):
         if (self.X.n_cols != network.sizes[0] or self.X.dtype != network.trainer.network.dtype
                 or (self.X.offsets != NULL) != network.sparse):
             raise ValueError("X is not of the shape, type or layout that the network expects")
-        if (targets is not None and not network.learns) or (step is not None and targets is None):
-            raise ValueError("a loss needs a learning network, and a step needs targets")
+        if ((targets is not None or order is not None) and not network.learns) or (step is not None and targets is None):
+            raise ValueError("a loss or an order needs a learning network, and a step needs targets")
         e.trainer, e.data.X, e.data.dropout = network.trainer, &self.X, dropout
         if network.trainer.network.loss == FM_SOFTMAX_LOSS:
             e.data.labels = indices_below(targets, self.X.n_rows, n_outputs)

@@ -3,6 +3,8 @@
 cdef extern from "simd/simd.h":
     ctypedef struct fm_simd:
         c_bool has_short_pairs
+        const char *const *kernel_function_names
+        const char *const *activation_names
     const fm_simd *fm_simd_for(fm_dtype)
     const char *fm_supported_isa(size_t index)
     c_bool fm_use_isa(const char *name)
@@ -34,6 +36,13 @@ cdef dict STATUS_NAMES = {
     FM_STALLED: "stalled", FM_DIVERGED: "diverged", FM_INFEASIBLE: "infeasible",
     FM_PARTED: "parted",
 }
+
+
+cdef dict numbered(const char *const *names):
+    numbers = {}
+    while names[len(numbers)]:
+        numbers[names[len(numbers)].decode()] = len(numbers)
+    return numbers
 
 
 def supported_instruction_sets():

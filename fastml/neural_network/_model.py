@@ -67,6 +67,7 @@ class NetworkModel(Estimator):
             batch_size,
             not isinstance(X, np.ndarray),
             loss is not None,
+            thread_count(self.n_jobs),
         )
         network.write("parameters", self.coefs_, self.intercepts_)
         return network

@@ -1,13 +1,14 @@
 """Each family's outputs as a graph: a column for each class, label or target."""
 
 from collections.abc import Callable
-from math import log, pi, sqrt
+from math import pi, sqrt
 from typing import Any
 
 import numpy as np
 
 from fastml._statistics import column_medians, dense, sample_rows
 from fastml.onnx._graph import Graph
+from fastml.svm._kernels import FUNCTIONS
 
 
 def _gelu(g: Graph, z: str) -> str:
@@ -24,11 +25,6 @@ _ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
     "gelu": _gelu,
     "softmax": lambda g, z: g("Softmax", z, axis=1),
     "exp": lambda g, z: g("Exp", z),
-}
-_KERNEL_FUNCTIONS: dict[str, Callable[[Graph, str, int], str]] = {
-    "exp2": lambda g, z, _: g("Exp", g("Mul", z, log(2))),
-    "power": lambda g, z, degree: g("Pow", z, degree),
-    "tanh": lambda g, z, _: g("Tanh", z),
 }
 
 
@@ -63,7 +59,7 @@ def _kernel_values(g: Graph, X: str, model: Any) -> str:
         argument = g("Sub", g.affine(X, 2 * vectors.T, -np.square(vectors).sum(1)), norms)
     else:
         argument = g.affine(X, vectors.T, form.coef0)
-    return _KERNEL_FUNCTIONS[form.function](g, argument, form.degree)
+    return FUNCTIONS[form.function].node(g, argument, form.degree)
 
 
 def kernel_machine(g: Graph, X: str, model: Any) -> str:

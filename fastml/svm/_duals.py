@@ -72,20 +72,21 @@ class Duals:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def __iter__(self) -> Iterator["Duals"]:
-        """A view of each problem."""
+    def __getitem__(self, index: int) -> "Duals":
+        """A view of one problem."""
         if len(self) == 1:
-            yield self
-            return
-        for index, span in enumerate(self.spans()):
-            view = copy(self)
-            for name in (*_OF_EACH_VARIABLE, *_OF_EACH_ROW):
-                setattr(view, name, getattr(self, name)[span])
-            for name in _OF_EACH_PROBLEM:
-                if (values := getattr(self, name)) is not None:
-                    setattr(view, name, values[index : index + 1])
-            view.starts = np.array([0, len(view.rows)])
-            yield view
+            return self
+        view, span = copy(self), slice(*self.starts[index : index + 2])
+        for name in (*_OF_EACH_VARIABLE, *_OF_EACH_ROW):
+            setattr(view, name, getattr(self, name)[span])
+        for name in _OF_EACH_PROBLEM:
+            if (values := getattr(self, name)) is not None:
+                setattr(view, name, values[index : index + 1])
+        view.starts = np.array([0, len(view.rows)])
+        return view
+
+    def __iter__(self) -> Iterator["Duals"]:
+        return map(self.__getitem__, range(len(self)))
 
     def spans(self) -> Iterator[slice]:
         """Where each problem's rows are."""
@@ -95,6 +96,9 @@ class Duals:
     def sums(self, values: Array) -> Array:
         """Each problem's sum of a value for every variable."""
         return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
+
+    def most_rows(self) -> int:
+        return len(self.rows) if len(self) == 1 else int(np.diff(self.starts).max())
 
     def spread(self, figures: Array) -> Array:
         """Each problem's figure at each of its rows, or in a form that broadcasts to that."""

@@ -1,5 +1,7 @@
 """Solves hard-margin duals over one set of rows."""
 
+from functools import cached_property
+
 import numpy as np
 
 from fastml import _core
@@ -42,7 +44,10 @@ class HardMarginSolver:
             if _core.squared_row_norms(medians[None], 1)[0] > spread:
                 self.shift, X = medians, shifted(X, medians)
         self.X = X
-        self.points = Frame(form, X).points(X, training.n_threads, may_quantise=False)
+
+    @cached_property
+    def points(self) -> _core.Points:
+        return Frame(self.form, self.X).points(self.X, self.training.n_threads, may_quantise=False)
 
     def solve(self, dual: Duals) -> None:
         """Solves one problem, or raises Overlap with rows of X."""

@@ -1,8 +1,8 @@
 """The kernels, and the layout in which the core reads their rows."""
 
 from collections.abc import Callable
-from math import e, log2, sqrt
-from typing import NamedTuple
+from math import e, log, log2, sqrt
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,27 @@ _MIN_SPARSE_COLUMNS = 24
 # error that this adds to a product of unit rows is in units of float32 rounding.
 _MIN_QUANTISED_COLUMNS = 96
 _QUANTISED_ERROR = 200
+
+
+class Function(NamedTuple):
+    """What Python must know of a function in csrc/simd/kernel_functions.h."""
+
+    #: From the largest size of an argument and the degree: those of a value and of a slope.
+    bounds: Callable[[float, int], tuple[float, float]]
+    #: From an ONNX graph, the argument's node and the degree: the value's node.
+    node: Callable[[Any, str, int], str]
+
+
+FUNCTIONS = {
+    "identity": Function(lambda size, _: (size, 1), lambda g, z, _: z),
+    # Its arguments are never positive.
+    "exp2": Function(lambda *_: (1, 1), lambda g, z, _: g("Exp", g("Mul", z, log(2)))),
+    "power": Function(
+        lambda size, degree: (size**degree, degree * size ** max(degree - 1, 0)),
+        lambda g, z, degree: g("Pow", z, degree),
+    ),
+    "tanh": Function(lambda *_: (1, 1), lambda g, z, _: g("Tanh", z)),
+}
 
 
 class Form(NamedTuple):
@@ -100,10 +121,10 @@ class Frame:
 
 def value_bound(form: Form, largest_norm: float) -> float:
     """No kernel value between rows within this norm is larger in size."""
-    if form.function in ("exp2", "tanh"):
-        return 1.0
     try:
-        return float(largest_norm + abs(form.coef0)) ** form.degree
+        return FUNCTIONS[form.function].bounds(float(largest_norm + abs(form.coef0)), form.degree)[
+            0
+        ]
     except OverflowError:
         return np.inf
 
@@ -131,6 +152,5 @@ def float32_error(form: Form, points: _core.Points, X: Matrix) -> float:
     argument = points.largest_norm + abs(form.coef0)
     if argument < 1e-10:
         return np.inf
-    if form.function == "tanh":
-        return FLOAT32_ROUNDING * (2 + sum_growth * argument)
-    return FLOAT32_ROUNDING * (1 + sum_growth * form.degree) * argument**form.degree
+    value, slope = FUNCTIONS[form.function].bounds(argument, form.degree)
+    return FLOAT32_ROUNDING * (2 * value + sum_growth * argument * slope)

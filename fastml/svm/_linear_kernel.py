@@ -1,6 +1,7 @@
 """Puts the linear solvers behind the kernel machines, for the linear kernel."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +13,12 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml._validation import plain_array
 from fastml.svm._duals import Duals
+from fastml.svm._kernels import LINEAR
 from fastml.svm._primal import Objective, PrimalSolver, Problem
+from fastml.svm._smo import SmoSolver
+
+# Up to here, Python for each problem costs more than the solving.
+_FEW_ROWS = 120
 
 
 def feature_weights(X: Matrix, duals: Duals) -> Array:
@@ -31,22 +37,36 @@ class LinearDualSolver:
     def __init__(self, training: Training, X: Matrix, epsilon: float | None, max_iter: int) -> None:
         self.training, self.X = training, X
         self.objective = Objective(classifies=epsilon is None, epsilon=epsilon or 0.0)
-        self.primal = PrimalSolver(
-            training,
-            X,
-            self.objective,
-            max_iter=2**62 if max_iter < 0 else max_iter,
-            stops_on_kkt=True,
+        self.max_iter = max_iter
+
+    @cached_property
+    def _primal(self) -> PrimalSolver:
+        max_iter = 2**62 if self.max_iter < 0 else self.max_iter
+        return PrimalSolver(
+            self.training, self.X, self.objective, max_iter=max_iter, stops_on_kkt=True
         )
 
+    @cached_property
+    def _smo(self) -> SmoSolver:
+        return SmoSolver(self.training, LINEAR, self.X)
+
     def solve(self, *versions: Duals) -> None:
-        for duals in versions:
-            duals.weights = np.zeros((len(duals), self.X.shape[1]))
-        singles = [dual for duals in versions for dual in duals]
+        singles = [duals[index] for duals in versions for index in self._solve_small(duals)]
+        if not singles:
+            return
         problems = list(map(self._problem, singles))
-        self.primal.solve(problems)
+        self._primal.solve(problems)
         for dual, problem in zip(singles, problems):
             _keep(dual, problem)
+
+    def _solve_small(self, duals: Duals) -> Iterable[int]:
+        """Gives small problems to SMO, which takes them all in one call. Returns those left."""
+        if duals.most_rows() > _FEW_ROWS or self.max_iter >= 0 or len(duals) == 1:
+            duals.weights = np.zeros((len(duals), self.X.shape[1]))
+            return range(len(duals))
+        left = self._smo.attempt(duals)
+        duals.weights = feature_weights(self.X, duals)
+        return left
 
     def _problem(self, dual: Duals) -> Problem:
         n_rows = len(dual.rows)

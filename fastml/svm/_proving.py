@@ -1,6 +1,6 @@
 """Finds a hard margin by the quickest sound route, or says why there is none."""
 
-from itertools import chain
+from functools import cached_property
 
 import numpy as np
 
@@ -11,15 +11,18 @@ from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals, classification
 from fastml.svm._hard_solver import HardMarginSolver
 from fastml.svm._kernels import LINEAR, Form
+from fastml.svm._linear_kernel import feature_weights
 from fastml.svm._separation import NotSeparableError, Overlap
 from fastml.svm._smo import SmoSolver
 
 #: Stands for no bound at all, where arithmetic on infinity would give NaN.
 UNBOUNDED = 1e150
-# The active set costs the cube of the support vectors, of which a kernel may have thousands. SMO
-# gets there sooner if the problem is well conditioned, and is given this many iterations a row.
-_MANY_ROWS = 1500
-_SMO_ITERATIONS = 30
+# The active set costs the cube of the support vectors, and Python for each. SMO gets there sooner
+# if the problem is well conditioned, unless it is linear and has many more rows than columns.
+_FEW_ROWS = 2000
+_ROWS_PER_COLUMN = 10
+# Like the active set, SMO aims at this share of the tolerance.
+_TIGHTENING = 0.01
 
 
 def is_separable_when_scaled(
@@ -63,43 +66,38 @@ class ProvingSolver:
         self.intercept_scaling, self.cache_size = intercept_scaling, cache_size
         self.exact = HardMarginSolver(training, form, X, intercept_scaling, max_iter)
 
-    def solve(self, *versions: Duals) -> None:
-        for duals in versions if self.exact.is_linear else ():
-            duals.weights = np.zeros((len(duals), self.X.shape[1]))
-        for dual in chain(*versions):
-            if self._solved_by_smo(dual):
-                continue
-            try:
-                self.exact.solve(dual)
-            except Overlap as overlap:
-                raise self._error(dual, overlap) from None
+    @cached_property
+    def _smo(self) -> SmoSolver:
+        return SmoSolver(self.training, self.exact.form, self.exact.X, cache_size=self.cache_size)
 
-    def _solved_by_smo(self, dual: Duals) -> bool:
-        is_suitable = (
-            not self.exact.is_linear and self.intercept_scaling is None and self.exact.max_iter < 0
-        )
-        if not is_suitable or len(dual.rows) < _MANY_ROWS:
-            return False
-        start = dual.beta.copy()
-        solver = SmoSolver(
-            self.training,
-            self.exact.form,
-            self.X,
-            dual.rows,
-            precision="float64",
-            shrinking=True,
-            cache_size=self.cache_size,
-            max_iter=_SMO_ITERATIONS * len(dual.rows),
-        )
-        solver.attempt(dual)
-        smallest_margin = (-dual.linear * (dual.scores + dual.intercept))[
-            dual.upper > dual.lower
-        ].min()
-        dual.duality_gap[0] = abs(1 - smallest_margin**2)
-        if dual.status[0] in ("converged", "interrupted"):
-            return True
-        dual.beta[:] = start
-        return False
+    def solve(self, *versions: Duals) -> None:
+        for duals in versions:
+            if self.exact.is_linear:
+                duals.weights = np.zeros((len(duals), self.X.shape[1]))
+            for index in self._solve_easy(duals) if self._suits_smo(duals) else range(len(duals)):
+                try:
+                    self.exact.solve(duals[index])
+                except Overlap as overlap:
+                    raise self._error(duals[index], overlap) from None
+
+    def _suits_smo(self, duals: Duals) -> bool:
+        is_tall = duals.most_rows() > max(_FEW_ROWS, _ROWS_PER_COLUMN * self.X.shape[1])
+        is_plain = self.intercept_scaling is None and self.exact.max_iter < 0
+        return is_plain and not (self.exact.is_linear and is_tall)
+
+    def _solve_easy(self, duals: Duals) -> Array:
+        """Returns the numbers of the problems that are left."""
+        left = self._smo.attempt(duals, _TIGHTENING)
+        margins = -duals.linear * (duals.scores + duals.spread(duals.intercept))
+        margins[duals.upper == duals.lower] = np.inf
+        with np.errstate(over="ignore"):
+            duals.duality_gap[:] = np.abs(1 - np.minimum.reduceat(margins, duals.starts[:-1]) ** 2)
+        if self.exact.is_linear:
+            duals.weights = feature_weights(self.exact.X, duals)
+            offsets = (duals.weights * self.exact.shift).sum(1)
+            duals.intercept -= offsets
+            duals.scores += duals.spread(offsets)
+        return left
 
     def _error(self, dual: Duals, overlap: Overlap) -> ValueError:
         weights, signs = np.zeros((2, self.X.shape[0]))

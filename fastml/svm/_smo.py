@@ -10,8 +10,11 @@ from fastml.svm._kernels import Form, Frame, float32_error, typical_norm, value_
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
 _FLOAT32_LIMIT = 1e-2
+_FLOAT64_ROUNDING = 2.0**-53
 # Smaller problems are over before float32 has repaid its verification.
 _MIN_FLOAT32_ROWS = 200
+# What `attempt` allows for each row: several times what a well-conditioned problem needs.
+_TRIAL_ITERATIONS = 60
 
 
 class SmoSolver:
@@ -20,12 +23,12 @@ class SmoSolver:
         training: Training,
         form: Form,
         X: Matrix,
-        rows: Array | None,
+        rows: Array | None = None,
         *,
-        precision: str,
-        cache_size: float,
-        shrinking: bool,
-        max_iter: int,
+        precision: str = "float64",
+        cache_size: float = 200,
+        shrinking: bool = True,
+        max_iter: int = -1,
     ) -> None:
         self.training, self.form, self.precision = training, form, precision
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
@@ -44,7 +47,7 @@ class SmoSolver:
         """That of float32 if it is to be used, else 0."""
         if self.error == np.inf:
             return 0.0
-        if self.precision == "auto" and np.diff(versions[0].starts).max() < _MIN_FLOAT32_ROWS:
+        if self.precision == "auto" and versions[0].most_rows() < _MIN_FLOAT32_ROWS:
             return 0.0
         largest_bound = max((duals.upper - duals.lower).max() for duals in versions)
         is_safe = self.error * largest_bound <= _FLOAT32_LIMIT or self.precision == "float32"
@@ -55,18 +58,35 @@ class SmoSolver:
 
         Versions have the same rows, and share their kernel values.
         """
-        self.attempt(*versions, by_sign=by_sign, chosen=chosen)
+        self._run(versions, chosen, True, by_sign, self.max_iter)
+        if len(versions) > 1 and len(parted := np.flatnonzero(versions[0].status == "parted")):
+            self._run(versions, parted.astype(np.int32), False, by_sign, self.max_iter)
         for duals in versions:
             self._report(duals)
 
-    def attempt(self, *versions: Duals, by_sign: bool = False, chosen: Array | None = None) -> None:
-        """The same, leaving failure to the caller."""
-        self._run(versions, chosen, True, by_sign)
-        if len(versions) > 1 and len(parted := np.flatnonzero(versions[0].status == "parted")):
-            self._run(versions, parted.astype(np.int32), False, by_sign)
+    def attempt(self, duals: Duals, tightening: float = 1.0) -> Array:
+        """Solves the problems that SMO finds easy. Returns the others' numbers, and resets them."""
+        start, tol = duals.beta.copy(), duals.tol
+        duals.known[:] = duals.scores[:] = 0
+        duals.tol = tol * tightening
+        most = _TRIAL_ITERATIONS * duals.most_rows()
+        self._run(
+            (duals,), None, True, False, most if self.max_iter < 0 else min(most, self.max_iter)
+        )
+        duals.tol = tol
+        rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
+        is_done = (duals.status == "converged") & (rounding < tightening * tol / 100)
+        is_hard = ~is_done & (duals.status != "interrupted")
+        np.copyto(duals.beta, start, where=duals.spread(is_hard))
+        return is_hard.nonzero()[0]
 
     def _run(
-        self, versions: tuple[Duals, ...], chosen: Array | None, together: bool, by_sign: bool
+        self,
+        versions: tuple[Duals, ...],
+        chosen: Array | None,
+        together: bool,
+        by_sign: bool,
+        max_iter: int,
     ) -> None:
         solver = _core.Smo(
             self.points,
@@ -77,7 +97,7 @@ class SmoSolver:
             typical_norm=typical_norm(self.form, self.points) if self.error < np.inf else 0,
             kernel_bound=self.kernel_bound,
             cache_bytes=self.cache_bytes,
-            max_iter=2**62 if self.max_iter < 0 else self.max_iter,
+            max_iter=2**62 if max_iter < 0 else max_iter,
             shrinking=self.shrinking,
             groups_by_sign=by_sign,
             n_threads=self.training.n_threads,

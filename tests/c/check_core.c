@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "kernel/sweep.h"
 #include "runtime/passes.h"
@@ -34,6 +35,7 @@ static void check_product(fm_dtype dtype, size_t n_rows, size_t n_cols, size_t d
         .a_row_stride = SIDE,
         .a_depth_stride = 1,
         .b = b,
+        .bias = fm_at(b, dtype, depth * SIDE),
         .b_depth_stride = SIDE,
         .b_panel_stride = simd->panel_cols,
         .out = out,
@@ -72,7 +74,9 @@ static void *check_smo(void *sparse) {
         rows[i] = i, offsets[i + 1] = (i + 1) * COLS;
         linear[i] = -sign, lower[i] = fmin(sign, 0), upper[i] = fmax(sign, 0);
     }
-    fm_kernel kernel = {.metric = FM_SQUARED_DISTANCE, .function = FM_EXP2, .scale = 1};
+    fm_kernel kernel = {.metric = FM_SQUARED_DISTANCE, .scale = 1};
+    const char *const *names = fm_simd_for(FM_FLOAT64)->kernel_function_names;
+    while (strcmp(names[kernel.function], "exp2")) kernel.function++;
     fm_points points = {
         {ROWS, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
         shift,

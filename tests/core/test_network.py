@@ -30,7 +30,7 @@ def draw_layers(sizes, rng):
 def loss_and_gradient(layers, X, targets, activation, loss, weights=None, **options):
     sizes = (X.shape[1], *map(len, layers[1]))
     network = _core.Network(
-        sizes, X.dtype, activation, loss, 0.5, X.shape[0], sparse.issparse(X), True
+        sizes, X.dtype, activation, loss, 0.5, X.shape[0], sparse.issparse(X), True, 2
     )
     network.write("parameters", *layers)
     epoch = _core.Epoch(
