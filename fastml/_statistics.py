@@ -9,6 +9,7 @@ from fastml import _core
 from fastml._typing import Array, Matrix
 
 _SAMPLE_ROWS = 63
+_COPIED_VALUES = 1 << 18
 
 
 def dense(X: Matrix) -> Array:
@@ -70,7 +71,7 @@ def columns_divided(X: Matrix, sizes: Array) -> Matrix:
     """X / sizes in float64, sparse if X is."""
     if isinstance(X, np.ndarray):
         return X / sizes
-    return sparse.csr_array((X.data / sizes[X.indices], X.indices, X.indptr), shape=X.shape)
+    return type(X)((X.data / sizes[X.indices], X.indices, X.indptr), shape=X.shape)
 
 
 def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: float) -> Array:
@@ -84,6 +85,17 @@ def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: fl
     for start in range(size, n_rows, size):
         result[start : start + size] = function(X[start : start + size])
     return result
+
+
+def rows_in_float64(X: Matrix, rows: Array) -> Matrix:
+    """A copy of these rows, made so that Ctrl-C need not wait for all of it."""
+    if not isinstance(X, np.ndarray):
+        return X[rows].astype(np.float64, copy=False)
+    return in_row_blocks(
+        lambda part: X.take(part, 0).astype(np.float64, copy=False),
+        rows,
+        _COPIED_VALUES / X.shape[1],
+    )
 
 
 def shuffled_ranks(strata: Array, rng: np.random.Generator) -> Array:

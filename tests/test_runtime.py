@@ -88,6 +88,17 @@ def test_a_fit_with_no_time_at_all_still_predicts(model):
     assert np.isfinite(scores(model, X[:5])).all()
 
 
+@each([fastml.SVC(probability=True), fastml.SVC(kernel="linear"), fastml.HardMarginSVC()])
+def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
+    monkeypatch.setattr("fastml.svm._pairs._BATCH_ROWS", 500)
+    X, y = problem_for(model, 3000, 4, 6)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=1e-9).fit(X, y)
+    assert model.n_iter_[-1] == 0
+    assert model.intercept_.shape == (15,)
+    assert np.isfinite(scores(model, X[:5])).all()
+
+
 @pytest.mark.parametrize(
     ("model", "pattern"),
     [

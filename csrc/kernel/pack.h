@@ -24,6 +24,11 @@ void fm_pack_free(fm_pack *pack);
 fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_points *points, size_t max_rows,
                                          size_t max_sources, size_t n_threads);
 
+/* The most sources to pack in one step: `wanted`, unless the rows are very long. */
+FM_INLINE size_t fm_pack_limit(size_t value_cost, size_t wanted) {
+    return FM_MIN(wanted, fm_round_up(4000000 / value_cost + 1, 128));
+}
+
 /* A row length for `count` kernel values that fits any pack's padding and spreads the rows of a
  * block over the cache's sets. */
 FM_INLINE size_t fm_values_stride(size_t count) { return fm_round_up(count, 128) + 16; }

@@ -12,7 +12,7 @@
 /* A pack of support vectors of one class, and their coefficients as a product's B. */
 typedef struct {
     fm_pack pack;
-    size_t class;
+    size_t class, first, count; /* the last two among the support vectors */
     void *coef;
 } segment;
 
@@ -21,7 +21,7 @@ struct fm_predictor {
     fm_dtype dtype;
     size_t n_classes, n_vectors, value_cost;
     segment *segments;
-    size_t n_segments;
+    size_t n_segments, n_packed;
 };
 
 void fm_predictor_free(fm_predictor *p) {
@@ -43,34 +43,44 @@ static bool pack_coefficients(fm_predictor *p, segment *part, const double *coef
 }
 
 fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
-                               const int32_t *rows, const int32_t *n_support, size_t n_classes,
-                               const double *coef, fm_dtype dtype, size_t n_threads) {
+                               const int32_t *n_support, size_t n_classes, fm_dtype dtype) {
     size_t n_vectors = 0;
     for (size_t c = 0; c < n_classes; c++) n_vectors += (size_t)n_support[c];
-    fm_arena arena = {0}, temporary = {0};
+    const size_t value_cost = fm_value_cost(kernel, points);
+    const size_t most = fm_pack_limit(value_cost, FM_MAX_PACK);
+    fm_arena arena = {0};
     fm_predictor *p = FM_NEW(&arena, fm_predictor, 1);
-    if (!p) return NULL;
-    *p = (fm_predictor){arena, dtype, n_classes, n_vectors, fm_value_cost(kernel, points), NULL, 0};
-    p->segments = FM_NEW(&p->arena, segment, n_classes + n_vectors / FM_MAX_PACK);
-    fm_kernel_scratch *scratch =
-        fm_kernel_scratch_new(&temporary, points, fm_simd_for(dtype)->panel_cols, 0, n_threads);
-    bool ok = !p->arena.failed && !temporary.failed, has_pairs = n_classes > 2;
+    segment *segments = FM_NEW(&arena, segment, n_classes + n_vectors / most);
+    if (arena.failed) {
+        fm_arena_free(&arena);
+        return NULL;
+    }
+    *p = (fm_predictor){arena, dtype, n_classes, n_vectors, value_cost, segments, 0, 0};
+    const bool has_pairs = n_classes > 2;
     for (size_t c = 0, first = 0, end = 0; c < (has_pairs ? n_classes : 1); c++) {
         end += has_pairs ? (size_t)n_support[c] : n_vectors;
-        while (ok && first < end) {
-            size_t count = FM_MIN(end - first, FM_MAX_PACK);
-            segment *part = &p->segments[p->n_segments++];
-            *part = (segment){fm_pack_empty(kernel, points, dtype, 1), c, NULL};
-            ok = fm_pack_fill(&part->pack, rows + first, NULL, coef + first, count, scratch,
-                              n_threads) &&
-                 (!has_pairs || pack_coefficients(p, part, coef + first));
-            first += count;
+        for (size_t count; first < end; first += count) {
+            count = FM_MIN(end - first, most);
+            segments[p->n_segments++] =
+                (segment){fm_pack_empty(kernel, points, dtype, 1), c, first, count, NULL};
         }
     }
+    return p;
+}
+
+fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *coef,
+                            size_t n_threads) {
+    if (p->n_packed == p->n_segments) return FM_CONVERGED;
+    segment *part = &p->segments[p->n_packed++];
+    fm_arena temporary = {0};
+    fm_kernel_scratch *scratch = fm_kernel_scratch_new(
+        &temporary, part->pack.points, fm_simd_for(p->dtype)->panel_cols, 0, n_threads);
+    const bool ok = !temporary.failed &&
+                    fm_pack_fill(&part->pack, rows + part->first, NULL, coef + part->first,
+                                 part->count, scratch, n_threads) &&
+                    (p->n_classes <= 2 || pack_coefficients(p, part, coef + part->first));
     fm_arena_free(&temporary);
-    if (ok) return p;
-    fm_predictor_free(p);
-    return NULL;
+    return ok ? FM_RUNNING : FM_NO_MEMORY;
 }
 
 typedef struct {

@@ -153,7 +153,7 @@ bool fm_source_step(fm_source *s) {
     p.sources =
         (fm_weighted_rows){all.index + s->first_source,
                            all.weights ? all.weights + s->first_source * all.n_versions : NULL,
-                           FM_MIN(all.count - s->first_source, SOURCES_PER_PACK), all.n_versions};
+                           FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK)), all.n_versions};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
                          (job->kind == FM_ADD_CACHED ? 16 * all.n_versions : s->value_cost);
     p.targets = job->targets + s->first_target;

@@ -4,7 +4,7 @@
 
 #include "state.h"
 
-#define MAX_BLOCK_COST 4e9
+#define MAX_BLOCK_COST 2.5e9
 /* Aiming a little inside the tolerance leaves room for the scores' rounding errors. */
 #define TARGET_SHARE 0.9
 /* Standard deviations of rounding error that a score is allowed for. */

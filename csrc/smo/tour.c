@@ -13,6 +13,8 @@
 #define ROUNDS_AFTER_WASTE 2
 /* Rounds of the worst violators go on while they yield this share of what the last tour did. */
 #define YIELD_SHARE 0.5
+/* Cutting more would take too long for one step. */
+#define MAX_STOPS 500000
 
 static void plan(smo_state *s, size_t room) {
     tour *t = &s->tour;
@@ -45,6 +47,7 @@ bool fm_smo_goes_on_tour(smo_state *s, size_t room) {
     if (!t->normal || !t->rival.work ||
         t->rival.gain * t->own.work > YIELD_SHARE * t->own.gain * t->rival.work)
         return false;
+    if (s->n_active * (s->n_variables / s->n_rows) > MAX_STOPS) return false;
     plan(s, room);
     if (t->n_legs) t->own = (yield){0};
     return t->n_legs;

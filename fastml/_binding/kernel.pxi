@@ -17,8 +17,8 @@ cdef extern from "kernel/predictor.h" nogil:
         int16_t *quantised
     ctypedef struct fm_predictor
     double fm_far_norm(fm_dtype)
-    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_points *, const int32_t *,
-                                   const int32_t *, size_t, const double *, fm_dtype, size_t)
+    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_points *, const int32_t *, size_t, fm_dtype)
+    fm_status fm_predictor_pack(fm_predictor *, const int32_t *, const double *, size_t)
     void fm_predictor_free(fm_predictor *)
     c_bool fm_predictor_add(const fm_predictor *, const fm_points *, double *, size_t)
 
@@ -113,10 +113,14 @@ cdef class Predictor:
         cdef const double *c_coef = doubles(coef, max(n_groups - 1, 1) * count)
         cdef fm_dtype precision = c_dtype(dtype)
         self.vectors, self.n_pairs = vectors, max(n_groups * (n_groups - 1) // 2, 1)
-        with nogil:
-            self.predictor = fm_predictor_new(&vectors.kernel, &vectors.points, c_rows, c_support,
-                                              n_groups, c_coef, precision, n_threads)
+        self.predictor = fm_predictor_new(&vectors.kernel, &vectors.points, c_support, n_groups, precision)
         check_memory(self.predictor != NULL)
+        cdef fm_status status = FM_RUNNING
+        while status == FM_RUNNING:
+            PyErr_CheckSignals()
+            with nogil:
+                status = fm_predictor_pack(self.predictor, c_rows, c_coef, n_threads)
+        check_memory(status != FM_NO_MEMORY)
 
     def pair_values(self, Points targets not None, intercepts, size_t n_threads):
         cdef const fm_matrix *X = &targets.points.X

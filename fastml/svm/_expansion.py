@@ -16,6 +16,8 @@ from fastml.svm._kernels import FLOAT32_ROUNDING, Form, Frame, float32_error, ty
 _BLOCK_COST = 2e9
 _SCREENING_COST = 1e6
 _BLOCK_VALUES = 1 << 21
+# A stored value of a sparse row costs at most about this many.
+_SPARSE_COST = 4
 # Standard deviations of rounding error that a value in float32 is allowed for.
 _ERROR_MARGIN = 12
 
@@ -41,8 +43,11 @@ class Expansion:
         self.coef = plain_array(coef, np.float64)
         self.intercepts = plain_array(intercepts, np.float64)
         self.n_classes = max(len(n_support), 2)
+        product_cost = stored_per_row(vectors) * (
+            1 if isinstance(vectors, np.ndarray) else _SPARSE_COST
+        )
         self.row_cost = (len(rows) + 16) * (
-            stored_per_row(vectors) * (form.metric != "lookup") + 10 + self.n_classes
+            product_cost * (form.metric != "lookup") + 10 + self.n_classes
         )
         self._block_rows = min(_BLOCK_COST / self.row_cost, _BLOCK_VALUES / max(len(intercepts), 1))
         self._layout: tuple[Frame, _core.Points] | None = None

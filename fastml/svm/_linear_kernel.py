@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
@@ -19,10 +20,14 @@ from fastml.svm._smo import SmoSolver
 
 # Up to here, Python for each problem costs more than the solving.
 _FEW_ROWS = 120
+# Posing this many takes about as long as one slice of time.
+_PROBLEMS_PER_CALL = 256
 
 
 def feature_weights(X: Matrix, duals: Duals) -> Array:
     """The weights (n_problems, n_features) that the coefficients stand for."""
+    if duals.weights is not None:
+        return duals.weights
     if len(duals) == 1:
         used = np.flatnonzero(coef := duals.coef())
         return _core.combine_rows(X[duals.rows[used]], coef[used], 1)[None]
@@ -51,13 +56,14 @@ class LinearDualSolver:
         return SmoSolver(self.training, LINEAR, self.X)
 
     def solve(self, *versions: Duals) -> None:
-        singles = [duals[index] for duals in versions for index in self._solve_small(duals)]
-        if not singles:
-            return
-        problems = list(map(self._problem, singles))
-        self._primal.solve(problems)
-        for dual, problem in zip(singles, problems):
-            _keep(dual, problem)
+        left = (duals[index] for duals in versions for index in self._solve_small(duals))
+        while singles := list(islice(left, _PROBLEMS_PER_CALL)):
+            problems = list(map(self._problem, singles))
+            self._primal.solve(problems)
+            for dual, problem in zip(singles, problems):
+                _keep(dual, problem)
+            if self.training.timed_out:
+                return
 
     def _solve_small(self, duals: Duals) -> Iterable[int]:
         """Gives small problems to SMO, which takes them all in one call. Returns those left."""

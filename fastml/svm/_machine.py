@@ -9,7 +9,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from fastml._base import Estimator
-from fastml._statistics import column_mean_and_variance, dense
+from fastml._statistics import column_mean_and_variance, dense, rows_in_float64
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
@@ -153,20 +153,12 @@ class KernelMachine(Estimator):
     ) -> None:
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
         is_precomputed = self._fitted_kernel[0] == "precomputed"
-        self.support_vectors_ = (
-            np.empty((0, 0)) if is_precomputed else X[support].astype(np.float64, copy=False)
-        )
+        self.support_vectors_ = np.empty((0, 0)) if is_precomputed else rows_in_float64(X, support)
         self.dual_coef_ = np.ascontiguousarray(coef) if isinstance(X, np.ndarray) else type(X)(coef)
         self.intercept_ = intercepts
         self._linear_coef = linear_coef
         self.shape_fit_, self._fitted_cost = X.shape, self._cost()
         self._build_expansion()
-
-    def _feature_weights(self, X: Matrix, duals: Duals) -> Array | None:
-        """Each solution's weights, if the kernel is linear."""
-        if self._fitted_kernel[0] != "linear":
-            return None
-        return feature_weights(X, duals) if duals.weights is None else duals.weights
 
     def _keep_single(self, X: Matrix, dual: Duals) -> None:
         """The model of a machine with one problem."""
@@ -178,7 +170,7 @@ class KernelMachine(Estimator):
             np.array([len(used)]),
             coef[None, used],
             dual.intercept.copy(),
-            self._feature_weights(X, dual),
+            feature_weights(X, dual) if self._fitted_kernel[0] == "linear" else None,
         )
         self.n_iter_: Any = int(dual.n_iter[0])
         self.objective_: Any = dual.objective.item()
@@ -205,7 +197,7 @@ class KernelMachine(Estimator):
             vectors,
             rows,
             self.n_support_,
-            sign * dense(self.dual_coef_),
+            dense(self.dual_coef_) if sign > 0 else -dense(self.dual_coef_),
             sign * self.intercept_,
         )
 

@@ -14,6 +14,7 @@ from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_weights, seed_from
 from fastml.svm._duals import Duals, classification
+from fastml.svm._linear_kernel import feature_weights
 from fastml.svm._machine import KernelMachine
 from fastml.svm._pairs import Pairing, Pairs
 from fastml.svm._probability import fit_sigmoids
@@ -80,53 +81,58 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         pairing, bounds = Pairing(labels, n_classes), self._bounds(row_weights, n_rows)
         solver = self._solver(training, X, pairing.rows)
         seed = seed_from(self.random_state) if self._calibrates() else 0
-        sigmoids: list[tuple[float, float]] = []
+        sigmoids = np.zeros((2, len(pairing) * self._calibrates()))
+        sigmoids[0] = -1
 
         def solved_batches() -> Iterator[tuple[Pairs, Duals]]:
             for pairs in pairing:
                 duals = self._solve_pairs(solver, pairs, bounds, earlier)
                 if self._calibrates():
-                    sigmoids.extend(fit_sigmoids(solver, duals, n_classes, weights, seed))
+                    fit_sigmoids(
+                        solver, duals, n_classes, weights, seed, sigmoids[:, pairs.numbers]
+                    )
                 yield pairs, duals
+                if training.timed_out:
+                    return
 
         self._keep_pairs(X, pairing, solved_batches())
-        self.probA_, self.probB_ = np.array(sigmoids).reshape(-1, 2).T.copy()
+        self.probA_, self.probB_ = sigmoids
 
     def _keep_pairs(
         self, X: Matrix, pairing: Pairing, solved: Iterable[tuple[Pairs, Duals]]
     ) -> None:
-        coef = np.zeros((len(self.classes_) - 1, X.shape[0]))
-        figures, linear_coef = [], []
+        """Pairs that are not among the solved have no support vectors."""
+        n_pairs, is_linear = len(pairing), self._fitted_kernel[0] == "linear"
+        sign = -1.0 if n_pairs == 1 else 1.0
+        coef, is_used = np.zeros((len(self.classes_) - 1, X.shape[0])), np.zeros(X.shape[0], bool)
+        linear_coef = np.zeros((n_pairs, X.shape[1] * is_linear))
+        intercepts, n_iter, squared_norms, has_converged, objectives, gaps = np.zeros((6, n_pairs))
+        objectives[:] = gaps[:] = np.nan
         for pairs, duals in solved:
-            coef[pairs.lines, pairs.rows] = duals.beta
-            if (weights := self._feature_weights(X, duals)) is not None:
-                linear_coef.append(weights)
-            failed = duals.status != "converged"
-            figures.append(
-                [
-                    duals.intercept,
-                    duals.n_iter,
-                    duals.objective,
-                    duals.duality_gap,
-                    duals.squared_norm,
-                    failed,
-                ]
-            )
-        intercepts, n_iter, self.objective_, self.duality_gap_, squared_norms, failed = (
-            np.concatenate(figures, axis=1)
-        )
+            at, used = pairs.numbers, duals.beta.nonzero()[0]
+            coef[pairs.lines[used], pairs.rows[used]] = sign * duals.beta[used]
+            is_used[pairs.rows[used]] = True
+            intercepts[at], n_iter[at] = sign * duals.intercept, duals.n_iter
+            objectives[at], gaps[at] = duals.objective, duals.duality_gap
+            squared_norms[at], has_converged[at] = duals.squared_norm, duals.status == "converged"
+            if is_linear:
+                linear_coef[at] = sign * feature_weights(X, duals)
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / np.sqrt(np.maximum(squared_norms, 0))
-        self.n_iter_, self.fit_status_ = n_iter.astype(np.int64), int(failed.any())
-        is_used = (coef != 0).sum(0)[pairing.rows] > 0
-        support, sign = pairing.rows[is_used], -1.0 if len(coef) == 1 else 1.0
+        self.objective_, self.duality_gap_ = objectives, gaps
+        self.n_iter_, self.fit_status_ = n_iter.astype(np.int64), int(not has_converged.all())
+        is_used = is_used[pairing.rows]
+        support, n_support = (
+            pairing.rows[is_used],
+            np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
+        )
         self._keep_model(
             X,
             support,
-            np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
-            sign * coef[:, support],
-            sign * intercepts,
-            sign * np.concatenate(linear_coef) if linear_coef else None,
+            n_support,
+            coef.take(support, axis=1),
+            intercepts,
+            linear_coef if is_linear else None,
         )
 
     def _calibrates(self) -> bool:

@@ -1,14 +1,12 @@
 """One piece of a search: every C, in rising order, for one gamma and a few folds."""
 
 import time
+from collections.abc import Iterator
 from copy import copy
-from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import clone
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils import _safe_indexing  # public, despite its name
 
 from fastml._training import Training
@@ -18,6 +16,7 @@ from fastml.svm._duals import Duals, classification, regression
 from fastml.svm._machine import rows_with_weight
 from fastml.svm._pairs import Pairing
 from fastml.svm._regressors import SVR
+from fastml.svm._steps import Steps, fit_steps
 
 Fold = tuple[Array, Array]
 
@@ -28,17 +27,17 @@ class PairProblems:
     def __init__(self, machine: SVC, y: Array, weights: Array | None) -> None:
         self.y = y
         self.pairing = Pairing(machine._weigh_rows(y, len(y), weights)[0], len(machine.classes_))
-        self.rows, self.batches = self.pairing.rows, list(self.pairing)
+        self.rows = self.pairing.rows
 
-    def pose(self, machine: SVC, weights: Array | None) -> list[Duals]:
+    def pose(self, machine: SVC, weights: Array | None) -> Iterator[Duals]:
         bounds = machine._bounds(machine._weigh_rows(self.y, len(self.y), weights)[1], len(self.y))
-        return [
-            classification(pairs.rows, pairs.signs, bounds[pairs.rows], machine.tol, pairs.starts)
-            for pairs in self.batches
-        ]
+        for pairs in self.pairing:
+            yield classification(
+                pairs.rows, pairs.signs, bounds[pairs.rows], machine.tol, pairs.starts
+            )
 
     def keep(self, machine: SVC, X: Matrix, solved: list[Duals]) -> None:
-        machine._keep_pairs(X, self.pairing, zip(self.batches, solved))
+        machine._keep_pairs(X, self.pairing, zip(self.pairing, solved))
 
 
 class TubeProblems:
@@ -47,9 +46,9 @@ class TubeProblems:
     def __init__(self, machine: SVR, y: Array, weights: Array | None) -> None:
         self.y, self.rows = y, rows_with_weight(weights, len(y))
 
-    def pose(self, machine: SVR, weights: Array | None) -> list[Duals]:
+    def pose(self, machine: SVR, weights: Array | None) -> Iterator[Duals]:
         bounds = machine._bounds(weights, len(self.y))[self.rows]
-        return [regression(self.rows, self.y[self.rows], bounds, machine.epsilon, machine.tol)]
+        yield regression(self.rows, self.y[self.rows], bounds, machine.epsilon, machine.tol)
 
     def keep(self, machine: SVR, X: Matrix, solved: list[Duals]) -> None:
         machine._keep_single(X, solved[0])
@@ -73,26 +72,6 @@ class Outcome(NamedTuple):
     complaint: str | None
 
 
-def fit_steps(
-    preprocessor: Any, standardize: bool, X: Data, y: Data, weights: Array | None
-) -> tuple[list[tuple[str, Any]], Data]:
-    """The fitted steps of a pipeline that come before the machine, and X after them."""
-    steps = []
-    if preprocessor is not None:
-        steps.append(("preprocessor", clone(preprocessor)))
-        X = steps[-1][1].fit_transform(X, y)
-    if standardize:
-        steps.append(("scaler", StandardScaler(with_mean=not sparse.issparse(X))))
-        try:
-            with np.errstate(over="raise"):
-                X = steps[-1][1].fit(X, sample_weight=weights).transform(X)
-        except FloatingPointError:
-            raise ValueError(
-                "X or the weights are too large to standardise in their floating type."
-            ) from None
-    return steps, X
-
-
 class _Trial(NamedTuple):
     """What a fold trains and is scored on."""
 
@@ -102,30 +81,14 @@ class _Trial(NamedTuple):
     test_options: dict[str, Array]
 
 
-def _trials(
-    plan: Plan, folds: list[Fold], X: Data, y: Array, weights: Array | None
-) -> tuple[Data, Array, Array | None, list[_Trial]]:
-    """The rows that the folds train on, with their targets and weights, and each fold's trial.
-
-    Several folds share all the rows, and each gives weight to its own. A lone one has its steps.
-    """
-    rows = folds[0][0] if len(folds) == 1 else np.arange(len(y))
-    steps: list[tuple[str, Any]] = []
-    X_train, train_weights = X, None if weights is None else weights[rows]
-    if len(folds) == 1:
-        steps, X_train = fit_steps(
-            plan.preprocessor, plan.standardize, _safe_indexing(X, rows), y[rows], train_weights
-        )
-    trials = []
-    for train, test in folds:
-        own_weights, X_test = train_weights, _safe_indexing(X, test)
-        if len(folds) > 1:
-            own_weights = fold_weights(train, weights, len(y))
-        for _, step in steps:
-            X_test = step.transform(X_test)
-        options = {} if weights is None else {"sample_weight": weights[test]}
-        trials.append(_Trial(own_weights, X_test, y[test], options))
-    return X_train, y[rows], train_weights, trials
+def _trial(
+    own_weights: Array | None, test: Array, steps: Steps, X: Data, y: Array, weights: Array | None
+) -> _Trial:
+    X_test = _safe_indexing(X, test)
+    for _, step in steps:
+        X_test = step.transform(X_test)
+    options = {} if weights is None else {"sample_weight": weights[test]}
+    return _Trial(own_weights, X_test, y[test], options)
 
 
 def fold_weights(train: Array, weights: Array | None, n_rows: int) -> Array:
@@ -138,6 +101,7 @@ def fold_weights(train: Array, weights: Array | None, n_rows: int) -> Array:
 def walk_path(
     plan: Plan, gamma: float, folds: list[Fold], X: Data, y: Array, weights: Array | None
 ) -> Outcome:
+    """Several folds share all the rows, each weighing its own. A lone one may have steps."""
     figures = np.full((len(plan.Cs), len(folds), 3), np.nan)
     machine = clone(plan.machine).set_params(gamma=gamma)
     training = Training(machine)
@@ -145,29 +109,66 @@ def walk_path(
     training.stop_requests = plan.stop_requests
     if not training.has_time():
         return Outcome(figures, None)
-    X, y, weights, trials = _trials(plan, folds, X, y, weights)
+    if len(folds) > 1:
+        trials = [
+            _trial(fold_weights(train, weights, len(y)), test, [], X, y, weights)
+            for train, test in folds
+        ]
+    else:
+        train, test = folds[0]
+        own_weights = None if weights is None else weights[train]
+        steps, X_train = fit_steps(
+            plan.preprocessor,
+            plan.standardize,
+            _safe_indexing(X, train),
+            y[train],
+            own_weights,
+            training.n_threads,
+        )
+        if not training.has_time():
+            return Outcome(figures, None)
+        trials = [_trial(own_weights, test, steps, X, y, weights)]
+        X, y, weights = X_train, y[train], own_weights
+    if training.has_time():
+        _walk(plan, training, machine, trials, X, y, weights, figures)
+    return Outcome(figures, training.complaint)
+
+
+def _walk(
+    plan: Plan,
+    training: Training,
+    machine: Any,
+    trials: list[_Trial],
+    X: Data,
+    y: Array,
+    weights: Array | None,
+    figures: Array,
+) -> None:
     X = machine._training_samples(training, X)
     machine._choose_kernel(training, X, weights)
     problems: Any = (PairProblems if isinstance(machine, SVC) else TubeProblems)(
         machine, y, weights
     )
-    solver, machines = machine._solver(training, X, problems.rows), [copy(machine) for _ in folds]
-    cheaper: list[list[Duals]] = []
+    solver, machines = machine._solver(training, X, problems.rows), [copy(machine) for _ in trials]
+    # For each batch of problems, a version for each fold.
+    solved: dict[int, tuple[Duals, ...]] = {}
     for index in np.argsort(plan.Cs):
         started, growth = time.perf_counter(), plan.Cs[index] / machines[0].C
         for machine in machines:
             machine.C = plan.Cs[index]
         posed = [problems.pose(each, trial.weights) for each, trial in zip(machines, trials)]
-        for duals, solved in zip(chain(*posed), chain(*cheaper)):
-            duals.start_from_cheaper(solved, growth)
-        for versions in zip(*posed):
+        for batch, versions in enumerate(zip(*posed)):
+            for duals, cheaper in zip(versions, solved.get(batch, ())):
+                duals.start_from_cheaper(cheaper, growth)
             solver.solve(*versions)
-        if not training.has_time():
-            break
-        cheaper, seconds = posed, (time.perf_counter() - started) / len(folds)
+            solved[batch] = versions
+            if not training.has_time():
+                return
+        seconds = (time.perf_counter() - started) / len(trials)
         for fold, (machine, trial) in enumerate(zip(machines, trials)):
             started = time.perf_counter()
-            problems.keep(machine, X, posed[fold])
+            problems.keep(machine, X, [versions[fold] for versions in solved.values()])
             score = plan.scorer(machine, trial.X_test, trial.y_test, **trial.test_options)
             figures[index, fold] = score, seconds, time.perf_counter() - started
-    return Outcome(figures, training.complaint)
+            if not training.has_time():
+                return

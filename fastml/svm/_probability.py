@@ -13,19 +13,26 @@ from fastml.svm._duals import Duals
 _FOLDS_FOR_TWO_CLASSES, _FOLDS_FOR_MORE = 5, 3
 # Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
 _NEAR = 1.3
+_PAIRS_FITTED_LATE = 50
 
 
 def fit_sigmoids(
-    solver: Any, duals: Duals, n_classes: int, weights: Array | None, seed: int
-) -> list[tuple[float, float]]:
-    """Platt's slope and offset for each solved classification dual."""
+    solver: Any, duals: Duals, n_classes: int, weights: Array | None, seed: int, out: Array
+) -> None:
+    """Writes Platt's slope and offset for each solved classification dual to `out` (2, n_duals).
+
+    Once time has run out, many are left as they are.
+    """
     values = duals.scores + duals.spread(duals.intercept)
     if solver.training.has_time():
         is_near = (values * duals.linear > -_NEAR) | (duals.beta != 0)
         n_folds = _FOLDS_FOR_TWO_CLASSES if n_classes == 2 else _FOLDS_FOR_MORE
         values[is_near] = _held_out(solver, duals.part(is_near), values[is_near], n_folds, seed)
     signed_weights = -duals.linear * (1 if weights is None else weights[duals.rows])
-    return [_core.fit_sigmoid(values[span], signed_weights[span]) for span in duals.spans()]
+    for index, span in enumerate(duals.spans()):
+        if index >= _PAIRS_FITTED_LATE and not solver.training.has_time():
+            return
+        out[:, index] = _core.fit_sigmoid(values[span], signed_weights[span])
 
 
 def _held_out(solver: Any, duals: Duals, values: Array, n_folds: int, seed: int) -> Array:

@@ -1,6 +1,7 @@
 """Finds a hard margin by the quickest sound route, or says why there is none."""
 
 from functools import cached_property
+from itertools import takewhile
 
 import numpy as np
 
@@ -72,9 +73,10 @@ class ProvingSolver:
 
     def solve(self, *versions: Duals) -> None:
         for duals in versions:
-            if self.exact.is_linear:
+            left = self._solve_easy(duals) if self._suits_smo(duals) else range(len(duals))
+            if self.exact.is_linear and duals.weights is None:
                 duals.weights = np.zeros((len(duals), self.X.shape[1]))
-            for index in self._solve_easy(duals) if self._suits_smo(duals) else range(len(duals)):
+            for index in takewhile(lambda _: not self.training.timed_out, left):
                 try:
                     self.exact.solve(duals[index])
                 except Overlap as overlap:

@@ -41,9 +41,10 @@ from fastml.svm._classifiers import SVC
 from fastml.svm._grid import run_grid, tabulate
 from fastml.svm._kernels import KERNELS
 from fastml.svm._machine import scale_gamma
-from fastml.svm._path import Plan, fit_steps
+from fastml.svm._path import Plan
 from fastml.svm._regressors import SVR
 from fastml.svm._rules import KERNEL_RULES
+from fastml.svm._steps import Steps, fit_steps
 
 _DEFAULT_CS = (0.1, 1, 10, 100)
 _DEFAULT_GAMMA_FACTORS = (1 / 16, 1 / 4, 1, 4)
@@ -125,7 +126,9 @@ class Search(Estimator):
             X = self._samples(X, reset=True)
             n_rows = X.shape[0] if hasattr(X, "shape") else len(X)
             y, weights = self._targets(y, n_rows), check_weights(sample_weight, n_rows)
-            steps, prepared = fit_steps(self.preprocessor, self.standardize, X, y, weights)
+            steps, prepared = fit_steps(
+                self.preprocessor, self.standardize, X, y, weights, training.n_threads
+            )
             target_scale = self._target_scale(y, weights)
             Cs = (
                 [C * target_scale for C in _DEFAULT_CS]
@@ -219,7 +222,7 @@ class Search(Estimator):
         self,
         training: Training,
         parameters: dict[str, Any],
-        steps: list[Any],
+        steps: Steps,
         X: Data,
         y: Array,
         weights: Array | None,

@@ -8,8 +8,9 @@ from scipy import sparse
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.feature_selection import SelectKBest
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastml import SVC, SVCCV, SVR, SVRCV
 from tests.support import D, Y, classification, problem_for, regression_targets, samples
@@ -96,6 +97,21 @@ def test_unusual_folds_score_as_in_grid_search(splits):
     ours = SVCCV(Cs=[2], gammas=[0.5], standardize=False, tol=1e-8, **options).fit(X, y)
     theirs = GridSearchCV(SVC(gamma=0.5, tol=1e-8), {"C": [2]}, **options).fit(X, y)
     assert ours.best_score_ == pytest.approx(theirs.best_score_, abs=1e-6)
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_standardising_is_that_of_a_scaler_in_each_fold(container):
+    X, y = classification(150, 4)
+    X = container(np.c_[X * [1e-3, 1, 1e4, 1] + [0, 0, 0, 1e3], np.full(150, 0.1)])
+    ours = SVCCV(Cs=[2], gammas=[0.3], cv=3, scoring="roc_auc", tol=1e-8).fit(X, y)
+    scaler = StandardScaler(with_mean=not sparse.issparse(X))
+    theirs = make_pipeline(scaler, SVC(C=2, gamma=0.3, tol=1e-8))
+    assert ours.best_score_ == pytest.approx(
+        cross_val_score(theirs, X, y, cv=3, scoring="roc_auc").mean()
+    )
+    assert_allclose(ours.decision_function(X), theirs.fit(X, y).decision_function(X), atol=1e-6)
+    for name in ("mean_", "var_", "scale_", "n_samples_seen_"):
+        assert_allclose(getattr(ours.best_estimator_[0], name), getattr(scaler, name), atol=1e-12)
 
 
 def test_the_defaults_need_no_scaling_of_samples_or_targets():
