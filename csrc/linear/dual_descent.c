@@ -5,6 +5,9 @@
 #include "../simd/simd.h"
 #include "descent.h"
 
+/* Later visits take back a part of each step, so it overshoots. Any factor below 2 descends. */
+#define OVERSHOOT 1.4
+
 typedef struct {
     fm_descent descent;
     const fm_simd *simd;
@@ -44,16 +47,21 @@ static bool visit(fm_descent *d, size_t i) {
     const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
     const double error = l->targets[i] - s->simd->row_dot(x, fit->w) - fit->w[fit->n_cols];
     const double drive = error - l->softness * a;
-    const double rise = a < upper ? drive - (a >= 0 ? l->epsilon : -l->epsilon) : -INFINITY;
-    const double fall = a > lower ? (a > 0 ? l->epsilon : -l->epsilon) - drive : -INFINITY;
+    /* Look-ups, where branches would be coin tosses. */
+    const double edges[2] = {-l->epsilon, l->epsilon}, barriers[2] = {INFINITY, 0};
+    const double rise = drive - edges[a >= 0] - barriers[a < upper];
+    const double fall = edges[a > 0] - drive - barriers[a > lower];
     const double violation = FM_MAX(rise, fall);
     if (violation <= 0) return violation >= -d->settled_beyond;
     d->violation = FM_MAX(d->violation, violation);
-    d->gap += cost * violation * (l->softness > 0 ? violation : rise > 0 ? upper - a : a - lower);
+    const double rooms[2] = {a - lower, upper - a};
+    d->gap += cost * violation * (l->softness > 0 ? violation : rooms[rise > 0]);
 
-    const double stiffness = cost * (s->squared_norms[i] + s->intercept_feature) + 1e-300;
-    const double next = fm_clip(
-        fm_shrink(error + stiffness * a, l->epsilon) / (stiffness + l->softness), lower, upper);
+    const double stiffness =
+        cost * (s->squared_norms[i] + s->intercept_feature) / OVERSHOOT + 1e-300;
+    const double give =
+        1 / (stiffness + l->softness); /* apart, as it need not wait for the error */
+    const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) * give, lower, upper);
     const double change = cost * (next - a);
     l->multipliers[i] = next;
     s->simd->row_add(x, change, fit->w);
