@@ -68,6 +68,17 @@ def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, 
         assert_array_equal(result, results[0])
 
 
+@pytest.mark.parametrize("params", [{}, {"solver": "sgd"}, {"activation": "tanh", "dropout": 0.2}])
+@pytest.mark.parametrize("n_rows", [4000, 4001, 4100])
+def test_a_small_network_on_two_cores_learns_what_it_does_on_one(params, n_rows):
+    X, y = classification(n_rows, 12, 4)
+    model = fastml.MLPClassifier((40, 30), max_iter=12, random_state=0, **params)
+    with pytest.warns(ConvergenceWarning):
+        one, two = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, 2))
+    assert one.loss_curve_ == two.loss_curve_
+    assert_array_equal(scores(one, X), scores(two, X))
+
+
 @each(ENDLESS)
 def test_ctrl_c_raises_and_leaves_the_earlier_fit(model):
     X, y = hard_problem()

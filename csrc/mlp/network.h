@@ -23,6 +23,7 @@ typedef struct {
      * (fan_in, fan_out) and (fan_out), instead. */
     const void *plain_weights, *plain_biases;
     void *transposed; /* the weights as B of the backward product */
+    size_t n_transposed;
     /* (batch, input_stride): the outputs of the layer before. The first layer has none if X is
      * sparse, or if the network only predicts, and so takes the rows in order. */
     const void *inputs;

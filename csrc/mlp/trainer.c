@@ -23,29 +23,31 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
-static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
-    fm_layer *layer = &t->network.layers[index];
-    const fm_dtype dtype = t->network.dtype;
-    const size_t panel = fm_simd_for(dtype)->panel_cols, size = fm_size_of(dtype);
-    layer->offset = t->n_packed;
-    layer->panel_stride = (layer->fan_in + 1) * panel;
-    t->n_packed += fm_ceil_div(layer->fan_out, panel) * layer->panel_stride;
-    layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
+void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool learns) {
+    fm_layer *layer = &layers[index];
+    const size_t size = fm_size_of(t->network.dtype);
     layer->outputs = fm_empty(&t->arena, t->capacity * layer->stride, size);
-    if (index > 0) {
-        layer->inputs = layer[-1].outputs;
-        layer->input_stride = layer[-1].stride;
-    } else if (!t->is_sparse && learns) {
-        layer->input_stride = spread(layer->fan_in, dtype);
+    if (index > 0) layer->inputs = layer[-1].outputs;
+    else if (!t->is_sparse && learns)
         layer->inputs = fm_empty(&t->arena, t->capacity * layer->input_stride, size);
-    }
     if (!learns) return;
     layer->deltas = fm_zeros(&t->arena, t->capacity * layer->stride, size);
     layer->slopes = fm_empty(&t->arena, t->capacity * layer->stride, size);
-    if (index > 0)
-        layer->transposed =
-            fm_zeros(&t->arena, fm_round_up(layer->fan_in, panel) * layer->fan_out, size);
-    if (t->arena.failed) return;
+    if (index > 0) layer->transposed = fm_zeros(&t->arena, layer->n_transposed, size);
+}
+
+static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
+    fm_layer *layer = &t->network.layers[index];
+    const fm_dtype dtype = t->network.dtype;
+    const size_t panel = fm_simd_for(dtype)->panel_cols;
+    layer->offset = t->n_packed;
+    layer->panel_stride = (layer->fan_in + 1) * panel;
+    t->n_packed += fm_ceil_div(layer->fan_out, panel) * layer->panel_stride;
+    layer->n_transposed = fm_round_up(layer->fan_in, panel) * layer->fan_out;
+    layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
+    layer->input_stride = index > 0 ? layer[-1].stride : spread(layer->fan_in, dtype);
+    fm_allocate_buffers(t, t->network.layers, index, learns);
+    if (!learns || t->arena.failed) return;
     size_t n_rows = layer->fan_in + 1;
     size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
     for (size_t first = 0; first < n_rows; first += block_rows)
@@ -58,7 +60,7 @@ static void allocate_shards(fm_trainer *t) {
     for (size_t i = 0; i < t->network.n_layers; i++)
         row_values += t->network.layers[i].fan_in + t->network.layers[i].fan_out;
     size_t n_shards = t->capacity > 2 * SHARD_ROWS ? FM_MAX_SHARDS : 2;
-    if (n_shards * t->n_packed > t->capacity * row_values / 3) return;
+    if (n_shards * t->n_packed > t->capacity * row_values / 2) return;
     t->n_shards = n_shards;
     for (size_t i = 0; i < n_shards; i++)
         t->shard_gradients[i] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));

@@ -1,10 +1,20 @@
 /* The gradient of a block of weights, used by the optimiser while it is still in the cache. */
 
+/* Of one panel. Several rows at a time, because one sum alone waits on its own latency. */
+static void sum_rows(const real *rows, size_t stride, size_t n_rows, real *out) {
+    vec sums[3][TILE_VECTORS] = {{{0}}};
+    for (size_t i = 0; i < n_rows; i += 3)
+        UNROLL for (size_t r = 0; r < 3; r++)
+            UNROLL for (int v = 0; v < TILE_VECTORS; v++) if (i + r < n_rows) sums[r][v] +=
+            load(rows + (i + r) * stride + v * LANES);
+    UNROLL for (int v = 0; v < TILE_VECTORS; v++)
+        store(out + v * LANES, sums[0][v] + sums[1][v] + sums[2][v]);
+}
+
 /* gradient (end - first, PANEL) = inputs[:, first:end]' deltas[:, one panel]. The biases' input
  * is 1. */
 static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const fm_update *update,
                            size_t first, size_t end, size_t col, real *gradient) {
-    static const real one = 1;
     const size_t weights_end = FM_MIN(end, layer->fan_in);
     const real *deltas = (const real *)layer->deltas + update->first_row * layer->stride + col;
     fm_product product = {
@@ -32,10 +42,8 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
                 store(gradient + (i - first) * PANEL + v * LANES, sums[v]);
         }
     }
-    if (end == weights_end) return;
-    product.n_rows = 1, product.a = &one, product.a_row_stride = product.a_depth_stride = 0;
-    product.out = gradient + (weights_end - first) * PANEL;
-    multiply(&product);
+    if (end > weights_end)
+        sum_rows(deltas, layer->stride, product.depth, gradient + (weights_end - first) * PANEL);
 }
 
 static void add_stored(const fm_update *update, size_t offset, size_t count, bool to_existing,
@@ -124,6 +132,9 @@ static double network_update(const fm_network *network, const fm_batch *batch,
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
+            /* Another core has just read these weights, and gives them up meanwhile. */
+            for (size_t at = first * PANEL; has_rows && at < end * PANEL; at += 64 / sizeof(real))
+                prefetch_to_write(parameters + panel + at);
             if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);
             if (update->n_stored)
                 add_stored(update, panel + first * PANEL, (end - first) * PANEL, has_rows,

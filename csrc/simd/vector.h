@@ -56,6 +56,13 @@ FM_INLINE vec vec_sqrt(vec a) { return NATIVE(sqrt)(a); }
 
 FM_INLINE vec load(const real *from) { return *(const loose_vec *)from; }
 FM_INLINE void store(real *to, vec value) { *(loose_vec *)to = value; }
+FM_INLINE void prefetch_to_write(const real *place) {
+#if defined(__x86_64__) && VECTOR_BYTES > 16
+    __asm__ volatile("prefetchw %0" : : "m"(*place)); /* the built-in needs one more flag for it */
+#else
+    __builtin_prefetch(place, 1);
+#endif
+}
 FM_INLINE vec splat(real value) { return value - (vec){0}; }
 FM_INLINE vec vec_abs(vec a) { return (vec)((mask)a & ~(mask)splat(-(real)0)); }
 FM_INLINE vec keep_where(mask where, vec a) { return (vec)(where & (mask)a); }

@@ -263,3 +263,15 @@ def test_options_that_cannot_act_are_refused(model, fit_params, message):
 
 def test_lbfgs_has_no_partial_fit():
     assert not hasattr(MLPClassifier(solver="lbfgs"), "partial_fit")
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("width", [7, 8, 17, 64, 67, 150])
+def test_a_few_rows_get_the_bits_that_they_get_in_a_large_batch(container, dtype, width):
+    X, y = classification(300, 9, 3, density=0.5)
+    X = container(X.astype(dtype))
+    model = MLPClassifier((width, width + 1), random_state=0).partial_fit(X, y, classes=[0, 1, 2])
+    expected = softmax(raw_scores(model.coefs_, model.intercepts_, X, "relu"), axis=1)
+    assert_allclose(model.predict_proba(X), expected, atol=1e-6)
+    assert_array_equal(model.predict_proba(X[:7]), model.predict_proba(X)[:7])
