@@ -13,10 +13,12 @@ from fastml._version import __version__
 #: Raise this, and migrate in __setstate__, when fitted state changes its meaning or its layout.
 FORMAT_VERSION = 1
 PARAMETERS_PLACEHOLDER = "{parameters}"
+_IMMUTABLE = {int, float, bool, str, type(None)}
 
 
 class Estimator(CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Rule]]
+    _passed: ClassVar[dict[str, Any]]
 
     max_time: float | None
     n_jobs: int | None
@@ -25,6 +27,7 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        cls._passed = {}
         if PARAMETERS_PLACEHOLDER in (cls.__doc__ or ""):
             section = parameters_section(cls.__init__, cls._rules)
             cls.__doc__ = inspect.cleandoc(str(cls.__doc__)).replace(
@@ -36,10 +39,13 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         self.__dict__.update((name, value) for name, value in arguments.items() if name != "self")
 
     def _check_parameters(self) -> None:
-        values = vars(self)
+        """Skips the very objects that last passed: checks would be a fifth of a small call."""
+        values, passed = vars(self), self._passed
         for name, rule in self._rules.items():
-            if name in values and not rule.accepts(values[name]):
+            if name in values and values[name] is not passed.get(name, passed):
                 rule.check(name, values[name], type(self).__name__)
+                if type(values[name]) in _IMMUTABLE:
+                    passed[name] = values[name]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

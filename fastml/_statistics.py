@@ -57,6 +57,14 @@ def column_mean_and_variance(
     return shift + sums / total, variances
 
 
+def sparing_shift(mean: Array, variance: Array) -> Array:
+    """For sparse rows: the mean of only those columns where leaving it in would cancel badly.
+
+    Such a column is mostly stored, so shifting it costs little.
+    """
+    return np.where(mean**2 > variance, mean, 0)
+
+
 def shifted_sparse(X: Matrix, shift: Array) -> Matrix:
     """X - shift as a float64 CSR matrix."""
     return sparse.csr_array(_core.compress(X, shift), shape=X.shape)

@@ -18,7 +18,7 @@ from fastml import _core
 from fastml._labels import encode_labels
 from fastml._linear import linear_scores
 from fastml._parameters import NON_NEGATIVE, NONE, POSITIVE, Rule, integer, number
-from fastml._statistics import column_mean_and_variance, shifted
+from fastml._statistics import column_mean_and_variance, shifted, sparing_shift
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
@@ -110,8 +110,7 @@ def radius(X: Data, *, intercept_scaling: float | None = None) -> float:
     if intercept_scaling is not None:
         return sqrt(_core.squared_row_norms(X, n_threads).max() + intercept_scaling**2)
     mean, variance = column_mean_and_variance(X, None, n_threads)
-    # Sparse rows are shifted only in the columns where expanding the square would cancel.
-    shift = mean if isinstance(X, np.ndarray) else np.where(mean**2 > variance, mean, 0)
+    shift = mean if isinstance(X, np.ndarray) else sparing_shift(mean, variance)
     X, rest = shifted(X, shift), mean - shift
     cross = linear_scores(X, -2 * rest[None], np.square(rest).sum(keepdims=True), n_threads)[:, 0]
     return sqrt(max(0, (_core.squared_row_norms(X, n_threads) + cross).max()))

@@ -1,4 +1,4 @@
-/* All that a solver sees of the data: blocks of K, and the scores K weights kept up to date. */
+/* Keeps the scores K weights up to date, in bounded steps. */
 #include "source.h"
 
 #include <string.h>
@@ -150,10 +150,11 @@ bool fm_source_step(fm_source *s) {
     const fm_weighted_rows all = job->sources;
     piece p;
     p.source = s;
-    p.sources =
-        (fm_weighted_rows){all.index + s->first_source,
-                           all.weights ? all.weights + s->first_source * all.n_versions : NULL,
-                           FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK)), all.n_versions};
+    p.sources = (fm_weighted_rows){
+        all.index + s->first_source,
+        all.weights ? all.weights + s->first_source * all.n_versions : NULL,
+        FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK)),
+        all.n_versions};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
                          (job->kind == FM_ADD_CACHED ? 16 * all.n_versions : s->value_cost);
     p.targets = job->targets + s->first_target;
@@ -167,76 +168,5 @@ bool fm_source_step(fm_source *s) {
     if ((s->first_source += p.sources.count) < all.count) return true;
     s->first_source = 0;
     if (++s->job == s->n_jobs) s->job = s->n_jobs = 0;
-    return true;
-}
-
-/* A block whose first n_computed rows, in the order `places`, are computed and the rest fetched. */
-typedef struct {
-    const fm_cache *cache;
-    const int32_t *index;
-    size_t count, n_computed, stride;
-    void *values;
-    int32_t places[FM_MAX_PACK], columns[FM_MAX_PACK];
-} mixed_block;
-
-FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
-    const char *from = fm_cache_row(b->cache, b->index[a]);
-    char *to = (char *)b->values + a * b->stride * size;
-    for (size_t i = 0, n = b->count; i < n; i++)
-        memcpy(to + i * size, from + (size_t)FM_MAX(b->columns[i], 0) * size, size);
-    memset(to + b->count * size, 0, (fm_round_up(b->count, 16) - b->count) * size);
-    /* A row with no column was computed, and the block is symmetric. */
-    for (size_t k = 0; k < b->n_computed && b->cache->n_extras; k++) {
-        size_t other = (size_t)b->places[k];
-        if (b->columns[other] < 0)
-            memcpy(to + other * size, (char *)b->values + (other * b->stride + a) * size, size);
-    }
-}
-
-#define FETCHED_ROWS_PER_TASK 32
-
-static void fetch_rows(void *context, size_t task, size_t thread) {
-    (void)thread;
-    const mixed_block *b = context;
-    size_t first = b->n_computed + task * FETCHED_ROWS_PER_TASK;
-    for (size_t k = first; k < FM_MIN(b->count, first + FETCHED_ROWS_PER_TASK); k++) {
-        if (b->cache->dtype == FM_FLOAT32) fetch_row(b, (size_t)b->places[k], sizeof(float));
-        else fetch_row(b, (size_t)b->places[k], sizeof(double));
-    }
-}
-
-bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *block, size_t stride) {
-    mixed_block b;
-    b.cache = &s->cache, b.index = index, b.count = count, b.stride = stride, b.values = block;
-    b.n_computed = 0;
-    int32_t computed[FM_MAX_PACK];
-    for (size_t a = 0, back = count; a < count; a++) {
-        b.columns[a] = s->has_cache ? s->cache.column_of[index[a]] : -1;
-        if (b.columns[a] >= 0 && s->cache.slot_of[index[a]] >= 0) {
-            b.places[--back] = (int32_t)a;
-        } else {
-            computed[b.n_computed] = index[a];
-            b.places[b.n_computed++] = (int32_t)a;
-        }
-    }
-    if (b.n_computed) {
-        fm_pack *pack = &s->packs[s->dtype];
-        if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads))
-            return false;
-        fm_sweep_run(&(fm_sweep){.pack = pack,
-                                 .rows = s->rows,
-                                 .index = computed,
-                                 .n_targets = b.n_computed,
-                                 .scratch = s->scratch,
-                                 .n_threads = s->n_threads,
-                                 .by_target = block,
-                                 .stride = stride});
-    }
-    size_t row_bytes = stride * fm_size_of(s->dtype);
-    for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
-        memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes,
-               row_bytes);
-    fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads,
-                    fetch_rows, &b);
     return true;
 }

@@ -1,4 +1,4 @@
-/* Computes a block of kernel values: products first, then the kernel's function of them. */
+/* Kernel values in two passes, for rows of any kind: products first, then their function. */
 
 FM_INLINE void read_dense(const fm_kernel *kernel, const fm_points *points, size_t row, real *to) {
     const size_t n_pairs = fm_ceil_div(points->X.n_cols, 2);
@@ -44,9 +44,11 @@ static void dense_products(const fm_kernel_block *block) {
     const size_t depth = fm_pack_depth(pack);
     const bool quantised = fm_is_quantised(pack->kernel, DTYPE);
     real *rows = block->scratch->rows;
+    const fm_matrix stored = quantised
+                                 ? (fm_matrix){.n_cols = depth, .values = block->targets->quantised}
+                                 : block->targets->X;
     for (size_t t = 0; t < block->n_rows; t++) {
-        if (t + 2 < block->n_rows && !quantised)
-            fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);
+        if (t + 2 < block->n_rows) fm_prefetch_row(&stored, (size_t)block->rows[t + 2]);
         read_dense(pack->kernel, block->targets, (size_t)block->rows[t], rows + t * depth);
     }
     multiply(&(fm_product){

@@ -67,8 +67,8 @@ cdef class Online(Solver):
     cdef fm_online_unit *units
 
     def __init__(self, examples, current, result, *, str rule, double rate, bint fit_intercept,
-                 bint shuffle, uint64_t seed, int64_t max_iter, int64_t patience, tol, loss_scales,
-                 size_t n_threads, judged=None, size_t batch_size=1, double decay=1,
+                 bint shuffle, uint64_t seed, int64_t max_iter, int64_t patience, tol, size_t n_threads,
+                 loss_scales=None, judged=None, size_t batch_size=1, double decay=1,
                  double l1_step=0, averaging=None, sums=None, double n_averaged=0,
                  class_weights=None, bint keeps_best=False, bint records_path=False,
                  double divergence=1e300):
@@ -103,7 +103,7 @@ cdef class Online(Solver):
             self.units[u].target = u + (n_units == 1 and o.examples.labels != NULL)
             self.units[u].class_weights[0] = c_weights[2 * u] if c_weights else 1
             self.units[u].class_weights[1] = c_weights[2 * u + 1] if c_weights else 1
-            self.units[u].loss_scale = c_scales[u]
+            self.units[u].loss_scale = c_scales[u] if c_scales else 1
             self.units[u].current, self.units[u].result = c_current + u * width, c_result + u * width
             self.units[u].sums = c_sums + u * width if c_sums else NULL
 

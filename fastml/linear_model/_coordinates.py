@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml import _core
-from fastml._statistics import column_mean_and_variance, shifted_sparse
+from fastml._statistics import column_mean_and_variance, shifted_sparse, sparing_shift
 from fastml._typing import Array
 from fastml.linear_model._online import Examples
 
@@ -45,8 +45,7 @@ class Standardised:
         self.mean_weight = total_weight / n_rows
         centre_dots = None
         if sparse.issparse(raw.X):
-            # A column whose mean exceeds its spread is mostly stored, and would cancel badly.
-            self.shift = np.where(mean**2 > variance, mean, 0)
+            self.shift = sparing_shift(mean, variance)
             X = shifted_sparse(raw.X, self.shift)
             X.data /= self.scale[X.indices]
             self.centre = (mean - self.shift) / self.scale

@@ -11,6 +11,7 @@ import numpy as np
 from fastml import _core
 from fastml._linear import LinearModel
 from fastml._parameters import BOOLEAN, COMMON, RANDOM_STATE, integer
+from fastml._statistics import dense
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import seed_from
@@ -46,6 +47,16 @@ class Examples(NamedTuple):
     def subset(self, rows: Array) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
         return Examples(self.X[rows], self.targets[rows], weights)
+
+
+class Start(NamedTuple):
+    """The weights that `fit` was given to start from, if any."""
+
+    coef: Data = None
+    intercept: Data = None
+
+
+NO_START = Start()
 
 
 class History(NamedTuple):
@@ -100,24 +111,22 @@ class OnlineModel(LinearModel):
     def _is_fitted(self) -> bool:
         return "coef_" in vars(self)
 
-    def _starting_vectors(
-        self, n_units: int, resumes: bool, coef_init: Data = None, intercept_init: Data = None
-    ) -> Array:
+    def _starting_vectors(self, n_units: int, resumes: bool, given: Start) -> Array:
         vectors = np.zeros((n_units, self.n_features_in_ + 2))
         if resumes:
-            coef, intercepts = self._weights()
-            if len(coef) != n_units:
-                raise ValueError(f"The model has {len(coef)} outputs, but y calls for {n_units}.")
+            n_fitted = self.coef_.shape[0] if self.coef_.ndim == 2 else 1
+            if n_fitted != n_units:
+                raise ValueError(f"The model has {n_fitted} outputs, but y calls for {n_units}.")
             if self._iterates is None:
-                vectors[:, :-2], vectors[:, -2] = coef, intercepts
+                vectors[:, :-2], vectors[:, -2] = dense(self.coef_), self.intercept_
             else:
                 vectors[:] = self._iterates
         else:
             self.t_ = 1.0
-        if coef_init is not None:
-            _fill(vectors[:, :-2], coef_init, "coef_init")
-        if intercept_init is not None:
-            _fill(vectors[:, -2], intercept_init, "intercept_init")
+        if given.coef is not None:
+            _fill(vectors[:, :-2], given.coef, "coef_init")
+        if given.intercept is not None:
+            _fill(vectors[:, -2], given.intercept, "intercept_init")
         return vectors
 
     def _patience(self, n_rows: int) -> int:

@@ -1,12 +1,10 @@
 """Rosenblatt's perceptron."""
 
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
-from sklearn.callback import with_callbacks
 
-from fastml._labels import class_factors, classes_for_partial_fit, encode_labels, refuse_balanced
-from fastml._linear import LinearClassifier
+from fastml._labels import class_factors
 from fastml._parameters import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -18,12 +16,13 @@ from fastml._parameters import (
 )
 from fastml._statistics import validation_split
 from fastml._training import Training
-from fastml._typing import Array, Data
-from fastml._validation import check_samples, check_weights, seed_from
-from fastml.linear_model._online import ONLINE_RULES, Examples, OnlineModel, count_units
+from fastml._typing import Array
+from fastml._validation import seed_from
+from fastml.linear_model._classifier import OnlineClassifier
+from fastml.linear_model._online import ONLINE_RULES, Examples, Start, count_units
 
 
-class Perceptron(LinearClassifier, OnlineModel):
+class Perceptron(OnlineClassifier):
     """The perceptron: on each mistake, ``w += eta0 * y * x``.
 
     It runs until an epoch has no mistakes, or until their rate has stopped falling. More than two
@@ -73,7 +72,6 @@ class Perceptron(LinearClassifier, OnlineModel):
     eta0: float
     early_stopping: bool
     validation_fraction: float
-    class_weight: Any
     average: bool
     pocket: bool
     _iterate_sums: Array | None
@@ -105,55 +103,6 @@ class Perceptron(LinearClassifier, OnlineModel):
     ) -> None:
         self._keep_parameters(locals())
 
-    @with_callbacks
-    def fit(
-        self,
-        X: Data,
-        y: Data,
-        coef_init: Data = None,
-        intercept_init: Data = None,
-        sample_weight: Data = None,
-    ) -> Self:
-        """Learn from the rows of X, starting from `coef_init` and `intercept_init` if given."""
-        with Training(self, (X, y)) as training:
-            resumes = self.warm_start and self._is_fitted()
-            examples = self._examples(
-                training, X, y, sample_weight, resumes, self.classes_ if resumes else None
-            )
-            current = self._starting_vectors(
-                count_units(self.classes_), resumes, coef_init, intercept_init
-            )
-            self._learn(training, examples, current, resumes, whole_fit=True)
-        return self
-
-    def partial_fit(
-        self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
-    ) -> Self:
-        """Learn from one epoch over these rows. The first call must list all the `classes`."""
-        with Training(self) as training:
-            refuse_balanced(self.class_weight)
-            if self.early_stopping or self.pocket:
-                raise ValueError("early_stopping and pocket should be False with partial_fit.")
-            resumes = self._is_fitted()
-            classes = classes_for_partial_fit(self.classes_ if resumes else None, classes)
-            examples = self._examples(training, X, y, sample_weight, resumes, classes)
-            current = self._starting_vectors(count_units(classes), resumes)
-            self._learn(training, examples, current, resumes, whole_fit=False)
-        return self
-
-    def _examples(
-        self,
-        training: Training,
-        X: Data,
-        y: Data,
-        sample_weight: Data,
-        resumes: bool,
-        classes: Array | None,
-    ) -> Examples:
-        X = check_samples(self, X, training.n_threads, reset=not resumes)
-        self.classes_, labels = encode_labels(y, X.shape[0], classes)
-        return Examples(X, labels, check_weights(sample_weight, X.shape[0]))
-
     def _side_weights(self, examples: Examples) -> Array | None:
         """Each unit's weights for the rest and for its own class."""
         if self.class_weight is None:
@@ -175,9 +124,12 @@ class Perceptron(LinearClassifier, OnlineModel):
             self._iterate_sums = np.zeros_like(current) if self.average else None
             self._n_averaged = 0.0
 
-    def _learn(
-        self, training: Training, examples: Examples, current: Array, resumes: bool, whole_fit: bool
+    def _learn_labels(
+        self, training: Training, examples: Examples, resumes: bool, whole_fit: bool, given: Start
     ) -> None:
+        if not whole_fit and (self.early_stopping or self.pocket):
+            raise ValueError("early_stopping and pocket should be False with partial_fit.")
+        current = self._starting_vectors(count_units(self.classes_), resumes, given)
         side_weights = self._side_weights(examples)
         judged = examples if self.pocket else None
         if self.early_stopping:
@@ -201,7 +153,7 @@ class Perceptron(LinearClassifier, OnlineModel):
             rate=self.eta0,
             class_weights=side_weights,
             judged=judged,
-            loss_scales=np.full(len(current), total_weight, np.float64),
+            loss_scales=np.full(len(current), total_weight, np.float64) if whole_fit else None,
             keeps_best=self.pocket,
             averaging="all" if self.average else None,
             sums=self._iterate_sums,

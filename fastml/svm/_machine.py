@@ -14,6 +14,7 @@ from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_matrix, check_samples
+from fastml.svm._costs import costs_of_rows
 from fastml.svm._duals import Duals
 from fastml.svm._expansion import Expansion
 from fastml.svm._kernels import KERNELS, Form
@@ -28,17 +29,6 @@ def scale_gamma(X: Matrix, weights: Array | None, n_threads: int) -> float:
     with np.errstate(over="ignore"):
         total_variance = variances.sum() + np.square(means - means.mean()).sum()
     return float(1 / total_variance) if total_variance > 1e-300 else 1.0
-
-
-def costs_of_rows(machine: Estimator, cost: float, weights: Array | None, n_rows: int) -> Array:
-    with np.errstate(over="ignore", invalid="ignore"):
-        costs = np.full(n_rows, float(cost)) if weights is None else cost * weights
-    if not 1e-150 < costs.max() < 1e150:
-        raise ValueError(
-            f"C times the weights must lie between 1e-150 and 1e150 for {type(machine).__name__}, "
-            f"but reaches {costs.max():g}."
-        )
-    return costs
 
 
 class KernelMachine(Estimator):
@@ -240,7 +230,3 @@ class KernelMachine(Estimator):
         super().__setstate__(state)
         if "support_" in state:
             self._build_expansion()
-
-
-def rows_with_weight(weights: Array | None, n_rows: int) -> Array:
-    return (np.arange(n_rows) if weights is None else np.flatnonzero(weights)).astype(np.int32)

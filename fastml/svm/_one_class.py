@@ -10,7 +10,8 @@ from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_weights
 from fastml.svm import _duals
-from fastml.svm._machine import KernelMachine, rows_with_weight
+from fastml.svm._costs import rows_with_weight
+from fastml.svm._machine import KernelMachine
 
 
 def _enclose_boundary(dual: _duals.Duals) -> None:

@@ -12,8 +12,8 @@ from sklearn.utils import _safe_indexing  # public, despite its name
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml.svm._classifiers import SVC
+from fastml.svm._costs import rows_with_weight
 from fastml.svm._duals import Duals, classification, regression
-from fastml.svm._machine import rows_with_weight
 from fastml.svm._pairs import Pairing
 from fastml.svm._regressors import SVR
 from fastml.svm._steps import Steps, fit_steps

@@ -9,9 +9,10 @@ from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets, check_weights
 from fastml.svm import _duals
+from fastml.svm._costs import rows_with_weight
 from fastml.svm._duals import Duals
 from fastml.svm._linear_kernel import LinearDualSolver
-from fastml.svm._machine import KernelMachine, rows_with_weight
+from fastml.svm._machine import KernelMachine
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):

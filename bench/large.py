@@ -1,0 +1,99 @@
+"""Single large fits with their memory, and the cost and quality of probabilities.
+
+FASTML_DATA=folder python -m bench.large
+"""
+
+import multiprocessing
+import re
+import warnings
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.metrics import log_loss
+from sklearn.preprocessing import StandardScaler
+
+import fastml
+from bench.datasets import load
+from bench.race.lap import best_time
+from bench.synthetic import problem_for
+
+LARGE_FITS = [
+    (fastml.SVC(C=10), "fashion"),
+    (fastml.MLPClassifier(random_state=0), "fashion"),
+    (fastml.SVC(C=10, gamma=0.1), "covtype"),
+]
+SCALING_FITS = [
+    fastml.LinearSVC(),
+    fastml.LinearSVC(loss="hinge"),
+    fastml.LinearSVR(),
+    fastml.HardMarginSVC(),
+    fastml.MLPClassifier(max_iter=1),
+]
+CALIBRATED: dict[str, dict[str, Any]] = {
+    "magic": {"C": 10, "gamma": 0.1},
+    "letter": {"C": 10, "gamma": 0.2},
+    "pendigits": {"C": 10},
+    "ijcnn1": {"C": 32, "gamma": 2, "class_weight": "balanced"},
+}
+
+
+def megabytes(field: str) -> float:
+    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
+
+
+def measured_fit(model: Any, X: np.ndarray, y: np.ndarray) -> str:
+    """The time, and the rise in the peak of memory. Linux only."""
+    warnings.simplefilter("ignore")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    before, start = megabytes("VmRSS"), perf_counter()
+    model.fit(X, y)
+    return f"{perf_counter() - start:.2g} s, {megabytes('VmHWM') - before:.0f} MB"
+
+
+def large_fit(model: Any, name: str) -> str:
+    X, y, X_test, y_test = load(name, None, "float32")
+    if name == "fashion":
+        X, X_test = map(StandardScaler().fit(X).transform, (X, X_test))
+    cost = measured_fit(model, X, y)
+    score = model.score(X_test, y_test)
+    return f"| `{model}` | {name}, {X.nbytes / 1e6:.0f} MB | {cost} | {score:.4f} |"
+
+
+def scaling_fit(model: Any, n_rows: int) -> str:
+    return measured_fit(model, *problem_for(model, n_rows, 50))
+
+
+def calibration(name: str) -> str:
+    X, y, X_test, y_test = load(name, None, "float64")
+    plain = fastml.SVC(**CALIBRATED[name])
+    ours = clone(plain).set_params(probability=True, random_state=0)
+    cost = best_time(lambda: ours.fit(X, y)) / best_time(lambda: plain.fit(X, y))
+    theirs = svm.SVC(probability=True, random_state=0, cache_size=2000, **CALIBRATED[name]).fit(
+        X, y
+    )
+    losses = [f"{log_loss(y_test, each.predict_proba(X_test)):.4f}" for each in (ours, theirs)]
+    return f"| {name} | {cost:.1f} | {' / '.join(losses)} |"
+
+
+def main() -> None:
+    # A fresh process for each fit, so that none finds memory that another has freed.
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        print("| Fit | Data | Time, memory | Test accuracy |\n" + "| --- " * 4 + "|")
+        for fit in LARGE_FITS:
+            print(pool.apply(large_fit, fit), flush=True)
+        print("\n| 50 synthetic columns | 100,000 rows | 1,000,000 rows |\n" + "| --- " * 3 + "|")
+        for model in SCALING_FITS:
+            costs = [pool.apply(scaling_fit, (model, n_rows)) for n_rows in (10**5, 10**6)]
+            print(f"| `{model}` | {' | '.join(costs)} |", flush=True)
+    print("\n| Data | Cost in plain fits | Test log loss, ours / LIBSVM |\n" + "| --- " * 3 + "|")
+    for name in CALIBRATED:
+        print(calibration(name), flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main()

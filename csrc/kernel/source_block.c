@@ -1,0 +1,87 @@
+/* The kernel values of a working set against itself, from the cache where it has them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "../runtime/pool.h"
+#include "source.h"
+#include "sweep.h"
+
+/* A block whose first n_computed rows, in the order `places`, are computed and the rest fetched. */
+typedef struct {
+    const fm_cache *cache;
+    const int32_t *index;
+    size_t count, n_computed, stride;
+    void *values;
+    int32_t places[FM_MAX_PACK], columns[FM_MAX_PACK];
+    /* Each row's column above its place, ascending: memory is far faster read in order. */
+    uint64_t by_column[FM_MAX_PACK];
+} mixed_block;
+
+FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
+    const char *from = fm_cache_row(b->cache, b->index[a]);
+    char *to = (char *)b->values + a * b->stride * size;
+    for (size_t i = 0, n = b->count; i < n; i++)
+        memcpy(to + (uint32_t)b->by_column[i] * size, from + (b->by_column[i] >> 32) * size, size);
+    memset(to + b->count * size, 0, (fm_round_up(b->count, 16) - b->count) * size);
+    /* A row with no column was computed, and the block is symmetric. */
+    for (size_t k = 0; k < b->n_computed && b->cache->n_extras; k++) {
+        size_t other = (size_t)b->places[k];
+        if (b->columns[other] < 0)
+            memcpy(to + other * size, (char *)b->values + (other * b->stride + a) * size, size);
+    }
+}
+
+static int ascending(const void *left, const void *right) {
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
+#define FETCHED_ROWS_PER_TASK 32
+
+static void fetch_rows(void *context, size_t task, size_t thread) {
+    (void)thread;
+    const mixed_block *b = context;
+    size_t first = b->n_computed + task * FETCHED_ROWS_PER_TASK;
+    for (size_t k = first; k < FM_MIN(b->count, first + FETCHED_ROWS_PER_TASK); k++) {
+        if (b->cache->dtype == FM_FLOAT32) fetch_row(b, (size_t)b->places[k], sizeof(float));
+        else fetch_row(b, (size_t)b->places[k], sizeof(double));
+    }
+}
+
+bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *block, size_t stride) {
+    mixed_block b;
+    b.cache = &s->cache, b.index = index, b.count = count, b.stride = stride, b.values = block;
+    b.n_computed = 0;
+    int32_t computed[FM_MAX_PACK];
+    for (size_t a = 0, back = count; a < count; a++) {
+        b.columns[a] = s->has_cache ? s->cache.column_of[index[a]] : -1;
+        b.by_column[a] = (uint64_t)FM_MAX(b.columns[a], 0) << 32 | a;
+        if (b.columns[a] >= 0 && s->cache.slot_of[index[a]] >= 0) {
+            b.places[--back] = (int32_t)a;
+        } else {
+            computed[b.n_computed] = index[a];
+            b.places[b.n_computed++] = (int32_t)a;
+        }
+    }
+    if (b.n_computed) {
+        fm_pack *pack = &s->packs[s->dtype];
+        if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads))
+            return false;
+        fm_sweep_run(&(fm_sweep){.pack = pack,
+                                 .rows = s->rows,
+                                 .index = computed,
+                                 .n_targets = b.n_computed,
+                                 .scratch = s->scratch,
+                                 .n_threads = s->n_threads,
+                                 .by_target = block,
+                                 .stride = stride});
+    }
+    size_t row_bytes = stride * fm_size_of(s->dtype);
+    for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
+        memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes,
+               row_bytes);
+    if (b.n_computed < count) qsort(b.by_column, count, sizeof *b.by_column, ascending);
+    fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads,
+                    fetch_rows, &b);
+    return true;
+}
