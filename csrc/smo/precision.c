@@ -10,6 +10,9 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
+/* A sample says little of a row's value against itself and its copies, whose errors do not cancel.
+ * So the bound never falls below this many typical errors, times the largest weight. */
+#define SINGLE_MARGIN 8
 /* Float32 is given up after this many verifications, or this many slow rounds that may have
  * been chasing errors far above the tolerance. */
 #define MAX_VERIFICATIONS 60
@@ -30,8 +33,10 @@ double fm_smo_score_error(const smo_state *s, size_t row) {
     const fm_smo_options *options = s->problem->options;
     double remoteness =
         (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
-    return s->error_per_move * sqrt(s->travel - s->verified_at[row]) *
-           fm_clip(remoteness / 2, 1, 64);
+    const double moved = sqrt(s->travel - s->verified_at[row]);
+    const double of_one_value =
+        SINGLE_MARGIN * options->rounding_error * FM_MIN(moved, s->largest_weight);
+    return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(remoteness / 2, 1, 64);
 }
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {
@@ -51,12 +56,15 @@ bool fm_smo_start_verifying(smo_state *s) {
     const double tol = s->problem->tol;
     if (s->source.dtype == FM_FLOAT64) return false;
     const bool is_first = s->n_verifications == 0;
+    FOR_VERSIONS(s)
+    for (size_t row = 0; row < s->n_rows; row++)
+        s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
     if (!is_first && fm_smo_is_surely_within(s, tol)) return false;
     double largest_borne = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
-        bool in_doubt = violates(s, row, error);
+        bool in_doubt = violates(s, row, 2 * error); /* its partner may be as far off */
         if (in_doubt && (is_first || error > BEARABLE_SHARE * tol))
             s->targets[s->n_verifying++] = (int32_t)row;
         else if (in_doubt) largest_borne = FM_MAX(largest_borne, error);

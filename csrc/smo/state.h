@@ -67,7 +67,7 @@ typedef struct {
 
     /* Rounding in float32. A score's error grows with the root of the squared moves since it was
      * last computed in float64. */
-    double error_per_move, travel;
+    double error_per_move, travel, largest_weight;
     double target; /* the gap to reach: the tolerance, less room for that error */
     double *verified_at, *unverified_scores;
     size_t n_verifying, n_verifications, n_noisy_rounds;

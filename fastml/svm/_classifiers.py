@@ -139,6 +139,14 @@ class NuSVC(OneVsOneMachine):
                 f"nu={self.nu} leaves no margin between two of the classes: it is below the share "
                 "of their rows that overlap. Raise nu."
             )
+        is_blurred = (duals.status == "converged") & (
+            np.maximum(duals.violation, resolution / 1000) > self.tol * duals.half_width
+        )
+        if is_blurred.any():
+            duals.status[is_blurred] = "stalled"
+            solver.training.complain(
+                f"found a margin too narrow for float64 to resolve to tol={self.tol:g}. Raise nu."
+            )
         self._rescale(duals, pairs.signs)
         return duals
 

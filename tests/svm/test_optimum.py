@@ -183,3 +183,21 @@ def test_max_iter_is_obeyed_and_reported():
         model = SVC(max_iter=50).fit(*classification(2000, 3))
     assert model.n_iter_.tolist() == [50]
     assert model.duality_gap_[0] > 0.1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_tight_tol_holds_for_lone_rows_and_for_copies(seed):
+    rng = np.random.default_rng(seed)
+    lone = rng.normal(size=(2200, 20))
+    lone[:70] *= 100
+    model = fastml.OneClassSVM(gamma=0.05 / lone.var(), tol=1e-6).fit(lone)
+    assert kkt_violation(model, lone, None) <= 1e-6
+    copies = rng.normal(size=(75, 110))[rng.integers(75, size=300)]
+    y = rng.normal(size=300)
+    assert kkt_violation(SVR(C=30, tol=1e-6).fit(copies, y), copies, y) <= 1e-6
+
+
+def test_a_margin_that_float64_cannot_resolve_is_reported():
+    X, y = classification(300, 2, noise=1)
+    with pytest.warns(ConvergenceWarning, match="too narrow"):
+        assert fastml.NuSVC(nu=0.45, gamma=0.3, tol=1e-12).fit(X, y).fit_status_ == 1
