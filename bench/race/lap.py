@@ -37,10 +37,9 @@ def run_lap(family_name: str, row_index: int, contender: str) -> dict[str, Any] 
     X, y, X_test, y_test = load(row.data, row.n_rows, row.dtype or family.dtype)
     if row.params.get("kernel") == "precomputed":
         X, X_test = rbf_kernel(X), rbf_kernel(X_test, X)
-    # JAX compiles in its first call, which must not be its only one.
-    result: dict[str, Any] = {
-        "fit": best_time(lambda: model.fit(X, y), 2 if contender == "jax" else 1)
-    }
+    # JAX compiles in its first call and a search starts its workers, so they get a second.
+    warms_up = contender == "jax" or row.estimator == "SVCCV"
+    result: dict[str, Any] = {"fit": best_time(lambda: model.fit(X, y), 2 if warms_up else 1)}
     predictions = []
     if family.times_predict:
         result["predict"] = best_time(lambda: predictions.append(model.predict(X_test)))

@@ -24,7 +24,9 @@ static size_t largest_set(const smo_state *s) {
 static size_t working_set_capacity(const smo_state *s) {
     const bool has_cache = s->source.has_cache;
     const size_t share = fm_round_up(s->n_rows / (has_cache ? 16 : 7), 64);
-    const size_t least = has_cache ? 128 : 384, most = FM_MAX_WORKING_SET / (has_cache ? 2 : 1);
+    const bool has_dear_values = has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
+    const size_t least = has_dear_values ? 128 : 384,
+                 most = FM_MAX_WORKING_SET / (has_cache ? 2 : 1);
     return FM_MIN(largest_set(s), FM_MIN(FM_MAX(share, least), most));
 }
 

@@ -72,21 +72,21 @@ class Duals:
     def __len__(self) -> int:
         return len(self.starts) - 1
 
-    def __getitem__(self, index: int) -> "Duals":
-        """A view of one problem."""
-        if len(self) == 1:
+    def view(self, first: int, end: int) -> "Duals":
+        """Problems `first` to `end`, sharing these arrays."""
+        if end - first == len(self):
             return self
-        view, span = copy(self), slice(*self.starts[index : index + 2])
+        view, span = copy(self), slice(self.starts[first], self.starts[end])
         for name in (*_OF_EACH_VARIABLE, *_OF_EACH_ROW):
             setattr(view, name, getattr(self, name)[span])
         for name in _OF_EACH_PROBLEM:
             if (values := getattr(self, name)) is not None:
-                setattr(view, name, values[index : index + 1])
-        view.starts = np.array([0, len(view.rows)])
+                setattr(view, name, values[first:end])
+        view.starts = self.starts[first : end + 1] - span.start
         return view
 
-    def __iter__(self) -> Iterator["Duals"]:
-        return map(self.__getitem__, range(len(self)))
+    def single(self, index: int) -> "Duals":
+        return self.view(index, index + 1)
 
     def spans(self) -> Iterator[slice]:
         """Where each problem's rows are."""

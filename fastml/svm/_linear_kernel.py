@@ -20,14 +20,18 @@ from fastml.svm._smo import SmoSolver
 
 # Up to here, Python for each problem costs more than the solving.
 _FEW_ROWS = 120
+# SMO aims at this share of the tolerance, so that the duality gap is mostly within it too.
+_TIGHTENING = 0.1
 # Posing this many takes about as long as one slice of time.
 _PROBLEMS_PER_CALL = 256
 
 
 def feature_weights(X: Matrix, duals: Duals) -> Array:
     """The weights (n_problems, n_features) that the coefficients stand for."""
-    if duals.weights is not None:
-        return duals.weights
+    return combined_rows(X, duals) if duals.weights is None else duals.weights
+
+
+def combined_rows(X: Matrix, duals: Duals) -> Array:
     if len(duals) == 1:
         used = np.flatnonzero(coef := duals.coef())
         return _core.combine_rows(X[duals.rows[used]], coef[used], 1)[None]
@@ -56,7 +60,7 @@ class LinearDualSolver:
         return SmoSolver(self.training, LINEAR, self.X)
 
     def solve(self, *versions: Duals) -> None:
-        left = (duals[index] for duals in versions for index in self._solve_small(duals))
+        left = (duals.single(index) for duals in versions for index in self._solve_small(duals))
         while singles := list(islice(left, _PROBLEMS_PER_CALL)):
             problems = list(map(self._problem, singles))
             self._primal.solve(problems)
@@ -70,9 +74,9 @@ class LinearDualSolver:
         if duals.most_rows() > _FEW_ROWS or self.max_iter >= 0 or len(duals) == 1:
             duals.weights = np.zeros((len(duals), self.X.shape[1]))
             return range(len(duals))
-        left = self._smo.attempt(duals)
-        duals.weights = feature_weights(self.X, duals)
-        return left
+        left = self._smo.attempt(duals, _TIGHTENING * duals.tol[0])
+        duals.weights = combined_rows(self.X, duals)
+        return np.union1d(left, np.flatnonzero(duals.duality_gap > duals.tol))
 
     def _problem(self, dual: Duals) -> Problem:
         n_rows = len(dual.rows)

@@ -1,7 +1,6 @@
 """Finds a hard margin by the quickest sound route, or says why there is none."""
 
 from functools import cached_property
-from itertools import takewhile
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals, classification
 from fastml.svm._hard_solver import HardMarginSolver
 from fastml.svm._kernels import LINEAR, Form
-from fastml.svm._linear_kernel import feature_weights
+from fastml.svm._linear_kernel import combined_rows
 from fastml.svm._separation import NotSeparableError, Overlap
 from fastml.svm._smo import SmoSolver
 
@@ -22,8 +21,10 @@ UNBOUNDED = 1e150
 # if the problem is well conditioned, unless it is linear and has many more rows than columns.
 _FEW_ROWS = 2000
 _ROWS_PER_COLUMN = 10
-# Like the active set, SMO aims at this share of the tolerance.
-_TIGHTENING = 0.01
+# SMO aims at this share of the tolerance, and at least at this violation, to rival the active set.
+_TIGHTENING, _NEAR_EXACT = 0.01, 1e-8
+# SMO labours in vain on classes that overlap, so it gets only this many rows at a time.
+_ROWS_PER_TRIAL = 4096
 
 
 def is_separable_when_scaled(
@@ -73,14 +74,22 @@ class ProvingSolver:
 
     def solve(self, *versions: Duals) -> None:
         for duals in versions:
-            left = self._solve_easy(duals) if self._suits_smo(duals) else range(len(duals))
-            if self.exact.is_linear and duals.weights is None:
+            if self.exact.is_linear:
                 duals.weights = np.zeros((len(duals), self.X.shape[1]))
-            for index in takewhile(lambda _: not self.training.timed_out, left):
-                try:
-                    self.exact.solve(duals[index])
-                except Overlap as overlap:
-                    raise self._error(duals[index], overlap) from None
+            size = max(2, _ROWS_PER_TRIAL // duals.most_rows())
+            for first in range(0, len(duals), size):
+                self._solve_few(duals.view(first, min(first + size, len(duals))))
+                if self.training.timed_out:
+                    return
+
+    def _solve_few(self, duals: Duals) -> None:
+        for index in self._solve_easy(duals) if self._suits_smo(duals) else range(len(duals)):
+            try:
+                self.exact.solve(duals.single(index))
+            except Overlap as overlap:
+                raise self._error(duals.single(index), overlap) from None
+            if self.training.timed_out:
+                return
 
     def _suits_smo(self, duals: Duals) -> bool:
         is_tall = duals.most_rows() > max(_FEW_ROWS, _ROWS_PER_COLUMN * self.X.shape[1])
@@ -89,13 +98,13 @@ class ProvingSolver:
 
     def _solve_easy(self, duals: Duals) -> Array:
         """Returns the numbers of the problems that are left."""
-        left = self._smo.attempt(duals, _TIGHTENING)
+        left = self._smo.attempt(duals, min(_TIGHTENING * duals.tol[0], _NEAR_EXACT))
         margins = -duals.linear * (duals.scores + duals.spread(duals.intercept))
         margins[duals.upper == duals.lower] = np.inf
         with np.errstate(over="ignore"):
             duals.duality_gap[:] = np.abs(1 - np.minimum.reduceat(margins, duals.starts[:-1]) ** 2)
-        if self.exact.is_linear:
-            duals.weights = feature_weights(self.exact.X, duals)
+        if duals.weights is not None:
+            duals.weights[:] = combined_rows(self.exact.X, duals)
             offsets = (duals.weights * self.exact.shift).sum(1)
             duals.intercept -= offsets
             duals.scores += duals.spread(offsets)

@@ -64,19 +64,20 @@ class SmoSolver:
         for duals in versions:
             self._report(duals)
 
-    def attempt(self, duals: Duals, tightening: float = 1.0) -> Array:
-        """Solves the problems that SMO finds easy. Returns the others' numbers, and resets them."""
+    def attempt(self, duals: Duals, aim: float) -> Array:
+        """Solves to `aim` what SMO finds easy. Returns the others' numbers, and resets them."""
         start, tol = duals.beta.copy(), duals.tol
         duals.known[:] = duals.scores[:] = 0
-        duals.tol = tol * tightening
+        duals.tol = np.full(len(tol), aim)
         most = _TRIAL_ITERATIONS * duals.most_rows()
         self._run(
             (duals,), None, True, False, most if self.max_iter < 0 else min(most, self.max_iter)
         )
         duals.tol = tol
         rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
-        is_done = (duals.status == "converged") & (rounding < tightening * tol / 100)
+        is_done = (duals.status == "converged") & (rounding < tol / 1000)
         is_hard = ~is_done & (duals.status != "interrupted")
+        duals.intercept[is_hard] = 0
         np.copyto(duals.beta, start, where=duals.spread(is_hard))
         return is_hard.nonzero()[0]
 

@@ -1,4 +1,5 @@
 import pickle
+from itertools import combinations
 
 import numpy as np
 import pytest
@@ -7,10 +8,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import LinearConstraint, linprog, minimize
+from sklearn import svm
 
 from fastml import SVC, HardMarginSVC, NotSeparableError
+from fastml.svm._smo import SmoSolver
 from fastml.theory import is_separable
-from tests.support import T_LABELS, D, T, Y, classification, gram, samples
+from tests.support import T_LABELS, D, T, Y, classification, gram, problem_for, samples
 
 XOR = np.array([[0.0, 0], [1, 1], [0, 1], [1, 0]]), np.array([0, 0, 1, 1])
 
@@ -153,3 +156,29 @@ def test_warm_start_reaches_the_same_margin():
     X, y = classification(300, 6, 3, noise=0)
     model = HardMarginSVC(warm_start=True)
     assert_allclose(model.fit(X, y).margin_.copy(), model.fit(X, y).margin_, rtol=1e-6)
+
+
+def test_overlap_is_reported_before_every_pair_has_been_tried(monkeypatch):
+    attempt, tried = SmoSolver.attempt, []
+
+    def counting(self, duals, aim):
+        tried.append(len(duals))
+        return attempt(self, duals, aim)
+
+    monkeypatch.setattr(SmoSolver, "attempt", counting)
+    with pytest.raises(NotSeparableError):
+        HardMarginSVC().fit(np.random.default_rng(0).normal(size=(6000, 3)), np.arange(6000) % 20)
+    assert 0 < sum(tried) < 10
+
+
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_each_of_many_small_pairs_gets_its_own_widest_margin(offset):
+    X, y = problem_for(HardMarginSVC(), 600, 5, 40)
+    model = HardMarginSVC(decision_function_shape="ovo").fit(X + offset, y)
+    values = model.decision_function(X + offset)
+    for pair, (first, second) in list(enumerate(combinations(range(40), 2)))[::37]:
+        rows = np.isin(y, [first, second])
+        signs = np.where(y[rows] == first, 1, -1)
+        widest = svm.SVC(kernel="linear", C=1e8, tol=1e-6).fit(X[rows], signs).coef_
+        assert (signs * values[rows, pair]).min() == pytest.approx(1, abs=1e-4)
+        assert model.margin_[pair] == pytest.approx(1 / np.linalg.norm(widest), rel=1e-2)

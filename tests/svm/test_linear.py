@@ -264,3 +264,14 @@ def test_max_iter_is_obeyed_and_reported():
 def test_combinations_that_scikit_learn_refuses_are_refused(model):
     with pytest.raises(ValueError, match="Unsupported set of arguments"):
         model.fit(D, Y)
+
+
+@pytest.mark.parametrize("scales", [1, [1, 1, 1e5]])
+def test_many_small_pairs_of_the_linear_kernel_are_each_within_tol(scales):
+    X, y = classification(400, 3, 20)
+    model = SVC(kernel="linear", tol=1e-5).fit(X * scales, y)
+    for pair, classes in enumerate([(0, 1), (0, 2), (0, 3)]):
+        rows = np.isin(y, classes)
+        alone = SVC(kernel="linear", tol=1e-7).fit(X[rows] * scales, y[rows])
+        assert model.objective_[pair] == pytest.approx(alone.objective_[0], rel=2e-5)
+    assert model.duality_gap_.max() <= 1e-5
