@@ -61,7 +61,8 @@ SCENARIOS = {
     "20,000 columns": Scenario(300, 20_000, n_new_rows=100),
     "200 classes": Scenario(2000, 20, 200),
     "sparse": Scenario(2000, 5000, 3, 0.005, sparse.csr_array),
-    "800,000 rows": Scenario(800_000, 54, n_new_rows=200_000, estimators=SCALABLE),
+    # scikit-learn's LinearSVR takes minutes at this size.
+    "800,000 rows": Scenario(800_000, 54, n_new_rows=200_000, estimators=SCALABLE[:-1]),
     "100,000 rows": Scenario(100_000, 10, n_new_rows=5000, estimators=KERNEL_MACHINES[:1]),
 }
 
@@ -99,7 +100,9 @@ def compare(name: str) -> None:
             for library in ("fastml", "scikit-learn")
         )
         cells = [
-            f"{theirs[call] / ours[call]:.1f}x ({ours[call] * 1e3:.3g} ms)" if call in ours else ""
+            f"{theirs[call] / ours[call]:.1f}x ({float(format(ours[call] * 1e3, '.3g')):g} ms)"
+            if call in ours
+            else ""
             for call in CALLS
         ]
         print(

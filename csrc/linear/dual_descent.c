@@ -11,7 +11,7 @@
 typedef struct {
     fm_descent descent;
     const fm_simd *simd;
-    double *squared_norms, intercept_feature, total;
+    double *squared_norms, intercept_feature, total, caution;
     bool has_norms;
 } dual_state;
 
@@ -58,7 +58,7 @@ static bool visit(fm_descent *d, size_t i) {
     d->gap += cost * violation * (l->softness > 0 ? violation : rooms[rise > 0]);
 
     const double stiffness =
-        cost * (s->squared_norms[i] + s->intercept_feature) / OVERSHOOT + 1e-300;
+        cost * (s->squared_norms[i] + s->intercept_feature) * s->caution + 1e-300;
     const double give =
         1 / (stiffness + l->softness); /* apart, as it need not wait for the error */
     const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) * give, lower, upper);
@@ -82,6 +82,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     dual_state *s = fm_descent_new(base, sizeof *s, &method, false, n_threads);
     if (!s) return NULL;
     fm_fit *fit = &s->descent.fit;
+    /* A few long, dense rows hardly touch each other's steps. */
+    s->caution = fm_mean_row_size(&fit->options->X) > fit->n_rows ? 1 : 1 / OVERSHOOT;
     s->simd = fm_simd_for(fit->options->X.dtype);
     s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
     return fm_fit_or_null(fit);

@@ -108,11 +108,24 @@ FM_INLINE void all_tiles(const fm_product *p, const fm_term term) {
     }
 }
 
+/* A deep B that is not packed goes in slices, so that its panels share their trips to memory. */
+#define SLICE_DEPTH (1536 / sizeof(real))
+
 static __attribute__((noinline)) void multiply(const fm_product *product) {
-    const fm_product p = *product; /* a local copy cannot alias the output */
-    if (p.term == FM_DISTANCES) all_tiles(&p, FM_DISTANCES);
-    else if (p.term == FM_SHORT_PAIRS && HAS_SHORT_PAIRS) all_tiles(&p, FM_SHORT_PAIRS);
-    else all_tiles(&p, FM_PRODUCTS);
+    fm_product p = *product; /* a local copy cannot alias the output */
+    const size_t depth = p.depth;
+    const size_t slice = p.b_depth_stride != PANEL && depth > 2 * SLICE_DEPTH ? SLICE_DEPTH : depth;
+    for (size_t done = 0;; p.first_step = FM_FROM_OUT) {
+        p.depth = FM_MIN(slice, depth - done);
+        done += p.depth;
+        p.last_step = done == depth ? product->last_step : FM_STORE;
+        if (p.term == FM_DISTANCES) all_tiles(&p, FM_DISTANCES);
+        else if (p.term == FM_SHORT_PAIRS && HAS_SHORT_PAIRS) all_tiles(&p, FM_SHORT_PAIRS);
+        else all_tiles(&p, FM_PRODUCTS);
+        if (done == depth) return;
+        p.a = (const real *)p.a + slice * p.a_depth_stride;
+        p.b = (const real *)p.b + slice * p.b_depth_stride;
+    }
 }
 
 /* The part of z that lies between 0 and x, in absolute value:

@@ -33,7 +33,8 @@ double fm_smo_find_extremes(smo_state *s) {
 }
 
 bool fm_smo_is_surely_within(const smo_state *s, double tol) {
-    FOR_VERSIONS(s) if (!(scan(s, p, s->n_groups, true).gap <= tol)) return false;
+    FOR_VERSIONS(s)
+        if (!(scan(s, p, s->n_groups, true).gap <= tol)) return false;
     return true;
 }
 

@@ -46,7 +46,8 @@ static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_
         FOR_VERSIONS(s) weights[k] = weight_of(s, p, row);
         fm_smo_note_change(s, row, weights);
     }
-    FOR_VERSIONS(s) for (size_t t = 0; t < n_targets; t++) p->scores[targets[t]] = 0;
+    FOR_VERSIONS(s)
+        for (size_t t = 0; t < n_targets; t++) p->scores[targets[t]] = 0;
     fm_source_update(&s->source, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
@@ -57,8 +58,8 @@ bool fm_smo_start_verifying(smo_state *s) {
     if (s->source.dtype == FM_FLOAT64) return false;
     const bool is_first = s->n_verifications == 0;
     FOR_VERSIONS(s)
-    for (size_t row = 0; row < s->n_rows; row++)
-        s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
+        for (size_t row = 0; row < s->n_rows; row++)
+            s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
     if (!is_first && fm_smo_is_surely_within(s, tol)) return false;
     double largest_borne = 0;
     for (size_t i = 0; i < s->n_active; i++) {
@@ -79,8 +80,8 @@ bool fm_smo_start_verifying(smo_state *s) {
         s->n_verifying = SAMPLE_ROWS;
     }
     FOR_VERSIONS(s)
-    for (size_t t = 0; t < s->n_verifying; t++)
-        s->unverified_scores[t * s->n_versions + k] = p->scores[s->targets[t]];
+        for (size_t t = 0; t < s->n_verifying; t++)
+            s->unverified_scores[t * s->n_versions + k] = p->scores[s->targets[t]];
     s->n_verifications++;
     recompute_in_float64(s, s->targets, s->n_verifying);
     return true;
@@ -94,7 +95,7 @@ void fm_smo_end_verifying(smo_state *s) {
         double bound = fm_smo_score_error(s, row);
         double error = 0;
         FOR_VERSIONS(s)
-        error = fmax(error, fabs(p->scores[row] - s->unverified_scores[t * s->n_versions + k]));
+            error = fmax(error, fabs(p->scores[row] - s->unverified_scores[t * s->n_versions + k]));
         if (bound > 0)
             widening =
                 FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
@@ -107,8 +108,8 @@ void fm_smo_end_verifying(smo_state *s) {
 void fm_smo_abandon_verifying(smo_state *s) {
     if (!fm_source_busy(&s->source)) return;
     FOR_VERSIONS(s)
-    for (size_t t = 0; t < s->n_verifying; t++)
-        p->scores[s->targets[t]] = s->unverified_scores[t * s->n_versions + k];
+        for (size_t t = 0; t < s->n_verifying; t++)
+            p->scores[s->targets[t]] = s->unverified_scores[t * s->n_versions + k];
 }
 
 void fm_smo_restart_in_float64(smo_state *s) {

@@ -142,8 +142,8 @@ static fm_status improve(smo_state *s, double gap) {
 static bool is_below_resolution(const smo_state *s) {
     double squares = 0;
     FOR_VERSIONS(s)
-    for (size_t row = 0; row < s->n_rows; row++)
-        squares += weight_of(s, p, row) * weight_of(s, p, row);
+        for (size_t row = 0; row < s->n_rows; row++)
+            squares += weight_of(s, p, row) * weight_of(s, p, row);
     return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_versions) >
            FM_MAX(s->problem->tol, 1e-3);
 }

@@ -121,12 +121,13 @@ FM_INLINE double weight_of(const smo_state *s, const fm_smo_version *p, size_t r
 /* Whether, in some version, the row is part of a violating pair, were its score `slack` worse. */
 FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
     int count = 0;
-    FOR_VERSIONS(s) for (size_t v = row; v < s->n_variables; v += s->n_rows) {
-        double gradient = gradient_of(p, row, v);
-        size_t group = group_of(s, p, v);
-        count += (gradient - slack < s->extremes[k].highest_faller[group]) & can_rise(p, v);
-        count += (gradient + slack > s->extremes[k].lowest_riser[group]) & can_fall(p, v);
-    }
+    FOR_VERSIONS(s)
+        for (size_t v = row; v < s->n_variables; v += s->n_rows) {
+            double gradient = gradient_of(p, row, v);
+            size_t group = group_of(s, p, v);
+            count += (gradient - slack < s->extremes[k].highest_faller[group]) & can_rise(p, v);
+            count += (gradient + slack > s->extremes[k].lowest_riser[group]) & can_fall(p, v);
+        }
     return count;
 }
 

@@ -92,7 +92,7 @@ cdef class Smo(Solver):
         for k, duals in enumerate(versions):
             largest = max(largest, self.pose(duals, k, chosen, X.n_rows))
         # A problem's share of the cache must not depend on the threads, or its bits would.
-        cdef size_t share = <size_t>min(<double>cache_bytes / min(self.count, 2), 4 * largest)
+        cdef size_t share = <size_t>min(<double>cache_bytes / min(self.count, 2), 8 * largest)
         self.options = fm_smo_options(
             kernel=&points.kernel, points=&points.points, rounding_error=rounding_error,
             typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share,
@@ -104,7 +104,7 @@ cdef class Smo(Solver):
         return <numbered_problem *>(self.problems + (k // self.n_together * self.n_chosen + i) * self.stride)
 
     cdef double pose(self, duals, size_t k, chosen, size_t n_points) except -1:
-        """Fills in version k of the problems, and returns the largest one's cost."""
+        """Fills in version k of the problems, and returns the most values that one's cache holds."""
         first = self.versions[0]
         cdef size_t i, n_sides, count = len(first), n = len(first.beta)
         cdef const int64_t *starts = checked_starts(first.starts, n, &n_sides)
@@ -136,7 +136,7 @@ cdef class Smo(Solver):
             v.linear, v.lower, v.upper = whole.linear + at, whole.lower + at, whole.upper + at
             v.beta, v.known, v.scores = whole.beta + at, whole.known + at, whole.scores + at
             p.base.cost = <double>p.n_rows * p.n_rows
-            largest = max(largest, p.base.cost)
+            largest = max(largest, p.base.cost + 32.0 * p.n_rows)
         return largest
 
     def write_results(self):

@@ -275,3 +275,11 @@ def test_a_few_rows_get_the_bits_that_they_get_in_a_large_batch(container, dtype
     expected = softmax(raw_scores(model.coefs_, model.intercepts_, X, "relu"), axis=1)
     assert_allclose(model.predict_proba(X), expected, atol=1e-6)
     assert_array_equal(model.predict_proba(X[:7]), model.predict_proba(X)[:7])
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_long_rows_get_the_same_bits_alone_and_in_a_large_batch(dtype):
+    X, y = classification(200, 1001, 3)
+    X = X.astype(dtype)
+    model = MLPClassifier((70,), random_state=0).partial_fit(X, y, classes=[0, 1, 2])
+    assert_array_equal(model.predict_proba(X[:7]), model.predict_proba(X)[:7])
