@@ -45,7 +45,7 @@ void fm_smo_levels(const smo_state *s, size_t version, double *levels) {
         double sum = 0;
         size_t count = 0;
         FOR_ACTIVE_VARIABLES(s) {
-            bool counts = is_free(p, v) & (group_of(s, p, v) == g);
+            bool counts = (int)is_free(p, v) & (group_of(s, p, v) == g);
             sum += counts * gradient_of(p, row, v);
             count += counts;
         }

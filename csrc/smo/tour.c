@@ -25,7 +25,8 @@ static void plan(smo_state *s, size_t room) {
         bool is_unsettled = false;
         FOR_VERSIONS(s) {
             double excess = gradient_of(p, row, v) - levels[k][group_of(s, p, v)];
-            is_unsettled |= (can_rise(p, v) & (excess <= 0)) | (can_fall(p, v) & (excess >= 0));
+            is_unsettled |= can_rise(p, v) & (excess <= 0);
+            is_unsettled |= can_fall(p, v) & (excess >= 0);
         }
         t->stops[t->n_stops].variable = (int32_t)v;
         t->n_stops += is_unsettled;
