@@ -42,7 +42,7 @@ FM_INLINE void add_terms(vec sums[][TILE_VECTORS], const real *a, size_t a_row, 
                 if (term == FM_DISTANCES) sums[r][v] += vec_abs(left - right[v]);
                 else if (term == FM_SHORT_PAIRS)
                     sums[r][v] = add_short_pairs(sums[r][v], left, right[v]);
-                else sums[r][v] += left * right[v];
+                else sums[r][v] = multiply_add(left, right[v], sums[r][v]);
             }
         }
     }
@@ -146,7 +146,7 @@ FM_INLINE void sparse_strip(vec *sums, size_t count, const int32_t *columns, con
         UNROLL for (int v = 0; v < n_vectors; v++) {
             vec right = load(row + v / TILE_VECTORS * b_panel_stride + v % TILE_VECTORS * LANES);
             if (overlaps) sums[v] += overlap(left, right);
-            else sums[v] += left * right;
+            else sums[v] = multiply_add(left, right, sums[v]);
         }
     }
 }

@@ -54,6 +54,17 @@ FM_INLINE vec vec_min(vec a, vec b) { return NATIVE(min)(a, b); }
 FM_INLINE vec vec_max(vec a, vec b) { return NATIVE(max)(a, b); }
 FM_INLINE vec vec_sqrt(vec a) { return NATIVE(sqrt)(a); }
 
+/* a b + c. Left to the compiler, one tile shape may fuse it and another not, to other bits. */
+FM_INLINE vec multiply_add(vec a, vec b, vec c) {
+#if defined(__aarch64__)
+    return NATIVE(fma)(c, a, b);
+#elif defined(__FMA__)
+    return NATIVE(fmadd)(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 FM_INLINE vec load(const real *from) { return *(const loose_vec *)from; }
 FM_INLINE void store(real *to, vec value) { *(loose_vec *)to = value; }
 FM_INLINE void prefetch_to_write(const real *place) {
