@@ -80,12 +80,9 @@ class EpochLearner(NetworkModel):
                 0,
                 0,
             )
-        epoch = _core.Epoch(
+        epoch = rows.epoch(
             network,
-            rows.X,
             training.n_threads,
-            targets=rows.targets,
-            weights=rows.weights,
             order=rows.used.copy(),
             step=step,
             batch_size=batch_size,
@@ -107,15 +104,7 @@ class EpochLearner(NetworkModel):
     ) -> tuple[float, float] | None:
         """The loss and the score, or None if max_time cut them short."""
         outputs = np.empty((len(rows.used), self.n_outputs_), network.dtype)
-        epoch = _core.Epoch(
-            network,
-            rows.X,
-            training.n_threads,
-            targets=rows.targets,
-            weights=rows.weights,
-            order=rows.used,
-            outputs=outputs,
-        )
+        epoch = rows.epoch(network, training.n_threads, order=rows.used, outputs=outputs)
         if not training.run(epoch):
             return None
         status, data_loss, _, n_rows, _ = epoch.result()

@@ -48,15 +48,7 @@ def minimise(
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         with np.errstate(over="ignore"):
             network.write("parameters", *_unflatten(vector, network.sizes))
-        epoch = _core.Epoch(
-            network,
-            rows.X,
-            training.n_threads,
-            targets=rows.targets,
-            weights=rows.weights,
-            step=("gradient", 0, 0, 0, 0),
-            alpha=alpha,
-        )
+        epoch = rows.epoch(network, training.n_threads, step=("gradient", 0, 0, 0, 0), alpha=alpha)
         if not training.run(epoch) or not training.has_time():
             raise _OutOfTime
         status, data_loss, penalty, _, _ = epoch.result()

@@ -121,10 +121,9 @@ class Frame:
 
 def value_bound(form: Form, largest_norm: float) -> float:
     """No kernel value between rows within this norm is larger in size."""
+    argument = float(largest_norm + abs(form.coef0))
     try:
-        return FUNCTIONS[form.function].bounds(float(largest_norm + abs(form.coef0)), form.degree)[
-            0
-        ]
+        return FUNCTIONS[form.function].bounds(argument, form.degree)[0]
     except OverflowError:
         return np.inf
 

@@ -51,12 +51,16 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
             cache_size=self.cache_size,
         )
 
+    def _pose_pairs(self, pairs: Pairs, bounds: Array) -> Duals:
+        duals = classification(pairs.rows, pairs.signs, bounds[pairs.rows], self.tol, pairs.starts)
+        duals.classes = pairs.classes
+        return duals
+
     def _solve_pairs(
         self, solver: Any, pairs: Pairs, bounds: Array, earlier: Array | None
     ) -> Duals:
         """The solved duals, in the form of a soft-margin classifier's."""
-        duals = classification(pairs.rows, pairs.signs, bounds[pairs.rows], self.tol, pairs.starts)
-        duals.classes = pairs.classes
+        duals = self._pose_pairs(pairs, bounds)
         if earlier is not None:
             duals.start_from(earlier[pairs.lines, pairs.rows])
         solver.solve(duals)
@@ -122,10 +126,8 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         self.objective_, self.duality_gap_ = objectives, gaps
         self.n_iter_, self.fit_status_ = n_iter.astype(np.int64), int(not has_converged.all())
         is_used = is_used[pairing.rows]
-        support, n_support = (
-            pairing.rows[is_used],
-            np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
-        )
+        support = pairing.rows[is_used]
+        n_support = np.add.reduceat(is_used, pairing.starts, dtype=np.int32)
         self._keep_model(
             X,
             support,

@@ -13,7 +13,7 @@ from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml.svm._classifiers import SVC
 from fastml.svm._costs import rows_with_weight
-from fastml.svm._duals import Duals, classification, regression
+from fastml.svm._duals import Duals, regression
 from fastml.svm._pairs import Pairing
 from fastml.svm._regressors import SVR
 from fastml.svm._steps import Steps, fit_steps
@@ -32,9 +32,7 @@ class PairProblems:
     def pose(self, machine: SVC, weights: Array | None) -> Iterator[Duals]:
         bounds = machine._bounds(machine._weigh_rows(self.y, len(self.y), weights)[1], len(self.y))
         for pairs in self.pairing:
-            yield classification(
-                pairs.rows, pairs.signs, bounds[pairs.rows], machine.tol, pairs.starts
-            )
+            yield machine._pose_pairs(pairs, bounds)
 
     def keep(self, machine: SVC, X: Matrix, solved: list[Duals]) -> None:
         machine._keep_pairs(X, self.pairing, zip(self.pairing, solved))

@@ -13,6 +13,7 @@ from fastml.svm._duals import Duals
 _FOLDS_FOR_TWO_CLASSES, _FOLDS_FOR_MORE = 5, 3
 # Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
 _NEAR = 1.3
+# This many get a sigmoid even after max_time, which takes some milliseconds.
 _PAIRS_FITTED_LATE = 50
 
 

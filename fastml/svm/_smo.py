@@ -69,10 +69,7 @@ class SmoSolver:
         start, tol = duals.beta.copy(), duals.tol
         duals.known[:] = duals.scores[:] = 0
         duals.tol = np.full(len(tol), aim)
-        most = _TRIAL_ITERATIONS * duals.most_rows()
-        self._run(
-            (duals,), None, True, False, most if self.max_iter < 0 else min(most, self.max_iter)
-        )
+        self._run((duals,), None, True, False, _TRIAL_ITERATIONS * duals.most_rows())
         duals.tol = tol
         rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
         is_done = (duals.status == "converged") & (rounding < tol / 1000)
