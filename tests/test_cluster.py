@@ -24,16 +24,25 @@ from tests.estimators import each
 from tests.support import classification, problem_for
 
 
+def loopback_cluster(n_workers):
+    return LocalCluster(
+        n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    )
+
+
 @pytest.fixture(scope="module")
 def client():
-    options = {
-        "n_workers": 2,
-        "threads_per_worker": 1,
-        "host": "127.0.0.1",
-        "dashboard_address": "127.0.0.1:0",
-    }
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with loopback_cluster(2) as cluster, Client(cluster) as client:
         yield client
+
+
+def test_the_search_stays_on_a_cluster_of_one_worker():
+    X, y = classification(100, 5, 2)
+    with loopback_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+        (worker,) = client.run(os.getpid).values()
+        with joblib.parallel_config(backend="dask", client=client):
+            search = SVCCV(Cs=[1], scoring=lambda *_: os.getpid()).fit(X, y)
+    assert_array_equal(search.cv_results_["mean_test_score"], worker)
 
 
 @pytest.mark.parametrize("fatal_call", [None, 1, 20])

@@ -24,6 +24,18 @@ _MIN_SHARE = 0.6
 _MAX_SHARED_VARIABLES = 1 << 21
 
 
+def _is_in_process(backend: Any) -> bool:
+    return getattr(backend, "supports_sharedmem", False)
+
+
+class _Parallel(Parallel):
+    """Stays on a cluster that is down to one worker, where Parallel would use this process."""
+
+    def _initialize_backend(self) -> int:
+        n_jobs = super()._initialize_backend()
+        return n_jobs if _is_in_process(self._backend) else max(n_jobs, 2)
+
+
 def _bundles(plan: Plan, folds: list[Fold], y: Array, weights: Array | None) -> list[list[int]]:
     """The folds, in groups that train together and share their kernel values."""
     alone = [[fold] for fold in range(len(folds))]
@@ -62,7 +74,7 @@ def run_grid(
     bundles = _bundles(plan, folds, y, weights)
     pending = list(product(order, range(len(bundles))))
     n_jobs = min(training.n_threads, len(pending))
-    if not getattr(get_active_backend(prefer="threads")[0], "supports_sharedmem", False):
+    if not _is_in_process(get_active_backend(prefer="threads")[0]):
         n_jobs = training.estimator.n_jobs or -1
         plan.machine.n_jobs = 1
     training.count_steps(figures[..., 0].size, "fit")
@@ -74,7 +86,7 @@ def run_grid(
             for g, b in pending
         ]
         try:
-            parallel = Parallel(
+            parallel = _Parallel(
                 n_jobs, prefer="threads", batch_size=1, return_as="generator_unordered"
             )
             for (g, b), outcome in parallel(calls):
