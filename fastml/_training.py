@@ -17,6 +17,7 @@ from fastml._typing import Data
 
 #: Python acts on Ctrl-C between slices. Where a slice ends never changes a result.
 SLICE_SECONDS = 0.04
+_ALLOWED_OVERRUN_SECONDS = 0.05
 
 
 def run_to_end(solver: _core.Solver) -> None:
@@ -41,7 +42,9 @@ class Training:
         self.timed_out = False
         #: Another thread may add to this, to the same effect as max_time.
         self.stop_requests: list[bool] = []
-        self.deadline = inf if estimator.max_time is None else perf_counter() + estimator.max_time
+        self.started = perf_counter()
+        self.deadline = inf if estimator.max_time is None else self.started + estimator.max_time
+        self._reserved_seconds = 0.0
         self.complaint: str | None = None
         self._bar: tqdm | None = None
         self._counts_own_steps = False
@@ -86,11 +89,26 @@ class Training:
         self.timed_out = perf_counter() >= self.deadline or bool(self.stop_requests)
         return not self.timed_out
 
-    def run(self, solver: _core.Solver, measure: str = "") -> bool:
-        """Advances the solver to its end, and returns False if max_time comes first."""
+    def _reserve(self, seconds: float) -> None:
+        if seconds > self._reserved_seconds:
+            self.deadline -= seconds - self._reserved_seconds
+            self._reserved_seconds = seconds
+
+    def run(
+        self,
+        solver: _core.Solver,
+        measure: str = "",
+        closing_seconds: Callable[[], float] | None = None,
+    ) -> bool:
+        """Advances the solver to its end, and returns False if max_time comes first.
+
+        If making a model of the solution so far takes `closing_seconds`, it stops that much sooner.
+        """
         try:
             while not solver.advance(min(SLICE_SECONDS, self.deadline - perf_counter())):
                 self._show(solver, measure)
+                if closing_seconds is not None and self.deadline < inf:
+                    self._reserve(closing_seconds() - _ALLOWED_OVERRUN_SECONDS)
                 if not self.has_time():
                     return False
             self._iterations = self._show(solver, measure)

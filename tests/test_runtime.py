@@ -99,6 +99,15 @@ def test_a_fit_with_no_time_at_all_still_predicts(model):
     assert np.isfinite(scores(model, X[:5])).all()
 
 
+def test_a_fit_leaves_time_to_copy_its_support_vectors(monkeypatch):
+    X, y = classification(3000, 4, 2)
+    monkeypatch.setattr(_training, "SLICE_SECONDS", 0)
+    assert fastml.SVC(max_time=1e6).fit(X, y).fit_status_ == 0
+    monkeypatch.setattr("fastml.svm._smo._COPY_SECONDS", 1e6)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        assert len(fastml.SVC(max_time=1e6).fit(X, y).support_) > 0
+
+
 @each([fastml.SVC(probability=True), fastml.SVC(kernel="linear"), fastml.HardMarginSVC()])
 def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
     monkeypatch.setattr("fastml.svm._pairs._BATCH_ROWS", 500)

@@ -13,8 +13,8 @@ from fastml.svm._duals import Duals
 _FOLDS_FOR_TWO_CLASSES, _FOLDS_FOR_MORE = 5, 3
 # Rows with a wider margin than this neither shape a fold's machine nor, held out, the sigmoid.
 _NEAR = 1.3
-# This many get a sigmoid even after max_time, which takes some milliseconds.
-_PAIRS_FITTED_LATE = 50
+# Even after max_time this many pairs get a sigmoid, each from about this many rows at most.
+_PAIRS_FITTED_LATE, _ROWS_FITTED_LATE = 50, 20_000
 
 
 def fit_sigmoids(
@@ -31,9 +31,11 @@ def fit_sigmoids(
         values[is_near] = _held_out(solver, duals.part(is_near), values[is_near], n_folds, seed)
     signed_weights = -duals.linear * (1 if weights is None else weights[duals.rows])
     for index, span in enumerate(duals.spans()):
-        if index >= _PAIRS_FITTED_LATE and not solver.training.has_time():
-            return
-        out[:, index] = _core.fit_sigmoid(values[span], signed_weights[span])
+        if not solver.training.has_time():
+            if index >= _PAIRS_FITTED_LATE:
+                return
+            span = slice(span.start, span.stop, (span.stop - span.start) // _ROWS_FITTED_LATE + 1)
+        out[:, index] = _core.fit_sigmoid(values[span].copy(), signed_weights[span].copy())
 
 
 def _held_out(solver: Any, duals: Duals, values: Array, n_folds: int, seed: int) -> Array:

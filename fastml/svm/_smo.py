@@ -3,6 +3,7 @@
 import numpy as np
 
 from fastml import _core
+from fastml._statistics import stored_per_row
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals
@@ -15,6 +16,8 @@ _FLOAT64_ROUNDING = 2.0**-53
 _MIN_FLOAT32_ROWS = 200
 # What `attempt` allows for each row: several times what a well-conditioned problem needs.
 _TRIAL_ITERATIONS = 60
+# To copy a value of a support vector into the model, if the memory for it is new to the process.
+_COPY_SECONDS = 6e-9
 
 
 class SmoSolver:
@@ -33,6 +36,7 @@ class SmoSolver:
         self.training, self.form, self.precision = training, form, precision
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
         self.shrinking, self.max_iter = shrinking, max_iter
+        self.n_rows, self.row_size = X.shape[0], stored_per_row(X) * (form.metric != "lookup")
         self.points = Frame(form, X, rows).points(X, training.n_threads, precision != "float64")
         largest = (
             np.abs(X.diagonal()).max() if form.metric == "lookup" else self.points.largest_norm
@@ -100,10 +104,13 @@ class SmoSolver:
             groups_by_sign=by_sign,
             n_threads=self.training.n_threads,
         )
-        self.training.run(solver, "KKT violation")
+        self.training.run(solver, "KKT violation", lambda: self._copying_seconds(versions[0]))
         solver.write_results()
         for duals in versions:
             duals.known[:] = duals.coef()
+
+    def _copying_seconds(self, duals: Duals) -> float:
+        return min(np.count_nonzero(duals.beta), self.n_rows) * self.row_size * _COPY_SECONDS
 
     def _report(self, duals: Duals) -> None:
         statuses = duals.status.tolist()

@@ -45,8 +45,10 @@ from fastml.svm._steps import Steps, fit_steps
 _DEFAULT_CS = (0.1, 1, 10, 100)
 _DEFAULT_GAMMA_FACTORS = (1 / 16, 1 / 4, 1, 4)
 _DEFAULT_FOLDS = 5
-# The rest of max_time is kept for the refit.
-_SEARCH_SHARE = 0.8
+# This share of the time left is kept for the refit.
+_REFIT_SHARE = 0.2
+# A fold cannot stop while it prepares its rows, so this multiple of that time is kept as well.
+_PREPARATIONS_KEPT = 2
 
 _GRID = NONE | Rule(
     "a sequence of positive floats",
@@ -184,7 +186,9 @@ class Search(Estimator):
         folds = self._folds(X, y, groups)
         options = {name: value for name, value in parameters.items() if name != "probability"}
         machine = self._machine_type(**options)
-        deadline = time.time() + _SEARCH_SHARE * (training.deadline - time.perf_counter())
+        now = time.perf_counter()
+        seconds = (1 - _REFIT_SHARE) * (training.deadline - now)
+        deadline = time.time() + seconds - _PREPARATIONS_KEPT * (now - training.started)
         plan = Plan(
             machine,
             Cs,
