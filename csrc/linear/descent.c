@@ -14,8 +14,10 @@
 #define EARLY_PASSES 60
 #define FALL_PER_CHECK 100
 #define L1_FALL_PER_CHECK 10 /* more of its coordinates come back */
-/* Of the rows' mean squared norm. Smaller balances the classes slowly; larger slows each step. */
-#define FREE_INTERCEPT_SHARE 0.1
+/* Of the rows' mean squared norm. Smaller balances the classes slowly; larger couples all the rows,
+ * which costs more the more of them there are. */
+#define LEAST_INTERCEPT_SHARE 0.02
+#define MOST_INTERCEPT_SHARE 0.1
 
 void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *method,
                      bool by_columns, size_t n_threads) {
@@ -48,7 +50,8 @@ double fm_intercept_feature(const fm_fit *fit, const double *squared_norms) {
         return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
     double sum = 0;
     for (size_t i = 0; i < fit->n_rows; i++) sum += squared_norms[i];
-    return sum > 0 ? FREE_INTERCEPT_SHARE * sum / (double)fit->n_rows : 1;
+    const double n = (double)fit->n_rows;
+    return sum > 0 ? fm_clip(1 / sqrt(n), LEAST_INTERCEPT_SHARE, MOST_INTERCEPT_SHARE) * sum / n : 1;
 }
 
 static bool sweep(fm_descent *d) {

@@ -45,7 +45,7 @@ static bool visit(fm_descent *d, size_t i) {
                  upper = l->upper[i];
     if (cost == 0) return false;
     const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
-    const double error = l->targets[i] - s->simd->row_dot(x, fit->w) - fit->w[fit->n_cols];
+    const double error = l->targets[i] - s->simd->row_dot(&x, fit->w) - fit->w[fit->n_cols];
     const double drive = error - l->softness * a;
     /* Look-ups, where branches would be coin tosses. */
     const double edges[2] = {-l->epsilon, l->epsilon}, barriers[2] = {INFINITY, 0};
@@ -64,7 +64,7 @@ static bool visit(fm_descent *d, size_t i) {
     const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) * give, lower, upper);
     const double change = cost * (next - a);
     l->multipliers[i] = next;
-    s->simd->row_add(x, change, fit->w);
+    s->simd->row_add(&x, change, fit->w);
     fit->w[fit->n_cols] += s->intercept_feature * change;
     s->total += change;
     return true;

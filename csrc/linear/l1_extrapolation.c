@@ -51,7 +51,7 @@ static double try_leap(l1_state *s, size_t count, const double *shares) {
         if (penalty > 0 && next != 0 && next * w <= 0) {
             const fm_row column = fm_row_of(s->descent.by_coordinate, j);
             if ((n_values += column.count) > MAX_VALUES) return INFINITY;
-            fm_simd_for(FM_FLOAT64)->row_add(column, next, errors);
+            fm_simd_for(FM_FLOAT64)->row_add(&column, next, errors);
             next = 0;
         }
         s->trial.weights[u] = next;

@@ -51,7 +51,8 @@ FM_INLINE void fm_prefetch_row(const fm_matrix *X, size_t i) {
     size_t bytes = FM_MIN(row.count * fm_size_of(X->dtype), 512);
     for (size_t at = 0; at < bytes; at += 64) __builtin_prefetch((const char *)row.values + at);
     __builtin_prefetch((const char *)row.values + bytes - (bytes > 0));
-    if (row.columns) __builtin_prefetch(row.columns);
+    if (!row.columns) return;
+    for (size_t at = 0; at < FM_MIN(row.count, 128); at += 16) __builtin_prefetch(row.columns + at);
 }
 
 /* Whether a CSR structure with `n_stored` entries is valid, sorted and free of duplicates. */

@@ -8,7 +8,7 @@
 enum { FM_SHORT_VECTOR = 16 };
 
 FM_INLINE double fm_dot(const double *a, const double *b, size_t n) {
-    if (n > FM_SHORT_VECTOR) return fm_simd_for(FM_FLOAT64)->row_dot((fm_row){n, a, NULL}, b);
+    if (n > FM_SHORT_VECTOR) return fm_simd_for(FM_FLOAT64)->row_dot(&(fm_row){n, a, NULL}, b);
     double sum = 0;
     for (size_t j = 0; j < n; j++) sum += a[j] * b[j];
     return sum;
@@ -23,7 +23,7 @@ FM_INLINE void fm_dots(const double *x, size_t n, double *rows, size_t stride, s
 
 FM_INLINE void fm_add_multiple(double *restrict to, double factor, const double *restrict from,
                                size_t n) {
-    if (n > FM_SHORT_VECTOR) fm_simd_for(FM_FLOAT64)->row_add((fm_row){n, from, NULL}, factor, to);
+    if (n > FM_SHORT_VECTOR) fm_simd_for(FM_FLOAT64)->row_add(&(fm_row){n, from, NULL}, factor, to);
     else
         for (size_t j = 0; j < n; j++) to[j] += factor * from[j];
 }

@@ -2,6 +2,8 @@
 
 /* Settling earlier keeps the averaged weights, a difference of large sums, accurate. */
 #define MIN_SCALE 1e-4
+/* How far ahead shuffled rows are fetched. */
+#define LEAD_BYTES 8192
 
 FM_INLINE double target_of(const fm_examples *examples, size_t row, const fm_unit *unit) {
     static const double signs[2] = {-1, 1};
@@ -9,8 +11,7 @@ FM_INLINE double target_of(const fm_examples *examples, size_t row, const fm_uni
     return examples->targets[row * examples->n_targets + (size_t)unit->target];
 }
 
-FM_INLINE void prefetch_example(const fm_examples *examples, size_t row) {
-    fm_prefetch_row(&examples->X, row);
+FM_INLINE void prefetch_target(const fm_examples *examples, size_t row) {
     if (examples->labels) __builtin_prefetch(examples->labels + row);
     else __builtin_prefetch(examples->targets + row * examples->n_targets);
 }
@@ -68,17 +69,20 @@ FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule
     examples.X.dtype = DTYPE;
     if (dense) examples.X.offsets = NULL;
     const size_t count = single ? 1 : learner->units.count;
+    const size_t lead = FM_MIN(2 * PREFETCH_ROWS, LEAD_BYTES / (fm_mean_row_size(&examples.X) * sizeof(real)) + 1);
     for (size_t t = first; t < end; t++) {
-        if (t + 2 * PREFETCH_ROWS < end)
-            prefetch_example(&examples, (size_t)learner->order[t + 2 * PREFETCH_ROWS]);
+        const size_t later = (size_t)learner->order[FM_MIN(t + lead, end - 1)];
+        const real *next = fm_row_of(&examples.X, later).values;
+        if (fm_is_sparse(&examples.X)) fm_prefetch_row(&examples.X, later);
+        prefetch_target(&examples, later);
         const size_t row = (size_t)learner->order[t];
         const fm_row x = fm_row_of(&examples.X, row);
         const double weight = examples.weights ? examples.weights[row] : 1;
         const double max_rate = !plain && examples.max_rates ? examples.max_rates[row] : INFINITY;
         if (!plain && learner->l1_paid) pay_l1_of_row(learner, x);
         double only_dot, *dots = single ? &only_dot : learner->dots;
-        if (single) only_dot = row_dot(x, learner->units.weights);
-        else unit_dots(x, &learner->units, dots);
+        if (single) dense_dots(x.values, next, x.count, learner->units.weights, 0, dots, 1);
+        else unit_dots(x, next, &learner->units, dots);
         const double scale = learner->scale;
         if (!plain && (learner->scale *= learner->decay) < MIN_SCALE) fm_learner_settle(learner);
         for (size_t u = 0; u < count; u++) {
@@ -113,8 +117,11 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
     double *w = learner->units.weights;
     size_t t = first;
     for (; t + 2 <= end; t += 2) {
-        UNROLL for (size_t k = 0; k < 2; k++)
-            prefetch_example(&examples, (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)]);
+        UNROLL for (size_t k = 0; k < 2; k++) {
+            const size_t later = (size_t)order[FM_MIN(t + k + 2 * PREFETCH_ROWS, end - 1)];
+            fm_prefetch_row(&examples.X, later);
+            prefetch_target(&examples, later);
+        }
         const size_t a = (size_t)order[t], b = (size_t)order[t + 1];
         const real *x = fm_row_of(&examples.X, a).values, *z = fm_row_of(&examples.X, b).values;
         wide wx = {0}, wz = {0}, xz = {0};
@@ -178,7 +185,7 @@ FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, siz
     fm_unit only = learner->states[0];
     for (size_t row = first; row < end; row++) {
         const fm_row x = fm_row_of(&examples.X, row);
-        if (!single) unit_dots(x, &published, learner->dots);
+        if (!single) unit_dots(x, NULL, &published, learner->dots);
         for (size_t u = 0; u < (single ? 1 : published.count); u++) {
             fm_unit *unit = single ? &only : &learner->states[u];
             double output = (single ? row_dot(x, published.weights) : learner->dots[u]) +

@@ -31,24 +31,33 @@ FM_INLINE double sum_wide(wide a) {
                 lane_++, j++) if (j >= (n)) break;                                                 \
     else
 
-/* dots[u] = x . w[u] for a constant n_units <= 4, which share the loads of x. */
-FM_INLINE void dense_dots(const real *x, size_t n, const double *w, size_t stride, double *dots,
+FM_INLINE void fetch_for_later(const real *row, size_t j) {
+    if (row) __builtin_prefetch(row + j, 0, 2);
+}
+
+/* dots[u] = x . w[u] for a constant n_units <= 5, which share the loads of x. Meanwhile the row
+ * `next`, if any, is fetched: left to the hardware, memory would idle during each row's sums. */
+FM_INLINE void dense_dots(const real *x, const real *next, size_t n, const double *w, size_t stride, double *dots,
                           const int n_units) {
-    wide even[4] = {{0}}, odd[4] = {{0}};
+    wide even[5] = {{0}}, odd[5] = {{0}};
     size_t j = 0;
     for (; j + 2 * WIDE_LANES <= n; j += 2 * WIDE_LANES) {
+        fetch_for_later(next, j);
+        if (2 * WIDE_LANES * sizeof(real) > 64) fetch_for_later(next, j + WIDE_LANES);
         wide first = load_wide(x + j), second = load_wide(x + j + WIDE_LANES);
         UNROLL for (int u = 0; u < n_units; u++) {
             even[u] += first * *(const wide *)(w + u * stride + j);
             odd[u] += second * *(const wide *)(w + u * stride + j + WIDE_LANES);
         }
     }
+    fetch_for_later(next, j);
+    fetch_for_later(next, n - 1);
     if (j + WIDE_LANES <= n) {
         UNROLL for (int u = 0; u < n_units; u++) even[u] +=
             load_wide(x + j) * *(const wide *)(w + u * stride + j);
         j += WIDE_LANES;
     }
-    double rest[4] = {0};
+    double rest[5] = {0};
     FOR_LAST_COLUMNS(k, j, n)
         UNROLL for (int u = 0; u < n_units; u++) rest[u] += x[k] * w[u * stride + k];
     UNROLL for (int u = 0; u < n_units; u++) dots[u] = sum_wide(even[u] + odd[u]) + rest[u];
@@ -86,18 +95,19 @@ FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, doub
     UNROLL for (int v = 0; v < n_vectors; v++) * (wide *)(dots + v * WIDE_LANES) = sums[v];
 }
 
-/* dots[u] = row . unit u. `dots` has room for n_units + FM_UNIT_PADDING values. */
-FM_INLINE void unit_dots(fm_row row, const fm_units *units, double *dots) {
+/* dots[u] = row . unit u, with `next` as in dense_dots. `dots` has room for n_units + FM_UNIT_PADDING values. */
+FM_INLINE void unit_dots(fm_row row, const real *next, const fm_units *units, double *dots) {
     const double *w = units->weights;
     const size_t n = units->count;
     if (!row.columns) {
         const size_t stride = units->unit_stride;
         size_t u = 0;
-        for (; u + 4 <= n; u += 4)
-            dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 4);
-        if (n - u == 3) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 3);
-        if (n - u == 2) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 2);
-        if (n - u == 1) dense_dots(row.values, row.count, w + u * stride, stride, dots + u, 1);
+        for (; u + 4 <= n && u + 5 != n; u += 4)
+            dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 4);
+        if (n - u == 5) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 5);
+        if (n - u == 3) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 3);
+        if (n - u == 2) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 2);
+        if (n - u == 1) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 1);
     } else if (units->feature_stride == 1) {
         for (size_t u = 0; u < n; u++) dots[u] = sparse_dot(row, w + u * units->unit_stride, 1);
     } else {
@@ -115,7 +125,7 @@ FM_INLINE void unit_dots(fm_row row, const fm_units *units, double *dots) {
 FM_INLINE double row_dot(fm_row row, const double *w) {
     if (row.columns) return sparse_dot(row, w, 1);
     double dot;
-    dense_dots(row.values, row.count, w, 0, &dot, 1);
+    dense_dots(row.values, NULL, row.count, w, 0, &dot, 1);
     return dot;
 }
 
@@ -124,11 +134,11 @@ FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stri
     else dense_add(row.values, row.count, factor, w);
 }
 
-/* The same for solvers that are compiled once. */
-static double dot_one_row(fm_row row, const double *w) { return row_dot(row, w); }
-static void add_one_row(fm_row row, double factor, double *w) { row_add(row, factor, w, 1); }
+/* The same for solvers that are compiled once. Copying a row for each call would stall it. */
+static double dot_one_row(const fm_row *row, const double *w) { return row_dot(*row, w); }
+static void add_one_row(const fm_row *row, double factor, double *w) { row_add(*row, factor, w, 1); }
 static void dot_with_units(fm_row row, const fm_units *units, double *dots) {
-    unit_dots(row, units, dots);
+    unit_dots(row, NULL, units, dots);
 }
 
 static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t u) {
@@ -160,7 +170,7 @@ static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_un
                        const double *intercepts, double *out) {
     for (size_t i = first; i < end; i++) {
         double *scores = out + i * units->count;
-        unit_dots(fm_row_of(X, i), units, scores);
+        unit_dots(fm_row_of(X, i), NULL, units, scores);
         for (size_t u = 0; u < units->count; u++) scores[u] += intercepts[u];
     }
 }

@@ -25,8 +25,8 @@ typedef struct {
     /* rows.h; the type is that of the matrix */
     bool (*all_finite)(const void *values, size_t count);
     double (*row_norm)(fm_row row, const double *shift, bool absolute);
-    double (*row_dot)(fm_row row, const double *w);
-    void (*row_add)(fm_row row, double factor, double *w);
+    double (*row_dot)(const fm_row *row, const double *w);
+    void (*row_add)(const fm_row *row, double factor, double *w);
     void (*unit_dots)(fm_row row, const fm_units *units, double *dots);
     void (*unit_add)(fm_row row, double factor, const fm_units *units, size_t u);
     void (*gather_columns)(const fm_matrix *X, const int32_t *rows, const double *weights,

@@ -74,10 +74,14 @@ static void cut(smo_state *s, candidate *stops, size_t count, size_t n_near) {
     const fm_simd *simd = fm_simd_for(X->dtype);
     double *normal = s->tour.normal;
     memset(normal, 0, X->n_cols * sizeof *normal);
-    for (int sign = -1; sign <= 1; sign += 2)
-        simd->row_add(data_of(s, &stops[fm_random(&s->tour.random) % count]), sign, normal);
-    for (size_t i = 0; i < count; i++)
-        stops[i].urgency = simd->row_dot(data_of(s, &stops[i]), normal);
+    for (int sign = -1; sign <= 1; sign += 2) {
+        const fm_row end = data_of(s, &stops[fm_random(&s->tour.random) % count]);
+        simd->row_add(&end, sign, normal);
+    }
+    for (size_t i = 0; i < count; i++) {
+        const fm_row stop = data_of(s, &stops[i]);
+        stops[i].urgency = simd->row_dot(&stop, normal);
+    }
     fm_smo_keep_most_urgent(stops, count, n_near);
 }
 
