@@ -45,7 +45,7 @@ static bool begin(fm_descent *d) {
     fm_fit *fit = &d->fit;
     const size_t k = s->n_classes;
     if (!s->has_norms) {
-        if (!(s->has_norms = fm_find_squared_norms(fit, s->squared_norms))) return false;
+        if (!(s->has_norms = fm_fit_squared_norms(fit, s->squared_norms))) return false;
         s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
         for (size_t m = 0; fm_has_free_intercept(fit->options) && m < k; m++)
             s->intercepts[m] = fit->w[m * (fit->n_cols + 1) + fit->n_cols];

@@ -6,7 +6,6 @@
 
 #include "../runtime/random.h"
 #include "../runtime/resume.h"
-#include "../simd/simd.h"
 
 #define STEP_VALUES 4000000
 /* Between checks: at most this many passes' worth of visits, and this fall in the gap. */
@@ -35,23 +34,14 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
     return fm_fit_or_null(&d->fit);
 }
 
-bool fm_find_squared_norms(fm_fit *fit, double *squared_norms) {
-    const fm_matrix *X = &fit->options->X;
-    size_t end = FM_MIN(fit->n_rows, fit->cursor + STEP_VALUES / fm_mean_row_size(X) + 1);
-    for (size_t i = fit->cursor; i < end; i++)
-        squared_norms[i] = fm_simd_for(X->dtype)->row_norm(
-            fm_row_of(X, fm_index(fit->problem->rows, i)), NULL, false);
-    fit->cursor = end % fit->n_rows;
-    return end == fit->n_rows;
-}
-
 double fm_intercept_feature(const fm_fit *fit, const double *squared_norms) {
     if (!fm_has_free_intercept(fit->options))
         return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
     double sum = 0;
     for (size_t i = 0; i < fit->n_rows; i++) sum += squared_norms[i];
     const double n = (double)fit->n_rows;
-    return sum > 0 ? fm_clip(1 / sqrt(n), LEAST_INTERCEPT_SHARE, MOST_INTERCEPT_SHARE) * sum / n : 1;
+    return sum > 0 ? fm_clip(1 / sqrt(n), LEAST_INTERCEPT_SHARE, MOST_INTERCEPT_SHARE) * sum / n
+                   : 1;
 }
 
 static bool sweep(fm_descent *d) {

@@ -43,7 +43,5 @@ fm_status fm_descent_step(void *descent);
  * For a free intercept that weight is kept when a sweep ends, and learnt afresh on top: the method
  * of multipliers, which drives the sum of the coefficients to zero. */
 double fm_intercept_feature(const fm_fit *fit, const double *squared_norms);
-/* A pass that fills in the rows' squared norms. */
-bool fm_find_squared_norms(fm_fit *fit, double *squared_norms);
 
 #endif

@@ -20,7 +20,7 @@ static bool begin(fm_descent *d) {
     fm_fit *fit = &d->fit;
     const fm_losses *l = &fit->losses;
     if (!s->has_norms) {
-        if (!(s->has_norms = fm_find_squared_norms(fit, s->squared_norms))) return false;
+        if (!(s->has_norms = fm_fit_squared_norms(fit, s->squared_norms))) return false;
         s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
         for (size_t i = 0; i < fit->n_rows; i++)
             s->total += l->errors[i] = l->costs[i] * l->multipliers[i];

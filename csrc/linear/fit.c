@@ -90,6 +90,14 @@ bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *fa
     return p.is_last;
 }
 
+bool fm_fit_squared_norms(fm_fit *fit, double *squared_norms) {
+    piece p = next_piece(fit, fit->problem->rows, fit->n_rows);
+    for (size_t i = 0; i < p.count; i++)
+        squared_norms[p.first + i] =
+            fm_simd_for(p.X.dtype)->row_norm(fm_row_of(&p.X, fm_index(p.rows, i)), NULL, false);
+    return p.is_last;
+}
+
 bool fm_fit_errors(fm_fit *fit) {
     const fm_losses *l = &fit->losses;
     if (!fm_fit_dots(fit, fit->problem->rows, fit->n_rows, fit->w, l->errors)) return false;

@@ -31,6 +31,7 @@ void fm_fit_finish(void *fit);
  * that runs out of memory shows in the arena. */
 bool fm_fit_dots(fm_fit *fit, const int32_t *rows, size_t count, const double *w, double *dots);
 bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *factors, double *sum);
+bool fm_fit_squared_norms(fm_fit *fit, double *squared_norms);
 /* A pass that computes the errors afresh from the weights. */
 bool fm_fit_errors(fm_fit *fit);
 

@@ -17,7 +17,7 @@ typedef struct {
     bool fit_intercept;
     double intercept_penalty; /* 0 leaves it free */
     bool stops_on_kkt;        /* `tol` bounds the KKT violation as well as the gap */
-    bool factorises;          /* Newton steps by Cholesky's method, not by conjugate gradients */
+    bool factorises;          /* Newton steps may use Cholesky's method */
     size_t n_classes;         /* for fm_crammer_singer_solver only */
     int64_t max_iter;
     uint64_t seed;

@@ -27,7 +27,8 @@ typedef struct {
  * its best a is clip(gain * shrink(e + offset, epsilon)), with offset = earlier / sigma. */
 typedef struct {
     const double *offsets;
-    double gain; /* 1 / (softness + 1 / sigma) */
+    double gain;         /* 1 / (softness + 1 / sigma) */
+    const double *gains; /* takes its place, unless NULL, if each row has its own sigma */
 } fm_smoothing;
 
 FM_INLINE double fm_shrink(double x, double amount) { return x - fm_clip(x, -amount, amount); }

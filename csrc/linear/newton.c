@@ -1,15 +1,22 @@
 /* The rounds of the augmented Lagrangian. Each smooths the loss around the current multipliers,
  * less than the last round did, and minimises that by Newton steps with a line search. A squared
- * loss is smooth already, and takes one round. */
+ * loss is smooth already, and with Cholesky's method takes one round. */
 #include <math.h>
 
 #include "../simd/simd.h"
 #include "newton_state.h"
 
-/* In units of 1 / target. The first round smooths over the whole range of the errors. */
+/* Sigma is in units of 1 / target. The first round smooths over the whole range of the errors. */
 #define FIRST_SIGMA 1
 #define WARM_SIGMA 8
 #define SIGMA_GROWTH 3
+/* Conjugate gradients take more steps the less the loss is smoothed, so sigma then grows slowly,
+ * except after a round of fewer steps than EASY_STEPS. */
+#define SLOW_GROWTH 1.15
+#define EASY_GROWTH 2
+#define EASY_STEPS 8
+/* They also suffer from long rows, so none adds a curvature of more than this many sigmas. */
+#define MAX_ROW_CURVATURE 200
 #define MAX_SIGMA 1e7
 /* A round ends when its own error is this share of the gap that smoothing leaves. */
 #define ROUND_SHARE 1
@@ -59,21 +66,37 @@ static void move(newton_state *s, double step) {
     s->proposed = old;
 }
 
+static double next_sigma(const newton_state *s) {
+    if (s->sigma == 0) return s->n_listed && s->factorises ? WARM_SIGMA : FIRST_SIGMA;
+    const bool was_easy = s->round_steps <= 1 && s->n_inner < EASY_STEPS;
+    const double growth = s->factorises ? SIGMA_GROWTH : was_easy ? EASY_GROWTH : SLOW_GROWTH;
+    return FM_MIN(s->sigma * growth, 1e200);
+}
+
 static void open_round(newton_state *s) {
     const fm_losses *l = &s->fit.losses;
-    const double unit = 1 / FM_MAX(s->fit.target_scale, 1e-150);
-    if (s->sigma == 0) s->sigma = (s->n_listed ? WARM_SIGMA : FIRST_SIGMA) * unit;
-    else s->sigma = FM_MIN(s->sigma * SIGMA_GROWTH, MAX_SIGMA * unit);
-    const double inverse = l->softness > 0 ? 0 : 1 / s->sigma;
-    for (size_t i = 0; i < l->count; i++) s->offsets[i] = inverse * l->multipliers[i];
+    s->sigma = next_sigma(s);
+    const double inverse =
+        l->softness > 0 ? 0 : FM_MAX(s->fit.target_scale, 1e-150) / FM_MIN(s->sigma, MAX_SIGMA);
     s->smoothing.gain = 1 / (l->softness + inverse);
+    s->smoothing.gains = s->factorises ? NULL : s->gains;
+    if (s->factorises) {
+        for (size_t i = 0; i < l->count; i++) s->offsets[i] = inverse * l->multipliers[i];
+    } else {
+        for (size_t i = 0; i < s->fit.n_rows; i++) {
+            const double least = l->costs[i] * s->squared_norms[i] / (MAX_ROW_CURVATURE * s->sigma);
+            const double own = FM_MAX(inverse, least - l->softness);
+            s->offsets[i] = own * l->multipliers[i];
+            s->gains[i] = 1 / (l->softness + own);
+        }
+    }
     s->n_settled = s->round_steps = 0;
     move(s, 0);
 }
 
 static bool is_round_over(const newton_state *s) {
     if (s->sigma == 0) return true;
-    return !s->fit.options->squared &&
+    return (!s->fit.options->squared || !s->factorises) &&
            (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2);
 }
 
@@ -134,7 +157,7 @@ static fm_status verdict(newton_state *s) {
     fm_linear_problem *p = s->fit.problem;
     /* After exact steps on one piece of the objective, what is left of the gradient is rounding,
      * magnified by the columns' scale. The fall that the last step promised is the true measure. */
-    bool is_exact = s->n_settled >= 2 && s->fit.options->factorises && !s->fit.options->l1;
+    bool is_exact = s->n_settled >= 2 && !s->smoothing.gains && !s->fit.options->l1;
     s->excess = fm_fit_measure(&s->fit, s->pull, is_exact ? FM_MAX(s->decrement, 0) : -1);
     if (s->fit.arena.failed) return FM_NO_MEMORY;
     if (!isfinite(p->objective)) return FM_DIVERGED;
@@ -153,6 +176,7 @@ static fm_status step(void *state) {
     fm_status status;
     FM_RESUME(s->place) {
         if (fm_dot(fit->w, fit->w, fit->n_cols + 1) != 0) FM_UNTIL(s->place, fm_fit_errors(fit));
+        if (!s->factorises) FM_UNTIL(s->place, fm_fit_squared_norms(fit, s->squared_norms));
         list_changes(s, NULL, fit->losses.multipliers);
         for (;;) {
             FM_UNTIL(s->place, fm_fit_add(fit, s->listed, s->n_listed, s->factors, s->pull));

@@ -9,9 +9,31 @@
 /* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.
  */
 #define MAX_CHURN 16
-#define CONJUGATE_TOLERANCE 0.03
+/* Rough directions do while rounds are short. In a long one they zigzag, so they grow finer. */
+#define ROUGHEST_TOLERANCE 0.2
+#define FINEST_TOLERANCE 0.001
+#define TOLERANCE_PER_STEP 0.85
 #define MAX_CONJUGATE_STEPS 2000
+/* On sparse rows they are tried first, if a factorisation costs as much as this many steps. */
+#define TRIAL_CONJUGATE_STEPS 12
+#define MIN_TRIAL_COLUMNS 200
+/* In a factorisation's multiply-adds: a stored value in such a step, and a term of a Gram sum. */
+#define STEP_VALUE_COST 50
+#define GRAM_TERM_COST 8
 #define MAX_L1_SWEEPS 3000
+
+static size_t steps_per_factorisation(const fm_fit *fit, size_t n_free) {
+    const double d = (double)fit->n_cols, row_size = (double)fm_mean_row_size(&fit->options->X);
+    const double n_values = (double)n_free * row_size + 4 * d;
+    const double cost = d * d * (d / 6 + STEP_VALUE_COST) + GRAM_TERM_COST * n_values * row_size;
+    return (size_t)FM_MIN(cost / (STEP_VALUE_COST * n_values), MAX_CONJUGATE_STEPS);
+}
+
+static bool tries_conjugate_gradients(const fm_fit *fit) {
+    return !fit->options->l1 && fm_is_sparse(&fit->options->X) &&
+           fit->n_cols >= MIN_TRIAL_COLUMNS &&
+           steps_per_factorisation(fit, fit->n_rows) >= TRIAL_CONJUGATE_STEPS;
+}
 
 void fm_newton_prepare(newton_state *s) {
     fm_fit *fit = &s->fit;
@@ -19,8 +41,11 @@ void fm_newton_prepare(newton_state *s) {
     s->residual = FM_NEW(&fit->arena, double, fit->n_cols + 1);
     if (fit->options->factorises) {
         fm_gram_init(&s->gram, &fit->arena, &fit->options->X, fit->n_threads);
-        return;
+        s->factorises = !tries_conjugate_gradients(fit);
+        if (s->factorises) return;
     }
+    s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
+    s->gains = FM_NEW(&fit->arena, double, fit->losses.count);
     s->scales = FM_NEW(&fit->arena, double, fit->n_cols + 1);
     s->conjugate = FM_NEW(&fit->arena, double, fit->n_cols + 1);
     s->product = FM_NEW(&fit->arena, double, fit->n_cols + 1);
@@ -31,11 +56,12 @@ void fm_newton_prepare(newton_state *s) {
 static void list_free_rows(newton_state *s, bool only_switched) {
     const fm_losses l = s->fit.losses;
     const int32_t *rows = s->fit.problem->rows;
+    const double *gains = s->smoothing.gains;
     size_t n_listed = 0, n_free = 0, n_switched = 0;
     for (size_t i = 0, n = s->fit.n_rows; i < n; i++) {
         bool is_free = fm_is_free(&l, i), has_switched = is_free != s->is_counted[i];
         s->listed[n_listed] = (int32_t)fm_index(rows, i);
-        s->factors[n_listed] = l.costs[i] * (2 * is_free - 1);
+        s->factors[n_listed] = l.costs[i] * (gains ? gains[i] : 2 * is_free - 1);
         n_listed += only_switched ? has_switched : is_free;
         n_free += is_free;
         n_switched += has_switched;
@@ -131,7 +157,7 @@ static bool find_scales(newton_state *s) {
     }
     for (size_t n_values = 0; fit->cursor < s->n_listed && n_values < 8000000; fit->cursor++) {
         fm_row row = fm_row_of(&fit->options->X, (size_t)s->listed[fit->cursor]);
-        double weight = s->smoothing.gain * s->factors[fit->cursor];
+        double weight = s->factors[fit->cursor];
         s->scales[d] += weight;
         for (size_t e = 0; s->n_free > d && e < row.count; e++, n_values++) {
             double value = fm_get(row.values, fit->options->X.dtype, e);
@@ -164,16 +190,18 @@ static fm_status conjugate_direction(newton_state *s) {
         FM_UNTIL(s->direction_place, find_scales(s));
         for (size_t j = 0; j <= d; j++) s->residual[j] = -s->gradient[j];
         turn(s, true);
-        s->residual_goal = s->residual_size * CONJUGATE_TOLERANCE * CONJUGATE_TOLERANCE;
-        for (s->n_inner = 0;
-             s->n_inner < MAX_CONJUGATE_STEPS && s->residual_size > s->residual_goal;
+        const double tolerance =
+            FM_MAX(ROUGHEST_TOLERANCE * pow(TOLERANCE_PER_STEP, s->round_steps), FINEST_TOLERANCE);
+        s->residual_goal = s->residual_size * tolerance * tolerance;
+        s->max_inner = fit->options->factorises ? steps_per_factorisation(fit, s->n_free)
+                                                : MAX_CONJUGATE_STEPS;
+        for (s->n_inner = 0; s->n_inner < s->max_inner && s->residual_size > s->residual_goal;
              s->n_inner++) {
             FM_UNTIL(s->direction_place,
                      fm_fit_dots(fit, s->listed, s->n_listed, s->conjugate, s->dots));
             s->product[d] *= intercept_curvature(s);
             for (size_t i = 0; i < s->n_listed; i++)
-                s->product[d] += s->dots[i] =
-                    s->smoothing.gain * s->factors[i] * (s->dots[i] + s->conjugate[d]);
+                s->product[d] += s->dots[i] = s->factors[i] * (s->dots[i] + s->conjugate[d]);
             FM_UNTIL(s->direction_place,
                      fm_fit_add(fit, s->listed, s->n_listed, s->dots, s->product));
             double length = s->residual_size / fm_dot(s->conjugate, s->product, d + 1);
@@ -184,6 +212,11 @@ static fm_status conjugate_direction(newton_state *s) {
             turn(s, false);
             FM_PAUSE(s->direction_place);
         }
+        if (fit->options->factorises && s->n_inner == s->max_inner) {
+            s->factorises = true;
+            s->sigma = 0; /* without the limit on long rows, it would be far too stiff */
+            memset(s->is_counted, 0, fit->n_rows); /* the Gram matrix is empty */
+        }
     }
     return FM_CONVERGED;
 }
@@ -193,8 +226,7 @@ fm_status fm_newton_direction(newton_state *s) {
         memset(s->direction, 0, (s->fit.n_cols + 1) * sizeof(double));
         s->n_switched = 0;
     }
-    fm_status status =
-        s->fit.options->factorises ? factorised_direction(s) : conjugate_direction(s);
+    fm_status status = s->factorises ? factorised_direction(s) : conjugate_direction(s);
     if (status != FM_RUNNING) s->direction_place = 0;
     return status;
 }

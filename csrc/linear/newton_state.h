@@ -21,13 +21,15 @@ typedef struct {
     double *factors;
     size_t n_listed;
 
-    /* The Hessian is that of the penalty plus gain * sum of cost * x x' over the free rows. */
+    /* The Hessian is that of the penalty plus the sum of gain * cost * x x' over the free rows. */
     uint8_t *is_counted;
     size_t n_free, n_switched, churn;
+    bool factorises; /* for good, once conjugate gradients have proved dearer */
     fm_gram gram;
     double *scales, *residual, *conjugate, *product, *dots;
+    double *squared_norms, *gains;
     double residual_size, residual_goal;
-    size_t n_inner;
+    size_t n_inner, max_inner;
 
     double excess, decrement;
     int n_settled, round_steps;

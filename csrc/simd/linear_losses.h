@@ -27,9 +27,13 @@ static fm_loss_sums sum_losses(const fm_losses *l) {
                           sum_lanes(total)};
 }
 
+FM_INLINE vec gains_at(fm_smoothing smoothing, size_t i) {
+    return smoothing.gains ? at_row(smoothing.gains, i) : splat((real)smoothing.gain);
+}
+
 FM_INLINE vec best_multipliers(const fm_losses *l, fm_smoothing smoothing, size_t i, vec errors) {
     vec beyond = vec_shrink(errors + at_row(smoothing.offsets, i), splat((real)l->epsilon));
-    return vec_clip((real)smoothing.gain * beyond, at_row(l->lower, i), at_row(l->upper, i));
+    return vec_clip(gains_at(smoothing, i) * beyond, at_row(l->lower, i), at_row(l->upper, i));
 }
 
 /* The first and second derivatives of the smoothed loss after a step along `changes` of the scores.
@@ -44,10 +48,10 @@ static void slope_of_losses(const fm_losses *l, fm_smoothing smoothing, const do
         first -= a * weighted;
         mask is_free =
             (a > at_row(l->lower, i)) & (a < at_row(l->upper, i)) & ((a != 0) | has_no_kink);
-        second += keep_where(is_free, change * weighted);
+        second += keep_where(is_free, change * weighted * gains_at(smoothing, i));
     }
     *slope = sum_lanes(first);
-    *curvature = smoothing.gain * sum_lanes(second);
+    *curvature = sum_lanes(second);
 }
 
 /* Takes that step, and writes the best multipliers there to `out`. */

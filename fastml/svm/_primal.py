@@ -105,11 +105,12 @@ class PrimalSolver:
         is_narrow = n_columns <= _FEW_COLUMNS or (
             can_factorise and n_columns**3 < 300 * n_rows * stored_per_row(X)
         )
+        is_smooth_and_tall = objective.squared and not objective.l1 and n_rows >= 2 * n_columns
         newton = "cholesky" if can_factorise else "conjugate"
         if objective.n_joint_classes or (objective.l1 and not can_factorise):
             self.methods = ["descent"]
         elif dual == "auto" or objective.l1:
-            self.methods = [newton] if is_narrow else ["descent", newton]
+            self.methods = [newton] if is_narrow or is_smooth_and_tall else ["descent", newton]
         else:
             self.methods = ["descent", newton] if dual else [newton]
         with np.errstate(over="ignore"):

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, minimize
+from scipy.stats import ortho_group
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -149,6 +150,20 @@ def test_wide_unscaled_data_converges_by_conjugate_gradients(loss, shape):
     )
 
 
+@each([model for model in VARIANTS if getattr(model, "penalty", "") != "l1"])
+@pytest.mark.parametrize("spread", [0, 2])
+@pytest.mark.parametrize("n_columns", [250, 2600])
+def test_sparse_rows_of_very_different_lengths_reach_the_optimum(model, spread, n_columns):
+    X, y = problem_for(model, 800, 250, density=0.03)
+    X *= np.exp(spread * np.random.default_rng(0).normal(size=(len(X), 1)))
+    # A rotation keeps the optimum, and makes the rows dense, for Cholesky's method alone.
+    rotated = X @ ortho_group.rvs(250, random_state=0)
+    optimum = primal_objective(clone(model).set_params(tol=1e-6).fit(rotated, y), rotated, y)
+    padded = sparse.csr_array(X)
+    padded.resize(len(X), n_columns)
+    assert primal_objective(model.fit(padded, y), padded, y) == pytest.approx(optimum, rel=1e-4)
+
+
 @each([*VARIANTS, SVC(kernel="linear"), SVR(kernel="linear")])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
 def test_a_free_intercept_absorbs_any_offset(model, container):
@@ -275,3 +290,11 @@ def test_many_small_pairs_of_the_linear_kernel_are_each_within_tol(scales):
         alone = SVC(kernel="linear", tol=1e-7).fit(X[rows] * scales, y[rows])
         assert model.objective_[pair] == pytest.approx(alone.objective_[0], rel=2e-5)
     assert model.duality_gap_.max() <= 1e-5
+
+
+@each([LinearSVC(loss="hinge", C=100), LinearSVR(), SVC(kernel="linear")])
+@pytest.mark.parametrize("shape", [(100, 2600), (100, 250), (1500, 700)])
+def test_sparse_columns_of_very_different_scales_converge(model, shape):
+    X, y = problem_for(model, *shape, density=10 / shape[1])
+    X *= 30 * np.exp(2 * np.random.default_rng(0).normal(size=shape[1]))
+    assert model.fit(sparse.csr_array(X), y).duality_gap_ <= model.tol
