@@ -8,7 +8,7 @@ from scipy import sparse
 from fastml import _core
 from fastml._typing import Array, Matrix
 
-_SAMPLE_ROWS = 63
+_SAMPLE_ROWS, _LONG_SAMPLE_ROWS, _LONG_ROW_VALUES = 63, 15, 4096
 _COPIED_VALUES = 1 << 18
 
 
@@ -23,7 +23,8 @@ def stored_per_row(X: Matrix) -> float:
 def sample_rows(X: Matrix, rows: Array | None = None) -> Matrix:
     """A few evenly spaced rows, from among `rows` if given."""
     count = X.shape[0] if rows is None else len(rows)
-    picks = np.arange(min(count, _SAMPLE_ROWS)) * count // min(count, _SAMPLE_ROWS)
+    size = min(count, _SAMPLE_ROWS if stored_per_row(X) < _LONG_ROW_VALUES else _LONG_SAMPLE_ROWS)
+    picks = np.arange(size) * count // size
     return X[picks if rows is None else rows[picks]]
 
 

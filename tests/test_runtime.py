@@ -92,8 +92,9 @@ def test_ctrl_c_raises_and_leaves_the_earlier_fit(model):
 
 
 @each()
-def test_a_fit_with_no_time_at_all_still_predicts(model):
-    X, y = problem_for(model, 3000, 4, 3)
+@pytest.mark.parametrize("shape", [(3000, 4), (300, 200)])
+def test_a_fit_with_no_time_at_all_still_predicts(model, shape):
+    X, y = problem_for(model, *shape, 3)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.set_params(max_time=1e-9).fit(X, y)
     assert np.isfinite(scores(model, X[:5])).all()

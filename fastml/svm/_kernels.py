@@ -58,6 +58,7 @@ class Form(NamedTuple):
 
 
 LINEAR = Form("dot", "identity")
+PRECOMPUTED = Form("lookup", "identity")
 
 #: From gamma, coef0 and degree.
 KERNELS: dict[str, Callable[[float, float, int], Form]] = {
@@ -66,7 +67,7 @@ KERNELS: dict[str, Callable[[float, float, int], Form]] = {
     "linear": lambda *_: LINEAR,
     "poly": lambda gamma, coef0, degree: Form("dot", "power", sqrt(gamma), coef0, degree),
     "sigmoid": lambda gamma, coef0, _: Form("dot", "tanh", sqrt(gamma), coef0),
-    "precomputed": lambda *_: Form("lookup", "identity"),
+    "precomputed": lambda *_: PRECOMPUTED,
 }
 
 

@@ -8,14 +8,16 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals
 from fastml.svm._kernels import Form, Frame, float32_error, typical_norm, value_bound
+from fastml.svm._table import suits_table, tabulated
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
 _FLOAT32_LIMIT = 1e-2
 _FLOAT64_ROUNDING = 2.0**-53
 # Smaller problems are over before float32 has repaid its verification.
 _MIN_FLOAT32_ROWS = 200
-# What `attempt` allows for each row: several times what a well-conditioned problem needs.
-_TRIAL_ITERATIONS = 60
+# What `attempt` allows for each row: several times what a well-conditioned problem needs, and
+# more for many rows, where the other methods are dear.
+_TRIAL_ITERATIONS, _MOST_TRIAL_ITERATIONS = 60, 200
 # To copy a value of a support vector into the model, if the memory for it is new to the process.
 _COPY_SECONDS = 6e-9
 
@@ -37,15 +39,18 @@ class SmoSolver:
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
         self.shrinking, self.max_iter = shrinking, max_iter
         self.n_rows, self.row_size = X.shape[0], stored_per_row(X) * (form.metric != "lookup")
-        self.points = Frame(form, X, rows).points(X, training.n_threads, precision != "float64")
+        frame = Frame(form, X, rows)
+        has_table = precision != "float32" and suits_table(frame, X, self.cache_bytes)
+        is_small = X.shape[0] < _MIN_FLOAT32_ROWS and precision == "auto"
+        in_float64 = precision == "float64" or is_small or has_table
+        self.points = frame.points(X, training.n_threads, may_quantise=not in_float64)
         largest = (
             np.abs(X.diagonal()).max() if form.metric == "lookup" else self.points.largest_norm
         )
         self.kernel_bound = value_bound(form, largest)
-        is_small = X.shape[0] < _MIN_FLOAT32_ROWS and precision == "auto"
-        self.error = (
-            np.inf if precision == "float64" or is_small else float32_error(form, self.points, X)
-        )
+        self.error = np.inf if in_float64 else float32_error(form, self.points, X)
+        if has_table:
+            self.points = tabulated(training, self.points, X)
 
     def _rounding_error(self, versions: tuple[Duals, ...]) -> float:
         """That of float32 if it is to be used, else 0."""
@@ -73,7 +78,9 @@ class SmoSolver:
         start, tol = duals.beta.copy(), duals.tol
         duals.known[:] = duals.scores[:] = 0
         duals.tol = np.full(len(tol), aim)
-        self._run((duals,), None, True, False, _TRIAL_ITERATIONS * duals.most_rows())
+        n_rows = duals.most_rows()
+        per_row = min(max(_TRIAL_ITERATIONS, n_rows // 10), _MOST_TRIAL_ITERATIONS)
+        self._run((duals,), None, True, False, per_row * n_rows)
         duals.tol = tol
         rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
         is_done = (duals.status == "converged") & (rounding < tol / 1000)

@@ -93,6 +93,16 @@ def test_caching_quantising_and_sparse_paths_reach_the_optimum(name, n_columns, 
     assert kkt_violation(model, X, y) <= 1e-3
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
+@pytest.mark.parametrize("n_rows", [95, 96, 97, 290])
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_few_long_rows_reach_the_optimum(name, n_rows, kernel, monkeypatch):
+    monkeypatch.setattr("fastml.svm._table._BLOCK_COST", 130 * 96 * 100)
+    model = machine(name, C=5, kernel=kernel)
+    X, y = problem_for(model, n_rows, 100)
+    assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
+
+
 def test_objective_gap_and_margin_are_what_they_say():
     X, y = classification(900, 4)
     ours, theirs = SVC(C=3).fit(X, y), svm.SVC(C=3, tol=1e-8).fit(X, y)
