@@ -10,8 +10,9 @@ bool fm_all_finite(const void *values, fm_dtype dtype, size_t count, size_t n_th
 void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
                   size_t n_threads);
 
-/* scores (n_rows, n_units) = X coef' + intercepts, for coef (n_units, n_cols). */
-void fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
+/* scores (n_rows, n_units) = X coef' + intercepts, for coef (n_units, n_cols). Returns false if
+ * memory is short. */
+bool fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
                       size_t n_units, double *scores, size_t n_threads);
 
 /* out[i] = x . w for the i-th of `rows`. */

@@ -37,8 +37,8 @@ FM_INLINE void fetch_for_later(const real *row, size_t j) {
 
 /* dots[u] = x . w[u] for a constant n_units <= 5, which share the loads of x. Meanwhile the row
  * `next`, if any, is fetched: left to the hardware, memory would idle during each row's sums. */
-FM_INLINE void dense_dots(const real *x, const real *next, size_t n, const double *w, size_t stride, double *dots,
-                          const int n_units) {
+FM_INLINE void dense_dots(const real *x, const real *next, size_t n, const double *w, size_t stride,
+                          double *dots, const int n_units) {
     wide even[5] = {{0}}, odd[5] = {{0}};
     size_t j = 0;
     for (; j + 2 * WIDE_LANES <= n; j += 2 * WIDE_LANES) {
@@ -95,7 +95,8 @@ FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, doub
     UNROLL for (int v = 0; v < n_vectors; v++) * (wide *)(dots + v * WIDE_LANES) = sums[v];
 }
 
-/* dots[u] = row . unit u, with `next` as in dense_dots. `dots` has room for n_units + FM_UNIT_PADDING values. */
+/* dots[u] = row . unit u, with `next` as in dense_dots. `dots` has room for n_units +
+ * FM_UNIT_PADDING values. */
 FM_INLINE void unit_dots(fm_row row, const real *next, const fm_units *units, double *dots) {
     const double *w = units->weights;
     const size_t n = units->count;
@@ -104,10 +105,14 @@ FM_INLINE void unit_dots(fm_row row, const real *next, const fm_units *units, do
         size_t u = 0;
         for (; u + 4 <= n && u + 5 != n; u += 4)
             dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 4);
-        if (n - u == 5) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 5);
-        if (n - u == 3) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 3);
-        if (n - u == 2) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 2);
-        if (n - u == 1) dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 1);
+        if (n - u == 5)
+            dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 5);
+        if (n - u == 3)
+            dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 3);
+        if (n - u == 2)
+            dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 2);
+        if (n - u == 1)
+            dense_dots(row.values, next, row.count, w + u * stride, stride, dots + u, 1);
     } else if (units->feature_stride == 1) {
         for (size_t u = 0; u < n; u++) dots[u] = sparse_dot(row, w + u * units->unit_stride, 1);
     } else {
@@ -136,7 +141,9 @@ FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stri
 
 /* The same for solvers that are compiled once. Copying a row for each call would stall it. */
 static double dot_one_row(const fm_row *row, const double *w) { return row_dot(*row, w); }
-static void add_one_row(const fm_row *row, double factor, double *w) { row_add(*row, factor, w, 1); }
+static void add_one_row(const fm_row *row, double factor, double *w) {
+    row_add(*row, factor, w, 1);
+}
 static void dot_with_units(fm_row row, const fm_units *units, double *dots) {
     unit_dots(row, NULL, units, dots);
 }
@@ -166,12 +173,54 @@ static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first,
     }
 }
 
+enum { DOT_TILE_ROWS = 3, DOT_TILE_UNITS = 4 };
+
+/* Dense rows against units, with each load used several times. Rows of `out` are `stride` apart. */
+FM_INLINE void dot_tile(const real *x, size_t n, const double *w, const double *intercepts,
+                        double *out, size_t stride) {
+    wide sums[DOT_TILE_ROWS][DOT_TILE_UNITS] = {{{0}}};
+    size_t j = 0;
+    for (; j + WIDE_LANES <= n; j += WIDE_LANES) {
+        wide values[DOT_TILE_ROWS];
+        UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) values[r] = load_wide(x + r * n + j);
+        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) {
+            wide weights = *(const wide *)(w + u * n + j);
+            PIN(weights);
+            UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) sums[r][u] += values[r] * weights;
+        }
+    }
+    UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) {
+        double dots[DOT_TILE_UNITS];
+        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) dots[u] = sum_wide(sums[r][u]);
+        FOR_LAST_COLUMNS(k, j, n)
+            UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) dots[u] +=
+                x[r * n + k] * w[u * n + k];
+        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) out[r * stride + u] =
+            dots[u] + intercepts[u];
+    }
+}
+
+/* The units lie one after another. The last tiles overlap those before. Widening float32 would
+ * leave a tile too few registers. */
 static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
                        const double *intercepts, double *out) {
+    const size_t n = X->n_cols, count = units->count;
+    if (REAL_BITS == 64 && !fm_is_sparse(X) && count >= DOT_TILE_UNITS &&
+        end - first >= DOT_TILE_ROWS) {
+        for (size_t unit = 0; unit < count; unit += DOT_TILE_UNITS) {
+            for (size_t row = first; row < end; row += DOT_TILE_ROWS) {
+                const size_t u = FM_MIN(unit, count - DOT_TILE_UNITS),
+                             i = FM_MIN(row, end - DOT_TILE_ROWS);
+                dot_tile((const real *)X->values + i * n, n, units->weights + u * n, intercepts + u,
+                         out + i * count + u, count);
+            }
+        }
+        return;
+    }
     for (size_t i = first; i < end; i++) {
-        double *scores = out + i * units->count;
+        double *scores = out + i * count;
         unit_dots(fm_row_of(X, i), NULL, units, scores);
-        for (size_t u = 0; u < units->count; u++) scores[u] += intercepts[u];
+        for (size_t u = 0; u < count; u++) scores[u] += intercepts[u];
     }
 }
 

@@ -13,7 +13,7 @@ cdef extern from "runtime/passes.h" nogil:
                      int32_t *, double *)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
-    void fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
+    c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
     c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
 
@@ -104,7 +104,8 @@ def linear_scores(X, coef, intercepts, size_t n_threads):
     cdef double *c_scores = writable_doubles(scores, view.n_rows * n_units)
     if n_units:
         with nogil:
-            fm_linear_scores(&view, c_coef, c_intercepts, n_units, c_scores, n_threads)
+            enough = fm_linear_scores(&view, c_coef, c_intercepts, n_units, c_scores, n_threads)
+        check_memory(enough)
     return scores
 
 
