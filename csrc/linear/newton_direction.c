@@ -14,23 +14,25 @@
 #define FINEST_TOLERANCE 0.001
 #define TOLERANCE_PER_STEP 0.85
 #define MAX_CONJUGATE_STEPS 2000
-/* On sparse rows they are tried first, if a factorisation costs as much as this many steps. */
+/* They are tried first if a factorisation costs as much as this many steps, except for a loss with
+ * kinks on dense rows, where they would soon have to give way. */
 #define TRIAL_CONJUGATE_STEPS 12
 #define MIN_TRIAL_COLUMNS 200
-/* In a factorisation's multiply-adds: a stored value in such a step, and a term of a Gram sum. */
-#define STEP_VALUE_COST 50
-#define GRAM_TERM_COST 8
 #define MAX_L1_SWEEPS 3000
 
 static size_t steps_per_factorisation(const fm_fit *fit, size_t n_free) {
+    /* In a factorisation's multiply-adds: a stored value in a step, and a term of the Gram sums. */
+    const bool is_sparse = fm_is_sparse(&fit->options->X);
+    const double value_cost = is_sparse ? 50 : 14, term_cost = is_sparse ? 8 : 0.5;
     const double d = (double)fit->n_cols, row_size = (double)fm_mean_row_size(&fit->options->X);
     const double n_values = (double)n_free * row_size + 4 * d;
-    const double cost = d * d * (d / 6 + STEP_VALUE_COST) + GRAM_TERM_COST * n_values * row_size;
-    return (size_t)FM_MIN(cost / (STEP_VALUE_COST * n_values), MAX_CONJUGATE_STEPS);
+    const double cost = d * d * (d / 6 + 50) + term_cost * n_values * row_size;
+    return (size_t)FM_MIN(cost / (value_cost * n_values), MAX_CONJUGATE_STEPS);
 }
 
 static bool tries_conjugate_gradients(const fm_fit *fit) {
-    return !fit->options->l1 && fm_is_sparse(&fit->options->X) &&
+    const fm_linear_options *options = fit->options;
+    return !options->l1 && (options->squared || fm_is_sparse(&options->X)) &&
            fit->n_cols >= MIN_TRIAL_COLUMNS &&
            steps_per_factorisation(fit, fit->n_rows) >= TRIAL_CONJUGATE_STEPS;
 }

@@ -78,7 +78,7 @@ class SVC(OneVsOneMachine):
 
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
         if self.kernel == "linear" and not self._is_hard():
-            return LinearDualSolver(training, X, None, self.max_iter)
+            return LinearDualSolver(training, X, None, self.max_iter, self.cache_size)
         return super()._solver(training, X, rows)
 
 

@@ -101,6 +101,9 @@ class Frame:
                 self.shift = column_medians(sample)
             self.is_sparse = may_be_sparse and np.mean(sample != self.shift) * _SPARSE_COST < 1
 
+    def row_size(self, X: Matrix) -> float:
+        return stored_per_row(X) if self.is_sparse else X.shape[1]
+
     def points(self, X: Matrix, n_threads: int, may_quantise: bool = True) -> _core.Points:
         points = _core.Points(
             X if self.is_sparse else dense(X),

@@ -14,14 +14,16 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml._validation import plain_array
 from fastml.svm._duals import Duals
-from fastml.svm._kernels import LINEAR
+from fastml.svm._kernels import LINEAR, Frame
 from fastml.svm._primal import Objective, PrimalSolver, Problem
 from fastml.svm._smo import SmoSolver
 
 # Up to here, Python for each problem costs more than the solving.
 _FEW_ROWS = 120
+# SMO also suits rows that are long beside their number: the linear solvers work among the columns.
+_ROWS_PER_COLUMN, _MIN_COLUMNS, _MAX_LONG_ROWS = 3, 50, 4096
 # SMO aims at this share of the tolerance, so that the duality gap is mostly within it too.
-_TIGHTENING = 0.1
+_TIGHTENING, _MAX_TIGHTENINGS = 0.1, 3
 # Posing this many takes about as long as one slice of time.
 _PROBLEMS_PER_CALL = 256
 
@@ -43,10 +45,12 @@ def combined_rows(X: Matrix, duals: Duals) -> Array:
 class LinearDualSolver:
     """Solves duals of classification (`epsilon` None) or regression, as SmoSolver does."""
 
-    def __init__(self, training: Training, X: Matrix, epsilon: float | None, max_iter: int) -> None:
+    def __init__(
+        self, training: Training, X: Matrix, epsilon: float | None, max_iter: int, cache_size: float
+    ) -> None:
         self.training, self.X = training, X
         self.objective = Objective(classifies=epsilon is None, epsilon=epsilon or 0.0)
-        self.max_iter = max_iter
+        self.max_iter, self.cache_size = max_iter, cache_size
 
     @cached_property
     def _primal(self) -> PrimalSolver:
@@ -57,10 +61,14 @@ class LinearDualSolver:
 
     @cached_property
     def _smo(self) -> SmoSolver:
-        return SmoSolver(self.training, LINEAR, self.X)
+        return SmoSolver(self.training, LINEAR, self.X, cache_size=self.cache_size)
+
+    @cached_property
+    def _row_size(self) -> float:
+        return Frame(LINEAR, self.X).row_size(self.X)
 
     def solve(self, *versions: Duals) -> None:
-        left = (duals.single(index) for duals in versions for index in self._solve_small(duals))
+        left = (duals.single(index) for duals in versions for index in self._solve_easy(duals))
         while singles := list(islice(left, _PROBLEMS_PER_CALL)):
             problems = list(map(self._problem, singles))
             self._primal.solve(problems)
@@ -69,12 +77,29 @@ class LinearDualSolver:
             if self.training.timed_out:
                 return
 
-    def _solve_small(self, duals: Duals) -> Iterable[int]:
-        """Gives small problems to SMO, which takes them all in one call. Returns those left."""
-        if duals.most_rows() > _FEW_ROWS or self.max_iter >= 0 or len(duals) == 1:
+    def _suits_smo(self, duals: Duals) -> bool:
+        n_rows = duals.most_rows()
+        if self.max_iter >= 0:
+            return False
+        if n_rows <= _FEW_ROWS and len(duals) > 1:
+            return True
+        least = max(n_rows / _ROWS_PER_COLUMN, _MIN_COLUMNS)
+        return n_rows <= _MAX_LONG_ROWS and self.X.shape[1] >= least and self._row_size >= least
+
+    def _solve_easy(self, duals: Duals) -> Iterable[int]:
+        """Lets SMO try the problems that suit it, all in one call. Returns those left."""
+        if not self._suits_smo(duals):
             duals.weights = np.zeros((len(duals), self.X.shape[1]))
             return range(len(duals))
-        left = self._smo.attempt(duals, _TIGHTENING * duals.tol[0])
+        left = self._smo.attempt(duals, _TIGHTENING * duals.tol)
+        for _ in range(_MAX_TIGHTENINGS):
+            # The gap is relative to the objective, so a small objective needs more digits.
+            is_loose = (duals.duality_gap > duals.tol) & (duals.status == "converged")
+            is_loose[left] = False
+            if not is_loose.any():
+                break
+            aims = _TIGHTENING * duals.violation * duals.tol / np.fmax(duals.duality_gap, duals.tol)
+            left = self._smo.attempt(duals, aims, is_loose.nonzero()[0].astype(np.int32))
         duals.weights = combined_rows(self.X, duals)
         return np.union1d(left, np.flatnonzero(duals.duality_gap > duals.tol))
 

@@ -23,6 +23,8 @@ _SPARSE_DENSITY = 0.25
 _MIN_SPARSE_VALUES = 1 << 16
 # An offset of this many times a column's spread costs digits that are worth a copy of X.
 _LARGE_OFFSET = 30
+# The same for the squared length of the mean row, as a share of the rows' variance.
+_MODEST_OFFSET = 0.2
 
 
 class Objective(NamedTuple):
@@ -80,7 +82,11 @@ def _laid_out(X: Matrix, may_shift: bool, may_densify: bool) -> tuple[Matrix, Ar
     if is_large and np.mean(sample != medians) < _SPARSE_DENSITY:
         return shifted_sparse(X, medians), medians
     spreads = np.abs(sample - medians).mean(0)
-    # Coordinate descent, unlike Newton's method, feels even a modest offset.
+    # Coordinate descent, unlike Cholesky's method, feels even a modest offset.
+    if may_shift and not may_densify:
+        means = sample.mean(0, np.float64)
+        if np.square(means).sum() > _MODEST_OFFSET * sample.var(0, np.float64).sum():
+            return X - means, means
     limit = _LARGE_OFFSET if may_densify else 1
     return (X - medians, medians) if (np.abs(medians) > limit * spreads).any() else (X, None)
 

@@ -86,7 +86,7 @@ class SVR(KernelRegressor):
 
     def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
         if self.kernel == "linear":
-            return LinearDualSolver(training, X, self.epsilon, self.max_iter)
+            return LinearDualSolver(training, X, self.epsilon, self.max_iter, self.cache_size)
         return super()._solver(training, X, rows)
 
     def _solve(

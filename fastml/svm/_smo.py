@@ -3,12 +3,11 @@
 import numpy as np
 
 from fastml import _core
-from fastml._statistics import stored_per_row
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals
 from fastml.svm._kernels import Form, Frame, float32_error, typical_norm, value_bound
-from fastml.svm._table import suits_table, tabulated
+from fastml.svm._table import has_few_rows, has_many_small_pairs, may_tabulate, tabulated
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
 _FLOAT32_LIMIT = 1e-2
@@ -16,7 +15,7 @@ _FLOAT64_ROUNDING = 2.0**-53
 # Smaller problems are over before float32 has repaid its verification.
 _MIN_FLOAT32_ROWS = 200
 # What `attempt` allows for each row: several times what a well-conditioned problem needs, and
-# more for many rows, where the other methods are dear.
+# more for many or long rows, where the other methods are dear.
 _TRIAL_ITERATIONS, _MOST_TRIAL_ITERATIONS = 60, 200
 # To copy a value of a support vector into the model, if the memory for it is new to the process.
 _COPY_SECONDS = 6e-9
@@ -38,9 +37,10 @@ class SmoSolver:
         self.training, self.form, self.precision = training, form, precision
         self.cache_bytes = int(min(cache_size * 2**20, 2**60))
         self.shrinking, self.max_iter = shrinking, max_iter
-        self.n_rows, self.row_size = X.shape[0], stored_per_row(X) * (form.metric != "lookup")
         frame = Frame(form, X, rows)
-        has_table = precision != "float32" and suits_table(frame, X, self.cache_bytes)
+        self.n_rows, self.row_size = X.shape[0], frame.row_size(X) * (form.metric != "lookup")
+        self._may_tabulate = precision != "float32" and may_tabulate(frame, X, self.cache_bytes)
+        has_table = self._may_tabulate and has_few_rows(frame, X)
         is_small = X.shape[0] < _MIN_FLOAT32_ROWS and precision == "auto"
         in_float64 = precision == "float64" or is_small or has_table
         self.points = frame.points(X, training.n_threads, may_quantise=not in_float64)
@@ -50,7 +50,11 @@ class SmoSolver:
         self.kernel_bound = value_bound(form, largest)
         self.error = np.inf if in_float64 else float32_error(form, self.points, X)
         if has_table:
-            self.points = tabulated(training, self.points, X)
+            self._tabulate()
+
+    def _tabulate(self) -> None:
+        self.points = tabulated(self.training, self.points, self.n_rows, self.row_size)
+        self._may_tabulate, self.error = False, np.inf
 
     def _rounding_error(self, versions: tuple[Duals, ...]) -> float:
         """That of float32 if it is to be used, else 0."""
@@ -73,14 +77,20 @@ class SmoSolver:
         for duals in versions:
             self._report(duals)
 
-    def attempt(self, duals: Duals, aim: float) -> Array:
-        """Solves to `aim` what SMO finds easy. Returns the others' numbers, and resets them."""
+    def attempt(self, duals: Duals, aims: float | Array, chosen: Array | None = None) -> Array:
+        """Solves to their aims the problems that SMO finds easy, of all or of the `chosen` ones.
+
+        Returns the others' numbers, and resets them.
+        """
         start, tol = duals.beta.copy(), duals.tol
-        duals.known[:] = duals.scores[:] = 0
-        duals.tol = np.full(len(tol), aim)
+        if chosen is None:
+            duals.known[:] = duals.scores[:] = 0
+        duals.tol = np.full(len(tol), aims)
         n_rows = duals.most_rows()
-        per_row = min(max(_TRIAL_ITERATIONS, n_rows // 10), _MOST_TRIAL_ITERATIONS)
-        self._run((duals,), None, True, False, per_row * n_rows)
+        per_row = min(
+            max(_TRIAL_ITERATIONS, max(n_rows, self.row_size) / 10), _MOST_TRIAL_ITERATIONS
+        )
+        self._run((duals,), chosen, True, False, int(duals.n_iter.max() + per_row * n_rows))
         duals.tol = tol
         rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
         is_done = (duals.status == "converged") & (rounding < tol / 1000)
@@ -97,6 +107,12 @@ class SmoSolver:
         by_sign: bool,
         max_iter: int,
     ) -> None:
+        if (
+            self._may_tabulate
+            and has_many_small_pairs(versions[0])
+            and not self._rounding_error(versions)
+        ):
+            self._tabulate()
         solver = _core.Smo(
             self.points,
             versions,

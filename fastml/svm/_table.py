@@ -1,33 +1,40 @@
-"""Computes all the kernel values of a few long rows once, for the solver to look up."""
+"""Computes all the kernel values of long rows once, for the solver to look up."""
 
 import numpy as np
 
 from fastml import _core
 from fastml._training import Training
 from fastml._typing import Matrix
+from fastml.svm._duals import Duals
 from fastml.svm._kernels import PRECOMPUTED, Frame
 
-# Most of so few rows become support vectors, and the solver would compute their values repeatedly.
 _MAX_ROWS, _ROWS_PER_COLUMN, _MIN_COLUMNS = 2048, 3, 96
+_MANY_PAIRS, _SMALL_PAIR_ROWS = 10, 400
 _BLOCK_ROWS = 96
 # In multiply-adds: the work between two chances to stop.
 _BLOCK_COST = 2_000_000_000
 
 
-def suits_table(frame: Frame, X: Matrix, cache_bytes: int) -> bool:
-    n_rows, n_columns = X.shape
-    return (
-        n_columns >= _MIN_COLUMNS
-        and n_rows <= min(_MAX_ROWS, _ROWS_PER_COLUMN * n_columns)
-        and 8 * n_rows**2 <= cache_bytes
-        and not frame.is_sparse
-        and frame.form.metric != "lookup"
-    )
+def may_tabulate(frame: Frame, X: Matrix, cache_bytes: int) -> bool:
+    has_dear_values = frame.form.metric != "lookup" and frame.row_size(X) >= _MIN_COLUMNS
+    return has_dear_values and 8 * X.shape[0] ** 2 <= cache_bytes
 
 
-def tabulated(training: Training, points: _core.Points, X: Matrix) -> _core.Points:
-    """The points of X as a precomputed kernel, or as they are if time runs out."""
-    n_rows, width = X.shape[0], max(_BLOCK_ROWS, _BLOCK_COST // (_BLOCK_ROWS * X.shape[1]))
+def has_few_rows(frame: Frame, X: Matrix) -> bool:
+    """Most of so few become support vectors, whose values the solver would compute repeatedly."""
+    return X.shape[0] <= min(_MAX_ROWS, _ROWS_PER_COLUMN * frame.row_size(X))
+
+
+def has_many_small_pairs(duals: Duals) -> bool:
+    """Each would compute all its own values, and so those within a class over and over."""
+    return len(duals) >= _MANY_PAIRS and duals.most_rows() <= _SMALL_PAIR_ROWS
+
+
+def tabulated(
+    training: Training, points: _core.Points, n_rows: int, row_size: float
+) -> _core.Points:
+    """The points as a precomputed kernel, or as they are if time runs out."""
+    width = max(_BLOCK_ROWS, int(_BLOCK_COST / (_BLOCK_ROWS * row_size)))
     table, rows = np.empty((n_rows, n_rows)), np.arange(n_rows, dtype=np.int32)
     for first in range(0, n_rows, _BLOCK_ROWS):
         end = first + _BLOCK_ROWS

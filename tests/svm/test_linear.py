@@ -298,3 +298,13 @@ def test_sparse_columns_of_very_different_scales_converge(model, shape):
     X, y = problem_for(model, *shape, density=10 / shape[1])
     X *= 30 * np.exp(2 * np.random.default_rng(0).normal(size=shape[1]))
     assert model.fit(sparse.csr_array(X), y).duality_gap_ <= model.tol
+
+
+@each([SVC(kernel="linear"), SVR(kernel="linear")])
+@pytest.mark.parametrize("shape", [(60, 400), (300, 120)])
+@pytest.mark.parametrize(("scale", "offset"), [(1, 0), (30, 0), (1, 100)])
+def test_long_rows_of_the_linear_kernel_are_within_tol(model, shape, scale, offset):
+    X, y = problem_for(model, *shape)
+    X = X * scale + offset
+    assert model.fit(X, y).duality_gap_ <= model.tol
+    assert kkt_violation(model, X, y) <= model.tol

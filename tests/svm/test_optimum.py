@@ -211,3 +211,10 @@ def test_a_margin_that_float64_cannot_resolve_is_reported():
     X, y = classification(300, 2, noise=1)
     with pytest.warns(ConvergenceWarning, match="too narrow"):
         assert fastml.NuSVC(nu=0.45, gamma=0.3, tol=1e-12).fit(X, y).fit_status_ == 1
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_long_rows_in_many_small_classes_give_libsvm_s_model(kernel):
+    X, y = classification(400, 100, 12)
+    options = {"kernel": kernel, "tol": 1e-6, "decision_function_shape": "ovo"}
+    assert_same_model(SVC(**options).fit(X, y), svm.SVC(**options).fit(X, y), X)
