@@ -88,7 +88,7 @@ class SmoSolver:
         duals.tol = np.full(len(tol), aims)
         n_rows = duals.most_rows()
         per_row = min(
-            max(_TRIAL_ITERATIONS, max(n_rows, self.row_size) / 10), _MOST_TRIAL_ITERATIONS
+            max(_TRIAL_ITERATIONS, n_rows / 10, self.row_size / 3), _MOST_TRIAL_ITERATIONS
         )
         self._run((duals,), chosen, True, False, int(duals.n_iter.max() + per_row * n_rows))
         duals.tol = tol
