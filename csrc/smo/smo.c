@@ -138,14 +138,13 @@ static fm_status improve(smo_state *s, double gap) {
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);
 }
 
-/* Whether even float64 scores are too coarse to show that the tolerance is met. */
-static bool is_below_resolution(const smo_state *s) {
+/* The error of a score even in float64. A finer tolerance cannot be shown to be met. */
+static double resolution(const smo_state *s) {
     double squares = 0;
     FOR_VERSIONS(s)
         for (size_t row = 0; row < s->n_rows; row++)
             squares += weight_of(s, p, row) * weight_of(s, p, row);
-    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_versions) >
-           FM_MAX(s->problem->tol, 1e-3);
+    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_versions);
 }
 
 static fm_status go_on_in_float64(smo_state *s) {
@@ -182,7 +181,10 @@ static fm_status step(void *state) {
         fm_smo_unshrink(s);
         return FM_RUNNING;
     }
-    if (is_below_resolution(s)) return has_succeeded ? FM_STALLED : s->verdict;
+    if (resolution(s) > p->tol) {
+        p->base.distance = FM_MAX(gap, resolution(s));
+        return has_succeeded ? FM_STALLED : s->verdict;
+    }
     return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->verdict;
 }
 

@@ -218,3 +218,13 @@ def test_long_rows_in_many_small_classes_give_libsvm_s_model(kernel):
     X, y = classification(400, 100, 12)
     options = {"kernel": kernel, "tol": 1e-6, "decision_function_shape": "ovo"}
     assert_same_model(SVC(**options).fit(X, y), svm.SVC(**options).fit(X, y), X)
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_a_tolerance_finer_than_float64_can_show_is_not_called_met(name):
+    model = machine(name, kernel="poly", gamma=10, coef0=1, C=1e5, tol=1e-7)
+    X, y = problem_for(model, 300, 1)
+    y = np.random.default_rng(0).permutation(y)
+    with pytest.warns(ConvergenceWarning, match="raise tol"):
+        assert model.fit(X, y).fit_status_ == 1
+    assert model.set_params(tol=0.1).fit(X, y).fit_status_ == 0
