@@ -55,7 +55,7 @@ def hard_problem():
     ]
 )
 @pytest.mark.parametrize(
-    ("n_columns", "n_classes", "density"), [(12, 2, 1), (130, 5, 1), (300, 3, 0.05)]
+    ("n_columns", "n_classes", "density"), [(12, 2, 1), (130, 5, 1), (450, 2, 1), (300, 3, 0.05)]
 )
 def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, monkeypatch):
     X, y = problem_for(model, 1300, n_columns, n_classes, density=density)

@@ -20,7 +20,7 @@ _FEW_COLUMNS = 200
 _TRIAL_PASSES, _PROMISING_GAP, _DESCENT_PASSES = 20, 0.3, 150
 # The share of stored values below which sparse rows are faster, given enough of them.
 _SPARSE_DENSITY = 0.25
-_MIN_SPARSE_VALUES = 1 << 16
+_MIN_SPARSE_VALUES, _MIN_SMALL_SPARSE_COLUMNS = 1 << 16, 64
 # An offset of this many times a column's spread costs digits that are worth a copy of X.
 _LARGE_OFFSET = 30
 # The same for the squared length of the mean row, as a share of the rows' variance.
@@ -62,24 +62,34 @@ class Problem:
     duality_gap: float = np.nan
 
 
+def _is_small(X: Matrix) -> bool:
+    return X.shape[0] * X.shape[1] < _MIN_SPARSE_VALUES or X.shape[1] < 16
+
+
+def _by_density(X: Matrix) -> Matrix:
+    """A layout that ignores the one that X came in, so that both give the same bits."""
+    X = dense(X)
+    is_wide = X.shape[1] > max(_MIN_SMALL_SPARSE_COLUMNS, len(X) / 2)
+    if is_wide and np.count_nonzero(X) < _SPARSE_DENSITY * X.size:
+        return shifted_sparse(X, np.zeros(X.shape[1]))
+    return X
+
+
 def _laid_out(X: Matrix, may_shift: bool, may_densify: bool) -> tuple[Matrix, Array | None]:
     """X less a shift, dense or sparse as is faster. A free intercept makes up for any shift."""
-    n_rows, n_columns = X.shape
-    is_large = n_rows * n_columns >= _MIN_SPARSE_VALUES and n_columns >= 16
-    if (
-        sparse.issparse(X)
-        and may_densify
-        and (not is_large or stored_per_row(X) > 2 * _SPARSE_DENSITY * n_columns)
-    ):
+    n_columns = X.shape[1]
+    if may_densify and stored_per_row(X) > 2 * _SPARSE_DENSITY * n_columns:
         X = dense(X)
     sample = sample_rows(X)
     medians = column_medians(sample) if may_shift else np.zeros(n_columns)
+    if sparse.issparse(X) and not medians.any():
+        return X, None
     if sparse.issparse(X):
         moved = np.flatnonzero(medians)
         spreads = np.abs(sample[:, moved].toarray() - medians[moved]).mean(0)
         is_far = (np.abs(medians[moved]) > _LARGE_OFFSET * spreads).any()
         return (shifted_sparse(X, medians), medians) if is_far else (X, None)
-    if is_large and np.mean(sample != medians) < _SPARSE_DENSITY:
+    if not _is_small(X) and np.mean(sample != medians) < _SPARSE_DENSITY:
         return shifted_sparse(X, medians), medians
     spreads = np.abs(sample - medians).mean(0)
     # Coordinate descent, unlike Cholesky's method, feels even a modest offset.
@@ -105,12 +115,12 @@ class PrimalSolver:
     ) -> None:
         self.training, self.objective, self.max_iter = training, objective, max_iter
         self.stops_on_kkt, self.seed = stops_on_kkt, seed
+        X = _by_density(X) if _is_small(X) else X
         n_rows, n_columns = X.shape
         can_factorise = n_columns <= _MAX_FACTORISED_COLUMNS
         # A step of Newton's method against some tens of passes of descent.
-        is_narrow = n_columns <= _FEW_COLUMNS or (
-            can_factorise and n_columns**3 < 300 * n_rows * stored_per_row(X)
-        )
+        is_cheap = n_columns <= _FEW_COLUMNS and (isinstance(X, np.ndarray) or not _is_small(X))
+        is_narrow = is_cheap or (can_factorise and n_columns**3 < 300 * n_rows * stored_per_row(X))
         is_smooth_and_tall = objective.squared and not objective.l1 and n_rows >= 2 * n_columns
         newton = "cholesky" if can_factorise else "conjugate"
         if objective.n_joint_classes or (objective.l1 and not can_factorise):

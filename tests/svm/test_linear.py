@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, minimize
 from scipy.stats import ortho_group
@@ -308,3 +308,11 @@ def test_long_rows_of_the_linear_kernel_are_within_tol(model, shape, scale, offs
     X = X * scale + offset
     assert model.fit(X, y).duality_gap_ <= model.tol
     assert kkt_violation(model, X, y) <= model.tol
+
+
+@each([*VARIANTS, SVC(kernel="linear"), SVR(kernel="linear")])
+@pytest.mark.parametrize("shape", [(300, 20), (50, 600)])
+def test_small_sparse_input_gives_the_bits_of_dense_input(model, shape):
+    X, y = problem_for(model, *shape, density=0.1)
+    expected = model.fit(X, y).intercept_
+    assert_array_equal(model.fit(sparse.csr_array(X), y).intercept_, expected)
