@@ -21,7 +21,7 @@ _BLOCK_COST = 1e8
 
 def linear_scores(
     X: Matrix,
-    coef: Array,
+    coef: Matrix,
     intercepts: Array,
     n_threads: int,
     then: Callable[[Array], Array] = lambda scores: scores,
@@ -29,12 +29,15 @@ def linear_scores(
     """`then` of X @ coef.T + intercepts, a block of rows at a time."""
 
     def scores_of(block: Matrix) -> Array:
-        scores = _core.linear_scores(block, coef, intercepts, n_threads)
+        if isinstance(coef, np.ndarray):
+            scores = _core.linear_scores(block, coef, intercepts, n_threads)
+        else:
+            scores = np.add(dense(block @ coef.T), intercepts, order="C")
         if not _core.all_finite(scores, 1):
             raise ValueError("The scores overflow: X has values too large for this model.")
         return then(scores)
 
-    return in_row_blocks(scores_of, X, _BLOCK_COST / (len(coef) * (stored_per_row(X) + 8)))
+    return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
 
 
 class LinearModel(Estimator):

@@ -75,7 +75,7 @@ def kernel_machine(g: Graph, X: str, model: Any) -> str:
             owners == second[:, None]
         )
     if model._linear_coef is not None:
-        values = g.affine(X, model._linear_coef.T, model.intercept_)
+        values = g.affine(X, dense(model._linear_coef).T, model.intercept_)
     elif coef.size == 0:
         values = g.affine(X, np.zeros((model.n_features_in_, len(coef))), model.intercept_)
     else:

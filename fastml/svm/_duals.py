@@ -66,8 +66,8 @@ class Duals:
         vars(self).update(zip(_FIGURES, np.zeros((len(_FIGURES), len(self)))))
         #: Each problem's two classes, if they are a classifier's.
         self.classes: Array | None = None
-        #: Each solution's weights for the features, if the solver has them.
-        self.weights: Array | None = None
+        #: Each solution's weights for the features, or None if its solver has none.
+        self.weights = np.empty(len(self), object)
 
     def __len__(self) -> int:
         return len(self.starts) - 1

@@ -11,8 +11,8 @@ from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals
 from fastml.svm._expansion import Expansion
+from fastml.svm._feature_weights import LinearExpansion, keep_weights
 from fastml.svm._kernels import LINEAR, Form, Frame
-from fastml.svm._linear_kernel import LinearExpansion
 from fastml.svm._separation import ActiveSet, Overlap
 
 _REFINEMENTS = 4
@@ -120,8 +120,8 @@ class HardMarginSolver:
         dual.beta[:] = 0
         dual.beta[active.support] = active.coef
         dual.intercept[:] = self._intercept(active) - (weights * self.shift).sum()
-        if dual.weights is not None:
-            dual.weights[0] = weights
+        if self.is_linear:
+            keep_weights(self.X, dual, 0, weights)
         dual.known[:], dual.scores[:] = dual.beta, outputs - dual.intercept
         dual.n_iter[0], dual.squared_norm[0] = active.n_steps, np.abs(active.coef).sum()
         smallest_margin = (active.signs * outputs)[counts].min()

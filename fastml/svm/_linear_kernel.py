@@ -1,19 +1,16 @@
 """Puts the linear solvers behind the kernel machines, for the linear kernel."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import cached_property
 from itertools import islice
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _core
-from fastml._linear import linear_scores
-from fastml._statistics import dense
 from fastml._training import Training
-from fastml._typing import Array, Matrix
-from fastml._validation import plain_array
+from fastml._typing import Matrix
 from fastml.svm._duals import Duals
+from fastml.svm._feature_weights import keep_weights
 from fastml.svm._kernels import LINEAR, Frame
 from fastml.svm._primal import Objective, PrimalSolver, Problem
 from fastml.svm._smo import SmoSolver
@@ -26,20 +23,6 @@ _ROWS_PER_COLUMN, _MIN_COLUMNS, _MAX_LONG_ROWS = 3, 50, 4096
 _TIGHTENING, _MAX_TIGHTENINGS = 0.1, 3
 # Posing this many takes about as long as one slice of time.
 _PROBLEMS_PER_CALL = 256
-
-
-def feature_weights(X: Matrix, duals: Duals) -> Array:
-    """The weights (n_problems, n_features) that the coefficients stand for."""
-    return combined_rows(X, duals) if duals.weights is None else duals.weights
-
-
-def combined_rows(X: Matrix, duals: Duals) -> Array:
-    if len(duals) == 1:
-        used = np.flatnonzero(coef := duals.coef())
-        return _core.combine_rows(X[duals.rows[used]], coef[used], 1)[None]
-    return dense(
-        sparse.csr_array((duals.beta, duals.rows, duals.starts), (len(duals), X.shape[0])) @ X
-    )
 
 
 class LinearDualSolver:
@@ -73,7 +56,7 @@ class LinearDualSolver:
             problems = list(map(self._problem, singles))
             self._primal.solve(problems)
             for dual, problem in zip(singles, problems):
-                _keep(dual, problem)
+                _keep(self.X, dual, problem)
             if self.training.timed_out:
                 return
 
@@ -89,7 +72,6 @@ class LinearDualSolver:
     def _solve_easy(self, duals: Duals) -> Iterable[int]:
         """Lets SMO try the problems that suit it, all in one call. Returns those left."""
         if not self._suits_smo(duals):
-            duals.weights = np.zeros((len(duals), self.X.shape[1]))
             return range(len(duals))
         left = self._smo.attempt(duals, _TIGHTENING * duals.tol)
         for _ in range(_MAX_TIGHTENINGS):
@@ -100,7 +82,6 @@ class LinearDualSolver:
                 break
             aims = _TIGHTENING * duals.violation * duals.tol / np.fmax(duals.duality_gap, duals.tol)
             left = self._smo.attempt(duals, aims, is_loose.nonzero()[0].astype(np.int32))
-        duals.weights = combined_rows(self.X, duals)
         return np.union1d(left, np.flatnonzero(duals.duality_gap > duals.tol))
 
     def _problem(self, dual: Duals) -> Problem:
@@ -125,29 +106,13 @@ class LinearDualSolver:
         )
 
 
-def _keep(dual: Duals, problem: Problem) -> None:
+def _keep(X: Matrix, dual: Duals, problem: Problem) -> None:
     coef, weights = problem.costs * problem.multipliers, problem.weights[:-1]
     dual.beta[:] = np.resize(coef, len(dual.beta)).clip(dual.lower, dual.upper)
-    np.asarray(dual.weights)[0], dual.intercept[0] = weights, problem.weights[-1]
+    keep_weights(X, dual, 0, weights)
+    dual.intercept[0] = problem.weights[-1]
     dual.squared_norm[0] = np.square(weights).sum()
     dual.known[:], dual.scores[:] = coef, problem.scores - dual.intercept
     dual.status[0], dual.n_iter[0] = problem.status, problem.n_iter
     dual.violation[0], dual.duality_gap[0] = problem.distance, problem.duality_gap
     dual.objective[0] = problem.objective * (problem.duality_gap - 1)
-
-
-class LinearExpansion:
-    """Evaluates a machine from its weights, as Expansion does from its support vectors."""
-
-    def __init__(self, coef: Array, intercepts: Array, n_classes: int) -> None:
-        self.coef = plain_array(coef, np.float64)
-        self.intercepts = plain_array(intercepts, np.float64)
-        self.n_classes = n_classes
-
-    def values(
-        self, X: Matrix, n_threads: int, then: Callable[[Array], Array] = lambda values: values
-    ) -> Array:
-        return linear_scores(X, self.coef, self.intercepts, n_threads, then)
-
-    def labels(self, X: Matrix, n_threads: int) -> Array:
-        return self.values(X, n_threads, lambda values: _core.vote(values, self.n_classes)[1])

@@ -17,8 +17,8 @@ from fastml._validation import check_matrix, check_samples
 from fastml.svm._costs import costs_of_rows
 from fastml.svm._duals import Duals
 from fastml.svm._expansion import Expansion
+from fastml.svm._feature_weights import LinearExpansion, feature_weights
 from fastml.svm._kernels import KERNELS, Form
-from fastml.svm._linear_kernel import LinearExpansion, feature_weights
 from fastml.svm._rules import KERNEL_RULES
 from fastml.svm._smo import SmoSolver
 
@@ -56,7 +56,7 @@ class KernelMachine(Estimator):
     _fitted_kernel: tuple[str, float, float, int]
     #: The C of the last fit, by which a warm start scales its coefficients.
     _fitted_cost: float
-    _linear_coef: Array | None
+    _linear_coef: Matrix | None
     _expansion: Expansion | LinearExpansion
 
     @with_callbacks
@@ -139,7 +139,7 @@ class KernelMachine(Estimator):
         n_support: Array,
         coef: Array,
         intercepts: Array,
-        linear_coef: Array | None,
+        linear_coef: Matrix | None,
     ) -> None:
         self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
         is_precomputed = self._fitted_kernel[0] == "precomputed"
@@ -160,7 +160,7 @@ class KernelMachine(Estimator):
             np.array([len(used)]),
             coef[None, used],
             dual.intercept.copy(),
-            feature_weights(X, dual) if self._fitted_kernel[0] == "linear" else None,
+            dense(feature_weights(X, dual)) if self._fitted_kernel[0] == "linear" else None,
         )
         self.n_iter_: Any = int(dual.n_iter[0])
         self.objective_: Any = dual.objective.item()
@@ -176,7 +176,9 @@ class KernelMachine(Estimator):
         if self._linear_coef is not None:
             n_classes = max(len(self.n_support_), 2)
             self._expansion = LinearExpansion(
-                sign * self._linear_coef, sign * self.intercept_, n_classes
+                self._linear_coef if sign > 0 else -self._linear_coef,
+                sign * self.intercept_,
+                n_classes,
             )
             return
         vectors, rows = self.support_vectors_, np.arange(len(self.support_))
@@ -211,9 +213,11 @@ class KernelMachine(Estimator):
         """The weights of the features, for the linear kernel. Read-only."""
         if self.kernel != "linear" or vars(self).get("_linear_coef") is None:
             raise AttributeError("coef_ is only available after a fit with a linear kernel")
+        if sparse.issparse(self.dual_coef_):
+            return type(self.dual_coef_)(self._linear_coef, copy=True)
         coef = np.asarray(self._linear_coef).view()
         coef.flags.writeable = False
-        return type(self.dual_coef_)(coef) if sparse.issparse(self.dual_coef_) else coef
+        return coef
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

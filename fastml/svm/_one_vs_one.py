@@ -14,7 +14,7 @@ from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_weights, seed_from
 from fastml.svm._duals import Duals, classification
-from fastml.svm._linear_kernel import feature_weights
+from fastml.svm._feature_weights import feature_weights, joined_weights
 from fastml.svm._machine import KernelMachine
 from fastml.svm._pairs import Pairing, Pairs
 from fastml.svm._probability import fit_sigmoids
@@ -109,7 +109,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         n_pairs, is_linear = len(pairing), self._fitted_kernel[0] == "linear"
         sign = -1.0 if n_pairs == 1 else 1.0
         coef, is_used = np.zeros((len(self.classes_) - 1, X.shape[0])), np.zeros(X.shape[0], bool)
-        linear_coef = np.zeros((n_pairs, X.shape[1] * is_linear))
+        linear_parts = []
         intercepts, n_iter, squared_norms, has_converged, objectives, gaps = np.zeros((6, n_pairs))
         objectives[:] = gaps[:] = np.nan
         for pairs, duals in solved:
@@ -120,7 +120,8 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
             objectives[at], gaps[at] = duals.objective, duals.duality_gap
             squared_norms[at], has_converged[at] = duals.squared_norm, duals.status == "converged"
             if is_linear:
-                linear_coef[at] = sign * feature_weights(X, duals)
+                weights = feature_weights(X, duals)
+                linear_parts.append(weights if sign > 0 else -weights)
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / np.sqrt(np.maximum(squared_norms, 0))
         self.objective_, self.duality_gap_ = objectives, gaps
@@ -134,7 +135,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
             n_support,
             coef.take(support, axis=1),
             intercepts,
-            linear_coef if is_linear else None,
+            joined_weights(X, linear_parts, n_pairs) if is_linear else None,
         )
 
     def _calibrates(self) -> bool:

@@ -5,13 +5,13 @@ from functools import cached_property
 import numpy as np
 
 from fastml import _core
-from fastml._statistics import column_mean_and_variance, columns_divided
+from fastml._statistics import column_mean_and_variance, columns_divided, dense
 from fastml._training import Training
 from fastml._typing import Array, Matrix
 from fastml.svm._duals import Duals, classification
+from fastml.svm._feature_weights import combined_rows, keep_weights
 from fastml.svm._hard_solver import HardMarginSolver
 from fastml.svm._kernels import LINEAR, Form
-from fastml.svm._linear_kernel import combined_rows
 from fastml.svm._separation import NotSeparableError, Overlap
 from fastml.svm._smo import SmoSolver
 
@@ -74,8 +74,6 @@ class ProvingSolver:
 
     def solve(self, *versions: Duals) -> None:
         for duals in versions:
-            if self.exact.is_linear:
-                duals.weights = np.zeros((len(duals), self.X.shape[1]))
             size = max(2, _ROWS_PER_TRIAL // duals.most_rows())
             for first in range(0, len(duals), size):
                 self._solve_few(duals.view(first, min(first + size, len(duals))))
@@ -103,9 +101,12 @@ class ProvingSolver:
         margins[duals.upper == duals.lower] = np.inf
         with np.errstate(over="ignore"):
             duals.duality_gap[:] = np.abs(1 - np.minimum.reduceat(margins, duals.starts[:-1]) ** 2)
-        if duals.weights is not None:
-            duals.weights[:] = combined_rows(self.exact.X, duals)
-            offsets = (duals.weights * self.exact.shift).sum(1)
+        if self.exact.shift.any():
+            weights, offsets = combined_rows(self.exact.X, duals), np.empty(len(duals))
+            for index in range(len(duals)):
+                own = dense(weights[index : index + 1])[0]
+                keep_weights(self.X, duals, index, own)
+                offsets[index] = (own * self.exact.shift).sum()
             duals.intercept -= offsets
             duals.scores += duals.spread(offsets)
         return left

@@ -1,5 +1,7 @@
 """The linear machines reach the optimum that SciPy finds, on any data and by every method."""
 
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -12,7 +14,7 @@ from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, SVR, LinearSVC, LinearSVR
+from fastml import SVC, SVR, HardMarginSVC, LinearSVC, LinearSVR
 from tests.estimators import each
 from tests.support import D, T, W, Y, assert_same_model, classification, problem_for
 from tests.svm.optimality import kkt_violation
@@ -316,3 +318,18 @@ def test_small_sparse_input_gives_the_bits_of_dense_input(model, shape):
     X, y = problem_for(model, *shape, density=0.1)
     expected = model.fit(X, y).intercept_
     assert_array_equal(model.fit(sparse.csr_array(X), y).intercept_, expected)
+
+
+@pytest.mark.parametrize(
+    ("ours", "C"), [(SVC(kernel="linear", tol=1e-6), 1), (HardMarginSVC(tol=1e-6), 1e6)]
+)
+@pytest.mark.parametrize("sizes", [[4] * 12, [4] * 10 + [130] * 2])
+def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
+    y = np.repeat(np.arange(len(sizes)), sizes)
+    X = sparse.random_array((len(y), 40_000), density=3e-4, format="csr", rng=0)
+    theirs = svm.SVC(kernel="linear", C=C, tol=1e-7, decision_function_shape="ovo").fit(X, y)
+    saved = pickle.dumps(ours.set_params(decision_function_shape="ovo").fit(X, y))
+    assert len(saved) < 66 * 40_000
+    assert abs(ours.coef_ - theirs.coef_).max() < 1e-4
+    assert_same_model(pickle.loads(saved), theirs, X)
+    assert_same_model(ours, theirs, X[:3].toarray())
