@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test lint docs pictures race breadth stopping large bench bench-compare clean
+.PHONY: demo test lint docs pictures race breadth sampled stopping large bench bench-compare clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ race: .venv/has-bench
 
 breadth: .venv/has-test
 	$(BIN)/python -m bench.breadth $(ARGS)
+
+sampled: .venv/has-test
+	$(BIN)/python -m bench.sampled $(ARGS)
 
 stopping: .venv/has-test
 	$(BIN)/python -m bench.stopping $(ARGS)

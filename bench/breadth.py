@@ -67,9 +67,9 @@ SCENARIOS = {
 }
 
 
-def best_seconds(call: Callable[[], Any]) -> float:
+def best_seconds(call: Callable[[], Any], budget: float = SECONDS_PER_FIGURE) -> float:
     once = timeit.timeit(call, number=1)
-    repeats = min(int(SECONDS_PER_FIGURE / once), 2000)
+    repeats = min(int(budget / once), 2000)
     return min([once, *timeit.repeat(call, number=1, repeat=repeats)])
 
 

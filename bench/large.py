@@ -26,13 +26,23 @@ LARGE_FITS = [
     (fastml.MLPClassifier(random_state=0), "fashion"),
     (fastml.SVC(C=10, gamma=0.1), "covtype"),
 ]
-SCALING_FITS = [
-    fastml.LinearSVC(),
-    fastml.LinearSVC(loss="hinge"),
-    fastml.LinearSVR(),
-    fastml.HardMarginSVC(),
-    fastml.MLPClassifier(max_iter=1),
-]
+#: By the columns and the smaller number of rows. Each is also fitted to ten times as many.
+SCALING_FITS = {
+    (50, 100_000): [
+        fastml.LinearSVC(),
+        fastml.LinearSVC(loss="hinge"),
+        fastml.LinearSVR(),
+        fastml.HardMarginSVC(),
+        fastml.MLPClassifier(max_iter=1),
+    ],
+    (10, 40_000): [
+        fastml.SVC(),
+        fastml.NuSVC(nu=0.25),
+        fastml.SVR(epsilon=0.5),
+        fastml.NuSVR(nu=0.1),
+        fastml.OneClassSVM(nu=0.1),
+    ],
+}
 CALIBRATED: dict[str, dict[str, Any]] = {
     "magic": {"C": 10, "gamma": 0.1},
     "letter": {"C": 10, "gamma": 0.2},
@@ -63,8 +73,8 @@ def large_fit(model: Any, name: str) -> str:
     return f"| `{model}` | {name}, {X.nbytes / 1e6:.0f} MB | {cost} | {score:.4f} |"
 
 
-def scaling_fit(model: Any, n_rows: int) -> str:
-    return measured_fit(model, *problem_for(model, n_rows, 50))
+def scaling_fit(model: Any, n_rows: int, n_columns: int) -> str:
+    return measured_fit(model, *problem_for(model, n_rows, n_columns))
 
 
 def calibration(name: str) -> str:
@@ -85,10 +95,13 @@ def main() -> None:
         print("| Fit | Data | Time, memory | Test accuracy |\n" + "| --- " * 4 + "|")
         for fit in LARGE_FITS:
             print(pool.apply(large_fit, fit), flush=True)
-        print("\n| 50 synthetic columns | 100,000 rows | 1,000,000 rows |\n" + "| --- " * 3 + "|")
-        for model in SCALING_FITS:
-            costs = [pool.apply(scaling_fit, (model, n_rows)) for n_rows in (10**5, 10**6)]
-            print(f"| `{model}` | {' | '.join(costs)} |", flush=True)
+        for (n_columns, n_rows), models in SCALING_FITS.items():
+            sizes = n_rows, 10 * n_rows
+            print(f"\n| {n_columns} synthetic columns | {sizes[0]:,} rows | {sizes[1]:,} rows |")
+            print("| --- " * 3 + "|")
+            for model in models:
+                costs = [pool.apply(scaling_fit, (model, size, n_columns)) for size in sizes]
+                print(f"| `{model}` | {' | '.join(costs)} |", flush=True)
     print("\n| Data | Cost in plain fits | Test log loss, ours / LIBSVM |\n" + "| --- " * 3 + "|")
     for name in CALIBRATED:
         print(calibration(name), flush=True)
