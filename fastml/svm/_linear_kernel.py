@@ -19,6 +19,8 @@ from fastml.svm._smo import SmoSolver
 _FEW_ROWS = 120
 # SMO also suits rows that are long beside their number: the linear solvers work among the columns.
 _ROWS_PER_COLUMN, _MIN_COLUMNS, _MAX_LONG_ROWS = 3, 50, 4096
+# From this length on a brief trial pays, since classes far apart need few support vectors.
+_BRIEF_COLUMNS, _BRIEF_ITERATIONS = 200, 600
 # SMO aims at this share of the tolerance, so that the duality gap is mostly within it too.
 _TIGHTENING, _MAX_TIGHTENINGS = 0.1, 3
 # Posing this many takes about as long as one slice of time.
@@ -60,20 +62,24 @@ class LinearDualSolver:
             if self.training.timed_out:
                 return
 
-    def _suits_smo(self, duals: Duals) -> bool:
+    def _smo_limit(self, duals: Duals) -> float:
+        """The most iterations that SMO gets for each problem, if it does not give up sooner."""
         n_rows = duals.most_rows()
-        if self.max_iter >= 0:
-            return False
+        if self.max_iter >= 0 or n_rows > _MAX_LONG_ROWS:
+            return 0
         if n_rows <= _FEW_ROWS and len(duals) > 1:
-            return True
-        least = max(n_rows / _ROWS_PER_COLUMN, _MIN_COLUMNS)
-        return n_rows <= _MAX_LONG_ROWS and self.X.shape[1] >= least and self._row_size >= least
+            return np.inf
+        if self.X.shape[1] < _MIN_COLUMNS or self._row_size < _MIN_COLUMNS:
+            return 0
+        if n_rows <= _ROWS_PER_COLUMN * self._row_size:
+            return np.inf
+        return _BRIEF_ITERATIONS * (self.objective.classifies and self._row_size >= _BRIEF_COLUMNS)
 
     def _solve_easy(self, duals: Duals) -> Iterable[int]:
         """Lets SMO try the problems that suit it, all in one call. Returns those left."""
-        if not self._suits_smo(duals):
+        if not (limit := self._smo_limit(duals)):
             return range(len(duals))
-        left = self._smo.attempt(duals, _TIGHTENING * duals.tol)
+        left = self._smo.attempt(duals, _TIGHTENING * duals.tol, None, limit)
         for _ in range(_MAX_TIGHTENINGS):
             # The gap is relative to the objective, so a small objective needs more digits.
             is_loose = (duals.duality_gap > duals.tol) & (duals.status == "converged")
@@ -81,7 +87,7 @@ class LinearDualSolver:
             if not is_loose.any():
                 break
             aims = _TIGHTENING * duals.violation * duals.tol / np.fmax(duals.duality_gap, duals.tol)
-            left = self._smo.attempt(duals, aims, is_loose.nonzero()[0].astype(np.int32))
+            left = self._smo.attempt(duals, aims, is_loose.nonzero()[0].astype(np.int32), limit)
         return np.union1d(left, np.flatnonzero(duals.duality_gap > duals.tol))
 
     def _problem(self, dual: Duals) -> Problem:

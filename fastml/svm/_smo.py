@@ -77,7 +77,9 @@ class SmoSolver:
         for duals in versions:
             self._report(duals)
 
-    def attempt(self, duals: Duals, aims: float | Array, chosen: Array | None = None) -> Array:
+    def attempt(
+        self, duals: Duals, aims: float | Array, chosen: Array | None = None, limit: float = np.inf
+    ) -> Array:
         """Solves to their aims the problems that SMO finds easy, of all or of the `chosen` ones.
 
         Returns the others' numbers, and resets them.
@@ -90,7 +92,9 @@ class SmoSolver:
         per_row = min(
             max(_TRIAL_ITERATIONS, n_rows / 10, self.row_size / 3), _MOST_TRIAL_ITERATIONS
         )
-        self._run((duals,), chosen, True, False, int(duals.n_iter.max() + per_row * n_rows))
+        self._run(
+            (duals,), chosen, True, False, int(duals.n_iter.max() + min(limit, per_row * n_rows))
+        )
         duals.tol = tol
         rounding = _FLOAT64_ROUNDING * self.kernel_bound * duals.sums(np.abs(duals.beta))
         is_done = (duals.status == "converged") & (rounding < tol / 1000)
