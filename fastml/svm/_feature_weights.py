@@ -41,8 +41,7 @@ def keep_weights(X: Matrix, duals: Duals, index: int, weights: Array) -> None:
 def combined_rows(X: Matrix, duals: Duals) -> Matrix:
     """The weights (n_problems, n_features), from the coefficients."""
     if len(duals) == 1:
-        used = np.flatnonzero(coef := duals.coef())
-        return _core.combine_rows(X[duals.rows[used]], coef[used], 1)[None]
+        return _core.combine_rows(X, np.bincount(duals.rows, duals.coef(), X.shape[0]), 1)[None]
     weights = sparse.csr_array((duals.beta, duals.rows, duals.starts), (len(duals), X.shape[0])) @ X
     return dense(weights) if _is_better_dense(X, len(duals)) else weights
 

@@ -97,8 +97,8 @@ def _laid_out(X: Matrix, may_shift: bool, may_densify: bool) -> tuple[Matrix, Ar
         means = sample.mean(0, np.float64)
         if np.square(means).sum() > _MODEST_OFFSET * sample.var(0, np.float64).sum():
             return X - means, means
-    limit = _LARGE_OFFSET if may_densify else 1
-    return (X - medians, medians) if (np.abs(medians) > limit * spreads).any() else (X, None)
+    is_far = (np.abs(medians) > _LARGE_OFFSET * spreads).any()
+    return (X - medians, medians) if is_far else (X, None)
 
 
 class PrimalSolver:
