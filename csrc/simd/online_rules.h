@@ -69,7 +69,8 @@ FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule
     examples.X.dtype = DTYPE;
     if (dense) examples.X.offsets = NULL;
     const size_t count = single ? 1 : learner->units.count;
-    const size_t lead = FM_MIN(2 * PREFETCH_ROWS, LEAD_BYTES / (fm_mean_row_size(&examples.X) * sizeof(real)) + 1);
+    const size_t lead =
+        FM_MIN(2 * PREFETCH_ROWS, LEAD_BYTES / (fm_mean_row_size(&examples.X) * sizeof(real)) + 1);
     for (size_t t = first; t < end; t++) {
         const size_t later = (size_t)learner->order[FM_MIN(t + lead, end - 1)];
         const real *next = fm_row_of(&examples.X, later).values;

@@ -87,7 +87,8 @@ class LinearDualSolver:
             if not is_loose.any():
                 break
             aims = _TIGHTENING * duals.violation * duals.tol / np.fmax(duals.duality_gap, duals.tol)
-            left = self._smo.attempt(duals, aims, is_loose.nonzero()[0].astype(np.int32), limit)
+            loose = is_loose.nonzero()[0].astype(np.int32)
+            left = np.union1d(left, self._smo.attempt(duals, aims, loose, limit))
         return np.union1d(left, np.flatnonzero(duals.duality_gap > duals.tol))
 
     def _problem(self, dual: Duals) -> Problem:

@@ -333,3 +333,12 @@ def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
     assert abs(ours.coef_ - theirs.coef_).max() < 1e-4
     assert_same_model(pickle.loads(saved), theirs, X)
     assert_same_model(ours, theirs, X[:3].toarray())
+
+
+def test_pairs_that_smo_gives_up_are_solved_while_others_are_tightened(monkeypatch):
+    monkeypatch.setattr("fastml.svm._smo._FLOAT64_ROUNDING", 1e-10)  # too much for the near pair
+    X, y = classification(60, 60, 2, noise=1)
+    X, y = np.vstack([X / 10, X[:40] + 3]), np.r_[y, np.full(40, 2)]
+    options = {"kernel": "linear", "decision_function_shape": "ovo"}
+    expected = svm.SVC(tol=1e-6, **options).fit(X, y).decision_function(X[:60])
+    assert_allclose(SVC(**options).fit(X, y).decision_function(X[:60]), expected, atol=0.01)
