@@ -75,6 +75,10 @@ def _by_density(X: Matrix) -> Matrix:
     return X
 
 
+def _is_far(sample: Array, medians: Array) -> bool:
+    return bool((np.abs(medians) > _LARGE_OFFSET * np.abs(sample - medians).mean(0)).any())
+
+
 def _laid_out(X: Matrix, may_shift: bool, may_densify: bool) -> tuple[Matrix, Array | None]:
     """X less a shift, dense or sparse as is faster. A free intercept makes up for any shift."""
     n_columns = X.shape[1]
@@ -82,23 +86,18 @@ def _laid_out(X: Matrix, may_shift: bool, may_densify: bool) -> tuple[Matrix, Ar
         X = dense(X)
     sample = sample_rows(X)
     medians = column_medians(sample) if may_shift else np.zeros(n_columns)
-    if sparse.issparse(X) and not medians.any():
-        return X, None
     if sparse.issparse(X):
         moved = np.flatnonzero(medians)
-        spreads = np.abs(sample[:, moved].toarray() - medians[moved]).mean(0)
-        is_far = (np.abs(medians[moved]) > _LARGE_OFFSET * spreads).any()
+        is_far = len(moved) and _is_far(sample[:, moved].toarray(), medians[moved])
         return (shifted_sparse(X, medians), medians) if is_far else (X, None)
     if not _is_small(X) and np.mean(sample != medians) < _SPARSE_DENSITY:
         return shifted_sparse(X, medians), medians
-    spreads = np.abs(sample - medians).mean(0)
     # Coordinate descent, unlike Cholesky's method, feels even a modest offset.
     if may_shift and not may_densify:
         means = sample.mean(0, np.float64)
         if np.square(means).sum() > _MODEST_OFFSET * sample.var(0, np.float64).sum():
             return X - means, means
-    is_far = (np.abs(medians) > _LARGE_OFFSET * spreads).any()
-    return (X - medians, medians) if is_far else (X, None)
+    return (X - medians, medians) if _is_far(sample, medians) else (X, None)
 
 
 class PrimalSolver:

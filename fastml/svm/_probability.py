@@ -35,7 +35,9 @@ def fit_sigmoids(
             if index >= _PAIRS_FITTED_LATE:
                 return
             span = slice(span.start, span.stop, (span.stop - span.start) // _ROWS_FITTED_LATE + 1)
-        out[:, index] = _core.fit_sigmoid(values[span].copy(), signed_weights[span].copy())
+        out[:, index] = _core.fit_sigmoid(
+            np.ascontiguousarray(values[span]), np.ascontiguousarray(signed_weights[span])
+        )
 
 
 def _held_out(solver: Any, duals: Duals, values: Array, n_folds: int, seed: int) -> Array:
