@@ -10,8 +10,8 @@ from sklearn.utils import Tags
 from fastml._parameters import Rule, parameters_section
 from fastml._version import __version__
 
-#: Raise this, and migrate in __setstate__, when fitted state changes its meaning or its layout.
-FORMAT_VERSION = 1
+#: Raise this, and override `_migrate`, when fitted state changes its meaning or its layout.
+FORMAT_VERSION = 2
 PARAMETERS_PLACEHOLDER = "{parameters}"
 _IMMUTABLE = {int, float, bool, str, type(None)}
 
@@ -66,3 +66,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
                 "Upgrade fastml-core to open it."
             )
         super().__setstate__(state)
+        if saved_format < FORMAT_VERSION:
+            self._migrate(saved_format)
+
+    def _migrate(self, saved_format: int) -> None:
+        """Brings the attributes of a model that was saved in an earlier format up to date."""
