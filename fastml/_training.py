@@ -8,12 +8,16 @@ from types import TracebackType
 from typing import Any, Self
 
 from sklearn.exceptions import ConvergenceWarning
-from tqdm.auto import tqdm
+from tqdm import TqdmWarning
 
 from fastml import _core
 from fastml._base import Estimator
 from fastml._threads import thread_count
 from fastml._typing import Data
+
+# In Jupyter without ipywidgets, tqdm warns as it falls back to a text bar, which serves as well.
+with warnings.catch_warnings(action="ignore", category=TqdmWarning):
+    from tqdm.auto import tqdm
 
 #: Python acts on Ctrl-C between slices. Where a slice ends never changes a result.
 SLICE_SECONDS = 0.04
@@ -29,12 +33,12 @@ def run_to_end(solver: _core.Solver) -> None:
 class Training:
     """The context of one call that trains. If it fails, the estimator is left as it was.
 
-    With `data`, the (X, y) of a whole fit, the estimator's callbacks are called too; that `fit`
-    must be decorated with `with_callbacks`.
+    With `data`, the (X, y, sample_weight) of a whole fit, the estimator's callbacks are called too;
+    that `fit` must be decorated with `with_callbacks`.
     """
 
     def __init__(
-        self, estimator: Estimator, data: tuple[Data, Data] | None = None, max_epochs: int = 0
+        self, estimator: Estimator, data: tuple[Data, ...] | None = None, max_epochs: int = 0
     ) -> None:
         estimator._check_parameters()
         self.estimator = estimator
@@ -51,7 +55,9 @@ class Training:
         self._iterations = 0
         self._task = None
         if data is not None:
-            self._data = {"estimator": estimator, "X": data[0], "y": data[1]}
+            X, y, sample_weight = (*data, None)[:3]
+            metadata = None if sample_weight is None else {"sample_weight": sample_weight}
+            self._data = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
             self._task = estimator._init_callback_context(max_subtasks=max_epochs)
 
     def __enter__(self) -> Self:

@@ -23,7 +23,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from tests.estimators import ESTIMATORS, each
-from tests.support import D, Y, problem_for, scores
+from tests.support import D, W, Y, problem_for, run_python, scores
 from tests.test_input import SUPERVISED
 
 WEIGHT_EQUIVALENCE = [
@@ -160,3 +160,25 @@ def test_a_callback_can_watch_and_stop_the_epochs():
     model = fastml.MLPClassifier().set_callbacks(Recorder(stops_after=3), monitor).fit(D, Y)
     assert model.n_iter_ == 3
     assert len(monitor.get_logs().data) == 4
+
+
+def test_a_callback_scores_each_epoch_with_the_weights():
+    monitor = ScoringMonitor(scoring="accuracy")
+    model = fastml.MLPClassifier(random_state=0).set_callbacks(Recorder(stops_after=1), monitor)
+    is_right = model.fit(D, Y, sample_weight=W).predict(D) == Y
+    assert is_right.mean() != W @ is_right / W.sum()
+    assert [row["accuracy"] for row in monitor.get_logs().data] == [W @ is_right / W.sum()] * 2
+
+
+def test_a_notebook_without_widgets_gets_no_warning():
+    run_python("""
+        import sys, types, warnings
+        sys.modules["ipykernel.zmqshell"] = types.ModuleType("zmqshell")
+        sys.modules["IPython"] = types.ModuleType("IPython")
+        sys.modules["IPython"].get_ipython = object
+        sys.modules["ipywidgets"] = None
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            import fastml
+            fastml.Perceptron(verbose=True).fit([[0], [1]], [0, 1])
+        assert not caught, caught[0]
+    """)

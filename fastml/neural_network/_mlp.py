@@ -88,7 +88,7 @@ class MultilayerPerceptron(EpochLearner):
     ) -> Self:
         """Train on the rows of X. `X_val` and `y_val` are held-out rows for `early_stopping`."""
         max_epochs = 0 if self.solver == "lbfgs" else self.max_iter
-        with Training(self, (X, y), max_epochs) as training:
+        with Training(self, (X, y, sample_weight), max_epochs) as training:
             self._check_combination(X_val, y_val)
             first_call = not (self.warm_start and self._is_fitted())
             if first_call:
