@@ -28,7 +28,7 @@ def vote(values: Array, n_classes: int, errors: Array | None = None) -> tuple[Ar
     """The 'ovr' scores and the labels, which are -1 where `errors` leave them in doubt."""
 
 def couple(
-    values: Array, n_classes: int, slopes: Array, offsets: Array, labels: Array, n_threads: int
+    values: Array, n_classes: int, slopes: Array, offsets: Array, n_threads: int
 ) -> Array: ...
 def fit_sigmoid(values: Array, signed_weights: Array) -> tuple[float, float]: ...
 

@@ -7,26 +7,31 @@
 #include "../runtime/pool.h"
 #include "pairs.h"
 
-/* No calibration is good enough to justify a pairwise probability nearer to 0 or 1. */
+/* A pairwise probability nearer to 0 or 1 would outweigh all that the other pairs say. */
 #define MIN_PROBABILITY 1e-7
-/* The label's lead over the classes that it is levelled with: visible in float32 too. */
-#define LEAD 1e-6
 #define TASK_PAIRS 4096
 
 typedef struct {
     const double *values, *slopes, *offsets;
-    const int64_t *labels;
     double *probabilities, *matrices;
     size_t n_rows, k, task_rows, matrix_size;
 } coupling;
 
+static double logistic(double z) { return 1 / (1 + exp(-z)); }
+
 /* Adding 1 to every entry of Q changes the objective by a constant and makes Q definite. */
 static void couple_row(const coupling *c, const double *values, double *Q, double *p) {
     const size_t k = c->k;
+    if (k == 2) {
+        /* Each from its own tail, so that small probabilities keep the order of the values. */
+        const double z = c->slopes[0] * values[0] + c->offsets[0];
+        p[0] = logistic(-z), p[1] = logistic(z);
+        return;
+    }
     for (size_t i = 0; i < k; i++) Q[i * k + i] = p[i] = 1;
     for (size_t i = 0, pair = 0; i < k; i++) {
         for (size_t j = i + 1; j < k; j++, pair++) {
-            double r = 1 / (1 + exp(c->slopes[pair] * values[pair] + c->offsets[pair]));
+            double r = logistic(-c->slopes[pair] * values[pair] - c->offsets[pair]);
             r = fm_clip(r, MIN_PROBABILITY, 1 - MIN_PROBABILITY);
             Q[i * k + i] += (1 - r) * (1 - r);
             Q[j * k + j] += r * r;
@@ -40,26 +45,6 @@ static void couple_row(const coupling *c, const double *values, double *Q, doubl
     for (size_t i = 0; i < k; i++) p[i] /= total;
 }
 
-/* The nearest probabilities in which `label` leads: it shares equally with those above it. */
-static void promote(double *p, size_t k, size_t label) {
-    double level = p[label];
-    for (;;) {
-        double total = p[label], count = 1;
-        for (size_t i = 0; i < k; i++)
-            if (i != label && p[i] >= level) total += p[i], count++;
-        if (count == 1 && level == p[label]) return;
-        if (total / count <= level) break;
-        level = total / count;
-    }
-    double gained = 0;
-    for (size_t i = 0; i < k; i++) {
-        if (i == label || p[i] < level * (1 - LEAD)) continue;
-        gained += p[i] - level * (1 - LEAD);
-        p[i] = level * (1 - LEAD);
-    }
-    p[label] += gained;
-}
-
 static void couple_rows(void *context, size_t task, size_t thread) {
     const coupling *c = context;
     for (size_t row = task * c->task_rows; row < FM_MIN(c->n_rows, (task + 1) * c->task_rows);
@@ -67,18 +52,15 @@ static void couple_rows(void *context, size_t task, size_t thread) {
         double *p = c->probabilities + row * c->k;
         couple_row(c, c->values + row * fm_pair_count(c->k), c->matrices + thread * c->matrix_size,
                    p);
-        promote(p, c->k, (size_t)c->labels[row]);
     }
 }
 
 bool fm_couple(const double *values, size_t n_rows, size_t k, const double *slopes,
-               const double *offsets, const int64_t *labels, double *probabilities,
-               size_t n_threads) {
+               const double *offsets, double *probabilities, size_t n_threads) {
     fm_arena arena = {0};
     coupling c = {values,
                   slopes,
                   offsets,
-                  labels,
                   probabilities,
                   NULL,
                   n_rows,

@@ -17,14 +17,13 @@ FM_INLINE size_t fm_pair_index(size_t n_classes, size_t i, size_t j) {
 bool fm_vote(const double *values, size_t n_rows, size_t n_classes, const double *errors,
              double *scores, int64_t *labels);
 
-/* Class probabilities (n_rows, n_classes) whose argmax is `labels`, from each pair's
+/* Class probabilities (n_rows, n_classes) from each pair's
  * P(i | i or j) = 1 / (1 + exp(slope * value + offset)). Returns false if memory is short. */
 bool fm_couple(const double *values, size_t n_rows, size_t n_classes, const double *slopes,
-               const double *offsets, const int64_t *labels, double *probabilities,
-               size_t n_threads);
+               const double *offsets, double *probabilities, size_t n_threads);
 
 /* Fits that sigmoid to held-out values by weighted maximum likelihood. A row's weight is signed:
- * positive if it belongs to i. */
+ * positive if it belongs to i. The slope is negative, so probabilities rank as the values do. */
 void fm_fit_sigmoid(const double *values, const double *signed_weights, size_t n_rows,
                     double *slope, double *offset);
 

@@ -4,7 +4,7 @@ cdef extern from "pairs/pairs.h" nogil:
     size_t fm_pair_count(size_t n_classes)
     c_bool fm_vote(const double *, size_t, size_t, const double *, double *, int64_t *)
     c_bool fm_couple(const double *, size_t, size_t, const double *, const double *,
-                     const int64_t *, double *, size_t)
+                     double *, size_t)
     void fm_fit_sigmoid(const double *, const double *, size_t, double *, double *)
 
 
@@ -21,16 +21,15 @@ def vote(values, size_t n_classes, errors=None):
     return scores, labels
 
 
-def couple(values, size_t n_classes, slopes, offsets, labels, size_t n_threads):
+def couple(values, size_t n_classes, slopes, offsets, size_t n_threads):
     cdef size_t n_rows = len(values), n_pairs = fm_pair_count(n_classes)
     probabilities = empty((n_rows, n_classes))
     cdef const double *c_values = doubles(values, n_rows * n_pairs)
     cdef const double *c_slopes = doubles(slopes, n_pairs)
     cdef const double *c_offsets = doubles(offsets, n_pairs)
-    cdef const int64_t *c_labels = <const int64_t *>address(labels, INT64, n_rows)
     cdef double *out = writable_doubles(probabilities, n_rows * n_classes)
     with nogil:
-        enough = fm_couple(c_values, n_rows, n_classes, c_slopes, c_offsets, c_labels, out, n_threads)
+        enough = fm_couple(c_values, n_rows, n_classes, c_slopes, c_offsets, out, n_threads)
     check_memory(enough)
     return probabilities
 

@@ -165,7 +165,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Data) -> Array:
-        """Probabilities (n_samples, n_classes) whose argmax is always what `predict` gives."""
+        """Calibrated probabilities (n_samples, n_classes). The likeliest need not be the label."""
         X, n_threads = self._new_samples(X)
         if len(self.probA_) == 0:
             raise NotFittedError(
@@ -174,8 +174,7 @@ class OneVsOneMachine(ClassifierMixin, KernelMachine):
         n_classes = len(self.classes_)
 
         def probabilities(values: Array) -> Array:
-            labels = _core.vote(values, n_classes)[1]
-            return _core.couple(values, n_classes, self.probA_, self.probB_, labels, n_threads)
+            return _core.couple(values, n_classes, self.probA_, self.probB_, n_threads)
 
         return self._expansion.values(X, n_threads, probabilities)
 

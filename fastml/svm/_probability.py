@@ -51,7 +51,11 @@ def _held_out(solver: Any, duals: Duals, values: Array, n_folds: int, seed: int)
         folds[is_held & duals.spread((left[0] == 0) | (left[1] == 0))] = -1
     versions = [duals.holding_out(folds == fold) for fold in range(n_folds)]
     solver.solve(*versions)
+    held_out, sizes = values, np.diff(duals.starts)
     for fold, version in enumerate(versions):
+        # A fold's own intercept leans away from the rows that it holds out, which at a small C
+        # would swamp their scores. So it takes the one that matches the full machine on average.
+        intercepts = duals.sums(values - version.scores) / sizes
         is_held = (folds == fold) & duals.spread(~np.isnan(version.objective))
-        values = np.where(is_held, version.scores + version.spread(version.intercept), values)
-    return values
+        held_out = np.where(is_held, version.scores + duals.spread(intercepts), held_out)
+    return held_out
