@@ -3,13 +3,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test lint docs pictures race breadth sampled stopping large bench bench-compare clean
+.PHONY: demo test audit lint docs pictures race breadth sampled stopping large bench bench-compare clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest $(ARGS)
+
+audit: .venv/built
+	$(BIN)/python -m bench.audit $(ARGS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

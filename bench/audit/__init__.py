@@ -1,0 +1,1 @@
+"""Fits seeded, messy problems and judges each model from outside, by its public attributes."""
