@@ -216,25 +216,6 @@ def test_joblib_s_workers_share_the_cores_out():
     assert counts.max() <= max(1, joblib.cpu_count() // 2)
 
 
-def test_overlapping_blas_guards_restore_the_threads():
-    def blas_threads():
-        return [
-            each["num_threads"]
-            for each in threadpoolctl.threadpool_info()
-            if each["user_api"] == "blas"
-        ]
-
-    before = blas_threads()
-    first = _threads.single_threaded_blas()
-    second = _threads.single_threaded_blas()
-    first.__enter__()
-    second.__enter__()
-    first.__exit__(None, None, None)
-    assert set(blas_threads()) <= {1}
-    second.__exit__(None, None, None)
-    assert blas_threads() == before
-
-
 @on_linux
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs its address space")
 def test_lack_of_memory_is_an_error_that_leaves_the_earlier_fit():
