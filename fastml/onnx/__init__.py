@@ -15,10 +15,12 @@ from sklearn.base import ClassifierMixin
 
 import fastml
 from fastml._base import Estimator
+from fastml._final_model import final_model
 from fastml._linear import LinearModel
 from fastml.neural_network._model import NetworkModel
 from fastml.onnx import _models
 from fastml.onnx._graph import Graph
+from fastml.onnx._members import Needs, needs_of_ensemble
 from fastml.svm._search import Search
 
 _CLASSIFIER_OPTIONS = {
@@ -34,49 +36,39 @@ def _is_multilabel(model: Any) -> bool:
 
 
 def _has_text_labels(model: Any) -> bool:
-    return model.classes_.dtype.kind in "UO"
+    return isinstance(model.classes_[0], str)
+
+
+def _count_columns(model: Any, needs: Needs) -> int:
+    if not isinstance(model, ClassifierMixin):
+        is_network = isinstance(model, NetworkModel)
+        return np.size(model.intercepts_[-1] if is_network else model.intercept_)
+    if _gives_pairs(model, needs):
+        return len(model.intercept_)
+    return 1 if needs.one_column and len(model.classes_) == 2 else len(model.classes_)
+
+
+def _gives_pairs(model: Any, needs: Needs) -> bool:
+    is_ovo = getattr(model, "decision_function_shape", None) == "ovo"
+    return needs.scores and needs.own_shape and is_ovo and len(model.classes_) > 2
 
 
 def _declare_shapes(operator: Any) -> None:
-    model, n_rows = operator.raw_operator, operator.inputs[0].get_first_dimension()
-    real = (
-        DoubleTensorType
-        if isinstance(operator.inputs[0].type, DoubleTensorType)
-        else FloatTensorType
-    )
+    model, n_rows = final_model(operator.raw_operator), operator.inputs[0].get_first_dimension()
+    is_double = isinstance(operator.inputs[0].type, DoubleTensorType)
+    n_columns = _count_columns(model, needs_of_ensemble(operator.scope_inst, model))
+    real = DoubleTensorType if is_double else FloatTensorType
+    operator.outputs[-1].type = real([n_rows, n_columns])
     if isinstance(model, ClassifierMixin):
         label = StringTensorType if _has_text_labels(model) else Int64TensorType
-        n_classes = len(model.classes_)
-        types = [
-            label([n_rows, n_classes] if _is_multilabel(model) else [n_rows]),
-            real([n_rows, n_classes]),
-        ]
+        operator.outputs[0].type = label([n_rows, n_columns] if _is_multilabel(model) else [n_rows])
     elif isinstance(model, fastml.OneClassSVM):
-        types = [Int64TensorType([n_rows, 1]), real([n_rows, 1])]
-    else:
-        types = [
-            real(
-                [
-                    n_rows,
-                    model.n_outputs_
-                    if isinstance(model, NetworkModel)
-                    else np.size(model.intercept_),
-                ]
-            )
-        ]
-    for output, kind in zip(operator.outputs, types):
-        output.type = kind
+        operator.outputs[0].type = Int64TensorType([n_rows, 1])
 
 
 def _write_labels(g: Graph, model: Any, scores: str, output: str) -> None:
     if isinstance(model, fastml.OneClassSVM):
-        g(
-            "Where",
-            g("Less", scores, 0),
-            g.constant(-1, np.int64),
-            g.constant(1, np.int64),
-            output=output,
-        )
+        g("Where", g("Less", scores, 0), g.integers(-1), g.integers(1), output=output)
     elif _is_multilabel(model):
         g.cast(g("Greater", scores, 0.5), np.int64, output)
     else:
@@ -84,35 +76,53 @@ def _write_labels(g: Graph, model: Any, scores: str, output: str) -> None:
         g("Gather", classes, g("ArgMax", scores, axis=1, keepdims=0), output=output)
 
 
+def _write_columns(g: Graph, columns: str, output: Any) -> None:
+    is_double = isinstance(output.type, DoubleTensorType)
+    g.cast(columns, np.float64 if is_double else np.float32, output.full_name)
+
+
+def _scores_and_columns(g: Graph, X: str, model: Any, needs: Needs) -> tuple[str, str]:
+    """What decides the label, and what is put out beside it."""
+    if isinstance(model, NetworkModel):
+        outputs = _models.network(g, X, model)
+        return outputs, outputs
+    if isinstance(model, LinearModel):
+        scores = _models.linear(g, X, model)
+    else:
+        values = _models.machine_values(g, X, model)
+        scores = _models.machine_scores(g, values, model)
+        if len(getattr(model, "probA_", ())) and not needs.scores:
+            return scores, _models.machine_probabilities(g, values, model)
+        if _gives_pairs(model, needs):
+            return scores, values
+    return scores, g("Sigmoid", scores) if needs.centred_on_half else scores
+
+
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     model, g = operator.raw_operator, Graph(scope, container)
-    if isinstance(model, ClassifierMixin):
-        wants_raw = container.get_options(model, {"raw_scores": False})["raw_scores"]
-        if wants_raw and isinstance(model, NetworkModel):
-            raise NotImplementedError(
-                "An MLPClassifier has probabilities only, so raw_scores must be False."
-            )
-        if len(getattr(model, "probA_", ())) and not wants_raw:
-            raise NotImplementedError(
-                "ONNX cannot express the probabilities of probability=True, which solve a linear "
-                "system for each row. Pass options={'raw_scores': True} for the labels and scores."
-            )
-    family = (
-        _models.linear
-        if isinstance(model, LinearModel)
-        else _models.network
-        if isinstance(model, NetworkModel)
-        else _models.kernel_machine
-    )
-    scores = family(g, g.cast(operator.inputs[0].full_name, np.float64), model)
-    last = operator.outputs[-1]
-    g.cast(
-        scores,
-        np.float64 if isinstance(last.type, DoubleTensorType) else np.float32,
-        last.full_name,
-    )
+    needs = needs_of_ensemble(scope, model)
+    if isinstance(model, ClassifierMixin) and container.get_options(model).get("raw_scores"):
+        needs = needs._replace(scores=True)
+    X = g.cast(operator.inputs[0].full_name, np.float64)
+    scores, columns = _scores_and_columns(g, X, model, needs)
+    if needs.one_column and len(getattr(model, "classes_", ())) == 2:
+        columns = g.take(columns, [-1])
+    _write_columns(g, columns, operator.outputs[-1])
     if len(operator.outputs) == 2:
         _write_labels(g, model, scores, operator.outputs[0].full_name)
+
+
+def _convert_search(scope: Any, operator: Any, container: Any) -> None:
+    """Inside an ensemble, which declares its members' outputs without parsing them."""
+    search, g = operator.raw_operator, Graph(scope, container)
+    if isinstance(search, ClassifierMixin):
+        options = container.get_options(search) | {"zipmap": False}
+        scope.add_options(id(search), options)
+        container.add_options(id(final_model(search)), options)
+    outputs = _parse_search(scope, search, operator.inputs)
+    _write_columns(g, outputs[-1].full_name, operator.outputs[-1])
+    if len(outputs) == 2:
+        g("Identity", outputs[0].full_name, output=operator.outputs[0].full_name)
 
 
 def _parse_one_class(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
@@ -125,10 +135,9 @@ def _parse_one_class(scope: Any, model: Any, inputs: Any, custom_parsers: Any = 
 
 def _parse_search(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
     """A search is its best estimator, with the search's options."""
-    best = model.best_estimator_
     if options := scope.get_options(model, fail=False):
-        scope.add_options(id(best[-1] if hasattr(best, "steps") else best), options)
-    return _parse_sklearn(scope, best, inputs, custom_parsers=custom_parsers)
+        scope.add_options(id(final_model(model)), options)
+    return _parse_sklearn(scope, model.best_estimator_, inputs, custom_parsers=custom_parsers)
 
 
 def _register(kind: type) -> None:
@@ -140,8 +149,9 @@ def _register(kind: type) -> None:
         else None
     )
     options = _CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None
+    convert = _convert_search if issubclass(kind, Search) else _convert
     update_registered_converter(
-        kind, f"Fastml{kind.__name__}", _declare_shapes, _convert, parser=parser, options=options
+        kind, f"Fastml{kind.__name__}", _declare_shapes, convert, parser=parser, options=options
     )
 
 

@@ -5,8 +5,10 @@ from math import pi, sqrt
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from fastml._statistics import column_medians, dense, sample_rows
+from fastml._statistics import column_medians, dense, sample_rows, shifted
+from fastml.onnx import _pairs, _rows
 from fastml.onnx._graph import Graph
 from fastml.svm._kernels import FUNCTIONS
 
@@ -28,63 +30,68 @@ _ACTIVATIONS: dict[str, Callable[[Graph, str], str]] = {
 }
 
 
+def _both_signs(g: Graph, scores: str) -> str:
+    return g("MatMul", scores, [[-1, 1]])
+
+
+def _weighted_sums(g: Graph, X: str, model: Any) -> str:
+    coef = model.coef_ if sparse.issparse(model.coef_) else np.asarray(model.coef_)
+    return g("Add", _rows.products(g, X, coef.reshape(-1, coef.shape[-1])), model.intercept_)
+
+
 def linear(g: Graph, X: str, model: Any) -> str:
-    coef, intercepts = model._weights()
-    scores = g.affine(X, coef.T, intercepts)
-    return g("MatMul", scores, [[-1, 1]]) if len(getattr(model, "classes_", ())) == 2 else scores
+    scores = _weighted_sums(g, X, model)
+    return _both_signs(g, scores) if len(getattr(model, "classes_", ())) == 2 else scores
 
 
 def network(g: Graph, X: str, model: Any) -> str:
     activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
     for weights, biases, activation in zip(model.coefs_, model.intercepts_, activations):
         X = _ACTIVATIONS[activation](g, g.affine(X, weights, biases))
-    return (
-        g.affine(X, [[-1, 1]], [1, 0])
-        if model.n_outputs_ == 1 and hasattr(model, "classes_")
-        else X
-    )
+    is_binary = len(model.intercepts_[-1]) == 1 and len(getattr(model, "classes_", ())) == 2
+    return g.affine(X, [[-1, 1]], [1, 0]) if is_binary else X
 
 
 def _kernel_values(g: Graph, X: str, model: Any) -> str:
-    form, vectors = model._form(), dense(model.support_vectors_)
-    shift = column_medians(sample_rows(vectors)) if form.is_distance else 0
-    X, vectors = g("Mul", g("Sub", X, shift), form.scale), (vectors - shift) * form.scale
-    if form.metric == "l1":
-        differences = g("Abs", g("Sub", g.reshape(X, 0, 1, vectors.shape[1]), vectors))
-        argument = g.reshape(
-            g("MatMul", differences, -np.ones((vectors.shape[1], 1))), 0, len(vectors)
-        )
-    elif form.metric == "squared":
-        norms = g("MatMul", g("Mul", X, X), np.ones((vectors.shape[1], 1)))
-        argument = g("Sub", g.affine(X, 2 * vectors.T, -np.square(vectors).sum(1)), norms)
+    form, vectors = model._form(), model.support_vectors_
+    if form.metric == "squared":
+        # Expanding the square cancels badly far from the origin.
+        shift = column_medians(sample_rows(vectors))
+        X = g("Sub", X, sparse.csr_array(shift[None]) if sparse.issparse(vectors) else shift)
+        distances = _rows.squared_distances(g, X, shifted(vectors, shift))
+        argument = g("Mul", distances, -(form.scale**2))
+    elif form.metric == "l1":
+        argument = g("Mul", _rows.l1_distances(g, X, vectors), -form.scale)
     else:
-        argument = g.affine(X, vectors.T, form.coef0)
+        argument = g("Add", g("Mul", _rows.products(g, X, vectors), form.scale**2), form.coef0)
     return FUNCTIONS[form.function].node(g, argument, form.degree)
 
 
-def kernel_machine(g: Graph, X: str, model: Any) -> str:
-    if model._fitted_kernel[0] == "precomputed":
+def machine_values(g: Graph, X: str, model: Any) -> str:
+    """A column for each pair of classes, signed as `dual_coef_` is."""
+    kernel = model._fitted_kernel[0]
+    if kernel == "precomputed":
         raise NotImplementedError(
             f"ONNX cannot express the precomputed or callable kernel of {type(model).__name__}."
         )
-    n_classes, coef = len(model.n_support_), dense(model.dual_coef_)
-    first, second = np.triu_indices(n_classes, 1)
-    if n_classes > 2:
-        owners = np.repeat(np.arange(n_classes), model.n_support_)
-        coef = coef[second - 1] * (owners == first[:, None]) + coef[first] * (
-            owners == second[:, None]
-        )
-    if model._linear_coef is not None:
-        values = g.affine(X, dense(model._linear_coef).T, model.intercept_)
-    elif coef.size == 0:
-        values = g.affine(X, np.zeros((model.n_features_in_, len(coef))), model.intercept_)
+    if kernel == "linear":
+        return _weighted_sums(g, X, model)
+    coef = dense(model.dual_coef_)
+    if coef.size == 0:
+        sums = g("Mul", g.columns(X, 0, 1), 0)
+    elif len(coef) == 1:
+        sums = g("MatMul", _kernel_values(g, X, model), coef.T)
     else:
-        values = g.affine(_kernel_values(g, X, model), coef.T, model.intercept_)
-    if n_classes <= 2:
-        return g("MatMul", values, [[-1, 1]]) if n_classes == 2 else values
-    favours = np.eye(n_classes)[first] - np.eye(n_classes)[second]
-    votes = g.affine(
-        g.cast(g("Less", values, 0), np.float64), -favours, np.bincount(first, minlength=n_classes)
-    )
-    support = g("MatMul", values, favours)
-    return g("Add", votes, g("Div", support, g("Mul", g("Add", g("Abs", support), 1), 3)))
+        sums = _pairs.pair_sums(g, _kernel_values(g, X, model), coef, model.n_support_)
+    return g("Add", sums, model.intercept_)
+
+
+def machine_scores(g: Graph, values: str, model: Any) -> str:
+    k = len(model.n_support_)
+    return values if k == 1 else _both_signs(g, values) if k == 2 else _pairs.votes(g, values, k)
+
+
+def machine_probabilities(g: Graph, values: str, model: Any) -> str:
+    k = len(model.classes_)
+    values = g("Neg", values) if k == 2 else values
+    return _pairs.probabilities(g, values, k, model.probA_, model.probB_)
