@@ -8,10 +8,10 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.ticker import MaxNLocator
-from sklearn.inspection import DecisionBoundaryDisplay
-from sklearn.pipeline import Pipeline
+from sklearn.base import is_classifier, is_outlier_detector
 from sklearn.utils.validation import check_is_fitted
 
+from fastml._final_model import final_model
 from fastml._statistics import dense
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix, check_targets
@@ -26,82 +26,111 @@ def _axes(ax: Any, **options: Any) -> Any:
     return plt.figure(layout="constrained").add_subplot(**options) if ax is None else ax
 
 
-def _final_model(model: Any) -> Any:
-    model = getattr(model, "best_estimator_", model)
-    return _final_model(model[-1]) if isinstance(model, Pipeline) else model
-
-
 def decision_boundary(
-    model: Any, X: Data, y: Data, *, ax: Any = None, resolution: int = 300
+    model: Any, X: Data, y: Data = None, *, ax: Any = None, resolution: int = 300
 ) -> Any:
-    """A fitted classifier's regions over the two features of X, with the rows on top.
+    """The regions of a fitted classifier or `OneClassSVM` over the two features of X.
 
-    For an SVM it rings the support vectors, for which X must be the training rows, and with two
-    classes it draws the margins.
+    The rows lie on top, coloured by y or else by their predictions. For an SVM it rings the support
+    vectors, for which X must be the training rows, and with two classes it draws the margins.
     """
-    ax, X, y = _axes(ax), dense(X), np.asarray(y)
-    points, classes = np.asarray(X, np.float64), model.classes_
-    if points.shape[1] != 2:
-        raise ValueError(f"A decision boundary needs two features, but X has {points.shape[1]}.")
-    X = X if hasattr(X, "columns") else points
-    palette = plt.get_cmap("tab10" if len(classes) <= 10 else "turbo")
-    colours = palette(
-        np.arange(len(classes)) if len(classes) <= 10 else np.linspace(0, 1, len(classes))
-    )
-    grid = {"ax": ax, "grid_resolution": resolution, "eps": 0.1 * np.ptp(points, axis=0).min() or 1}
-    regions = DecisionBoundaryDisplay.from_estimator(
-        model, X, response_method="predict", plot_method="contour", **grid
-    )
-    regions.surface_.remove()
-    ax.contourf(
-        regions.xx0,
-        regions.xx1,
-        regions.response,
-        np.arange(len(classes) + 1) - 0.5,
-        colors=colours,
-        alpha=0.15,
-    )
-    for label, colour in zip(classes, colours):
-        ax.scatter(
-            *points[y == label].T,
-            color=colour,
-            s=18,
-            edgecolors="white",
-            linewidths=0.4,
-            label=str(label),
-        )
+    check_is_fitted(model)
+    machine, X = final_model(model), dense(X)
+    if not (is_classifier(machine) or is_outlier_detector(machine)):
+        raise ValueError(f"A {type(machine).__name__} has no classes, so it has no boundary.")
+    points = np.asarray(X, np.float64)
+    if points.ndim != 2 or points.shape[1] != 2:
+        raise ValueError(f"A decision boundary needs two features, but X has shape {points.shape}.")
+    labels = np.ravel(model.predict(X) if y is None else y)
+    if len(labels) != len(points):
+        raise ValueError(f"Expected one label for each of {len(points)} rows, got {len(labels)}.")
 
-    machine = _final_model(model)
-    if not isinstance(machine, (OneVsOneMachine, LinearSVC)):
-        return ax
-    if len(classes) == 2:
-        DecisionBoundaryDisplay.from_estimator(
-            model,
-            X,
-            response_method="decision_function",
-            plot_method="contour",
-            levels=[-1, 0, 1],
-            colors="black",
-            linestyles=["--", "-", "--"],
-            linewidths=[0.8, 1.2, 0.8],
-            **grid,
+    ax = _axes(ax)
+    classes = model.classes_.tolist() if is_classifier(machine) else [-1, 1]
+    shown = list(dict.fromkeys([*classes, *labels.tolist()]))
+    colours = _colours(len(shown))
+    names = {} if is_classifier(machine) or y is not None else {-1: "outliers", 1: "inliers"}
+    dots = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 2}
+    handles = [
+        ax.scatter(
+            *points[labels == label].T, color=colour, label=names.get(label, str(label)), **dots
         )
-    if isinstance(machine, LinearSVC):
-        scores = model.decision_function(X).reshape(len(y), -1)
-        support = (
-            np.where(y[:, None] == classes[-scores.shape[1] :], scores, -scores) <= 1 + 1e-3
-        ).any(1)
-    else:
-        support = machine.support_ if machine.shape_fit_[0] == len(y) else []
-    ax.scatter(
-        *points[support].T,
-        s=70,
-        facecolors="none",
-        edgecolors="black",
-        linewidths=0.7,
-        label="support vectors",
-    )
+        for label, colour in zip(shown, colours)
+        if (labels == label).any()
+    ]
+
+    mesh = _mesh(points, resolution)
+    leads = _leads(model, _like(X, mesh.reshape(2, -1).T), classes).reshape(-1, *mesh.shape[1:])
+    for lead, colour in zip(leads, colours):
+        if lead.max() > 0:
+            ax.contourf(*mesh, lead, [0, lead.max()], colors=[colour], alpha=0.15, zorder=0)
+    handles += _lines(ax, mesh, leads[1:], 0, "boundary", "-", 1.2)
+    if isinstance(machine, (OneVsOneMachine, LinearSVC)) and len(classes) == 2:
+        handles += _lines(ax, mesh, leads, 1, "margins", "--", 0.8)
+    if len(support := points[_support(model, X, None if y is None else labels)]):
+        rings = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}
+        handles.append(ax.scatter(*support.T, label="support vectors", zorder=2, **rings))
+
+    ax.set(xlim=mesh[0, 0, [0, -1]], ylim=mesh[1, [0, -1], 0])
+    if hasattr(X, "columns"):
+        ax.set(xlabel=X.columns[0], ylabel=X.columns[1])
+    ax.legend(handles=handles, loc="best", fontsize="small", ncols=len(handles) // 12 + 1)
     return ax
+
+
+def _colours(count: int) -> Array:
+    if count <= 10:
+        return plt.get_cmap("tab10")(np.arange(count))
+    return plt.get_cmap("turbo")(np.linspace(0, 1, count))
+
+
+def _mesh(points: Array, resolution: int) -> Array:
+    """(2, resolution, resolution): a grid that reaches a little beyond the points."""
+    spread = np.ptp(points, axis=0)
+    border = np.where(spread > 0, 0.1 * spread, 1)
+    ticks = np.linspace(points.min(0) - border, points.max(0) + border, resolution)
+    return np.array(np.meshgrid(*ticks.T))
+
+
+def _like(X: Data, points: Array) -> Data:
+    """The points in a frame with X's columns, if X is one."""
+    return type(X)(dict(zip(X.columns, points.T))) if hasattr(X, "columns") else points
+
+
+def _leads(model: Any, X: Data, classes: list[Any]) -> Array:
+    """(n_classes, n_rows): each class's score less its best rival's, positive where it wins."""
+    wins = model.predict(X)[:, None] == classes
+    if len(classes) > 1 and (
+        method := getattr(model, "decision_function", getattr(model, "predict_proba", None))
+    ):
+        scores = method(X)
+        scores = np.outer(scores, [0, 1]) if scores.ndim == 1 else scores
+        second, first = np.sort(scores)[:, -2:].T
+        # Scores give a smooth line, but only if they are what decides: "ovo" ones are not.
+        if scores.shape == wins.shape and (scores[wins] == first).all():
+            return scores.T - np.where(wins.T, second, first)
+    return wins.T - 0.5
+
+
+def _lines(
+    ax: Any, mesh: Array, heights: Array, level: float, label: str, style: str, width: float
+) -> list[Any]:
+    """Draws where the heights cross the level. Returns the legend's entry, if any does."""
+    crossing = [height for height in heights if height.min() < level < height.max()]
+    for height in crossing:
+        ax.contour(*mesh, height, [level], colors="black", linestyles=style, linewidths=width)
+    return ax.plot([], [], style, color="black", linewidth=width, label=label) if crossing else []
+
+
+def _support(model: Any, X: Data, labels: Array | None) -> Array:
+    """The rows of X that are known to be support vectors."""
+    machine = final_model(model)
+    if isinstance(machine, LinearSVC) and labels is not None:
+        scores = model.decision_function(X).reshape(len(labels), -1)
+        margins = np.where(labels[:, None] == model.classes_[-scores.shape[1] :], scores, -scores)
+        return np.flatnonzero((margins <= 1 + 1e-3).any(1))
+    is_trained_on_X = hasattr(machine, "support_") and machine.shape_fit_[0] == len(X)
+    return machine.support_ if is_trained_on_X else np.zeros(0, int)
 
 
 def _vectors(coef: Array, intercept: Array) -> Array:
@@ -137,10 +166,9 @@ def error_surface(
         raise ValueError(
             f"weights must be two different numbers from 0 to {X.shape[1]}, got {weights}."
         )
-    is_classifier = isinstance(model, DeltaRuleClassifier)
     targets = (
         np.where(np.asarray(y) == model.classes_[1], 1, -1)
-        if is_classifier
+        if is_classifier(model)
         else check_targets(y, len(X), multi_output=False)
     )
     inputs = np.column_stack([X, np.ones(len(X))])
@@ -181,7 +209,7 @@ def error_surface(
 
 def learning_curve(model: Any, *, ax: Any = None) -> Any:
     """Progress by epoch: a perceptron's mistakes, or the loss of a delta rule or of an MLP."""
-    model = _final_model(model)
+    model = final_model(model)
     check_is_fitted(model)
     is_perceptron = hasattr(model, "mistakes_")
     curve = model.mistakes_ if is_perceptron else getattr(model, "loss_curve_", [])

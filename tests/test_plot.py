@@ -1,8 +1,14 @@
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
+from matplotlib.contour import ContourSet
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from fastml import (
     SVC,
@@ -10,11 +16,12 @@ from fastml import (
     DeltaRuleClassifier,
     DeltaRuleRegressor,
     MLPClassifier,
+    OneClassSVM,
     Perceptron,
     plot,
 )
 from tests.estimators import each
-from tests.support import D, Y, problem_for
+from tests.support import D, Y, classification, problem_for
 from tests.test_input import CLASSIFIERS
 
 
@@ -23,6 +30,16 @@ def _no_windows():
     plt.switch_backend("agg")
     yield
     plt.close("all")
+
+
+def legend(ax):
+    return [text.get_text() for text in ax.get_legend().get_texts()]
+
+
+def boundary(ax):
+    """The points of the drawn boundary."""
+    lines = [each for each in ax.collections if isinstance(each, ContourSet) and not each.filled]
+    return np.vstack([each.get_paths()[0].vertices for each in lines if each.levels[0] == 0])
 
 
 @each(CLASSIFIERS)
@@ -37,6 +54,64 @@ def test_decision_boundary_shows_every_class_and_an_svm_s_support(model, n_class
     assert ("support vectors" in drawn) == ("SVC" in type(model).__name__)
     if hasattr(model, "support_"):
         assert_array_equal(drawn["support vectors"].get_offsets(), model.support_vectors_)
+    assert legend(ax)[: n_classes + 1] == [*"abc"[:n_classes], "boundary"]
+    assert len(boundary(ax))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        Perceptron(),
+        DeltaRuleClassifier(),
+        SVC(decision_function_shape="ovo"),
+        make_pipeline(StandardScaler(), MLPClassifier(solver="lbfgs", tol=0.05, random_state=0)),
+        GridSearchCV(make_pipeline(StandardScaler(), SVC()), {"svc__C": [1, 2]}, cv=2),
+    ],
+)
+@pytest.mark.parametrize("n_classes", [2, 3, 4])
+def test_the_line_runs_where_the_prediction_changes(model, n_classes):
+    X, y = classification(80, 2, n_classes)
+    ax = plot.decision_boundary(model.fit(X, y), X, y, resolution=60)
+    step = np.ptp([ax.get_xlim(), ax.get_ylim()], axis=1) / 59
+    around = step * np.mgrid[-1:1:9j, -1:1:9j].reshape(2, -1).T
+    labels = model.predict((boundary(ax)[:, None] + around).reshape(-1, 2)).reshape(-1, 81)
+    assert np.ptp(labels, axis=1).min() > 0
+
+
+def test_a_perceptron_s_line_is_exact_in_any_units():
+    X = D[:, :2] * [1e-3, 1e4]
+    model = make_pipeline(StandardScaler(), Perceptron()).fit(X, Y)
+    ax = plot.decision_boundary(model, X, Y, resolution=20)
+    assert_allclose(model.decision_function(boundary(ax)), 0, atol=1e-9)
+    assert legend(ax) == ["False", "True", "boundary"]
+
+
+@pytest.mark.parametrize("container", [np.array, sparse.csr_array, pd.DataFrame, pl.DataFrame])
+@pytest.mark.parametrize(
+    ("y", "names"), [(None, ["outliers", "inliers"]), (np.where(Y, "ok", "odd"), ["ok", "odd"])]
+)
+def test_a_one_class_machine_s_boundary_needs_no_labels(container, y, names):
+    X = container(D[:, :2])
+    model = make_pipeline(StandardScaler(with_mean=False), OneClassSVM(nu=0.2)).fit(X)
+    ax = plot.decision_boundary(model, X, y, resolution=60)
+    assert legend(ax) == [*names, "boundary", "support vectors"]
+    assert_allclose(model.decision_function(container(boundary(ax))), 0, atol=0.02)
+
+
+def test_a_model_that_predicts_one_class_everywhere_has_no_line():
+    X, y = D[:, :2], np.arange(60) == 0
+    ax = plot.decision_boundary(SVC(C=1e-3).fit(X, y), X, y, resolution=20)
+    assert "boundary" not in legend(ax)
+
+
+def test_what_has_no_boundary_is_refused_by_name():
+    X = D[:, :2]
+    with pytest.raises(ValueError, match="no classes"):
+        plot.decision_boundary(DeltaRuleRegressor().fit(X, Y), X, Y)
+    with pytest.raises(ValueError, match="two features"):
+        plot.decision_boundary(SVC().fit(D, Y), D, Y)
+    with pytest.raises(ValueError, match="one label for each"):
+        plot.decision_boundary(SVC().fit(X, Y), X, Y[1:])
 
 
 @pytest.mark.parametrize("kind", [DeltaRuleRegressor, DeltaRuleClassifier])
