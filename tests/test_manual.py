@@ -1,12 +1,17 @@
 """The code in the manual and the examples runs."""
 
+import os
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
+import numpy as np
 import pytest
+
+from tests.support import run_python
 
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -57,6 +62,106 @@ def test_the_demo_trains_all_four(monkeypatch, capsys):
 def test_credit_approval(data_folder, monkeypatch, capsys):
     run_example("credit_approval.py", monkeypatch, data_folder / "crx.data")
     output = capsys.readouterr().out
-    assert min(map(float, re.findall(r"([\d.]+)% ±", output))) > 82
+    assert min(map(float, re.findall(r"([\d.]+)% \+/-", output))) > 82
     assert "shuffled\n  A9 " in output
     assert "agrees on 100%" in output
+
+
+def applications():
+    """Made-up rows in the credit data's format, which the ninth field nearly decides."""
+    rng, lines = np.random.default_rng(0), []
+    for row in range(60):
+        fields = [
+            f"{rng.uniform(0, 50):.2f}"
+            if number in (2, 3, 8, 11, 14, 15)
+            else rng.choice(["a", "bb"])
+            for number in range(1, 16)
+        ]
+        fields[row % 2] = "?" if row % 7 == 0 else fields[row % 2]
+        fields[8] = "tf"[row % 2]
+        lines.append(",".join([*fields, "+-"[(row + (row % 13 == 0)) % 2]]))
+    return lines
+
+
+LINES = applications()
+
+
+def run_credit_approval(folder, text, **environment):
+    (folder / "rows.data").write_bytes(text.encode())
+    return subprocess.run(
+        [sys.executable, ROOT / "examples" / "credit_approval.py", "rows.data"],
+        cwd=folder,
+        env=os.environ | environment,
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    ).stdout
+
+
+@pytest.fixture(scope="module")
+def clean_run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("credit")
+    return run_credit_approval(folder, "\n".join(LINES)), folder / "credit_approval.joblib"
+
+
+def test_credit_approval_gives_the_same_result_on_a_messy_file_in_ascii(clean_run, tmp_path):
+    styles = [
+        str.upper,
+        lambda line: line.replace(",", ", "),
+        lambda line: line.replace(",", " ,") + " ",
+        lambda line: line.replace("?", "").replace("bb", '" Bb"'),
+        lambda line: line + "\r\n\r\n" + "," * 15,
+    ]
+    lines = [styles[row % 5](line) + "," for row, line in enumerate(LINES)]
+    text = "\ufeff" + "\r\n".join(lines)
+    output = run_credit_approval(tmp_path, text, LC_ALL="C", PYTHONIOENCODING="ascii")
+    assert output == clean_run[0]
+    assert "shuffled\n  A9 " in output
+
+
+def test_the_saved_credit_model_tidies_later_rows_without_the_script(clean_run):
+    code = f"""
+        import joblib, pandas as pd, warnings
+        warnings.simplefilter("error")
+        model = joblib.load({str(clean_run[1])!r})
+        names = [*model.feature_names_in_, "decision"]
+        X = pd.read_csv({str(clean_run[1].with_name("rows.data"))!r}, names=names, na_values="?")
+        X = X.drop(columns="decision")
+        expected = model[0].transform(X)
+        for rows in (
+            X.assign(A9=" " + X["A9"].str.upper() + "  "),
+            X.fillna(dict(A1=" ?")),
+            X.astype(dict(A1="string")),
+            X[:1].assign(A1=float("nan")),
+            X[:1].assign(A1=None),
+        ):
+            print((model[0].transform(rows) == expected[: len(rows)]).all())
+        try:
+            model.predict(X.assign(A9="yes"))
+        except UserWarning as warning:
+            print("unknown categories" in str(warning))
+    """
+    assert run_python(code).split() == ["True"] * 6
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (None, "No such file"),
+        ([], "No columns"),
+        (["", " "], "No columns"),
+        (["," * 15], "has 0 and 0"),
+        (LINES[:12], "needs 10 rows of . and of -, has 5 and 7"),
+        ([line.replace(",", ";") for line in LINES], "16 comma-separated fields a row, found 1"),
+        ([*LINES, LINES[1] + ",x"], "16 fields in line 61, saw 17"),
+        ([*LINES, LINES[1][:-2]], "row 61: decision is '', not . or -"),
+        ([",".join(f"A{n}" for n in range(1, 17)), *LINES], "row 1: A2 is 'A2', not a number"),
+        ([*LINES, LINES[7].replace("?", "inf")], "row 61: A2 is 'inf'"),
+        ([*LINES, "\xe9" + LINES[1]], "can't decode"),
+    ],
+)
+def test_credit_approval_names_a_file_s_fault_in_one_line(lines, cause, tmp_path, monkeypatch):
+    if lines is not None:
+        (tmp_path / "rows.data").write_text("\n".join(lines), "latin-1")
+    with pytest.raises(SystemExit, match=rf"^Cannot read rows.data: .*{cause}.*\Z"):
+        run_example("credit_approval.py", monkeypatch, "rows.data")
