@@ -48,8 +48,10 @@ def network(g: Graph, X: str, model: Any) -> str:
     activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
     for weights, biases, activation in zip(model.coefs_, model.intercepts_, activations):
         X = _ACTIVATIONS[activation](g, g.affine(X, weights, biases))
-    is_binary = len(model.intercepts_[-1]) == 1 and len(getattr(model, "classes_", ())) == 2
-    return g.affine(X, [[-1, 1]], [1, 0]) if is_binary else X
+    if len(model.intercepts_[-1]) > 1 or not hasattr(model, "classes_"):
+        return X
+    # One unit serves two classes, or a single one.
+    return g.columns(g.affine(X, [[-1, 1]], [1, 0]), 0, len(model.classes_))
 
 
 def _kernel_values(g: Graph, X: str, model: Any) -> str:
