@@ -5,6 +5,8 @@ python examples/credit_approval.py crx.data [model.joblib]
 
 import argparse
 import sys
+import unicodedata
+from functools import partial
 from operator import methodcaller
 
 import joblib
@@ -26,7 +28,7 @@ N_FOLDS = 10
 
 def read_applications(path: str) -> tuple[pd.DataFrame, pd.Series]:
     """The features, and 1 for each approved row. A ValueError says what is wrong with the file."""
-    table = pd.read_csv(path, header=None, dtype=str, na_filter=False, skipinitialspace=True)
+    table = pd.read_csv(path, header=None, dtype=str, skipinitialspace=True)
     table = table.fillna("").map(str.strip)
     # Spreadsheets save the empty rows and columns around a table too.
     is_filled = table != ""
@@ -67,7 +69,8 @@ except (OSError, ValueError) as error:
 # library functions, and so loads without this script.
 tidying = [
     FunctionTransformer(np.asarray, kw_args={"dtype": str}),
-    FunctionTransformer(np.strings.strip),
+    FunctionTransformer(np.vectorize(partial(unicodedata.normalize, "NFKC"))),
+    FunctionTransformer(np.strings.strip, kw_args={"chars": " \t\r\n."}),
     FunctionTransformer(np.strings.lower),
     FunctionTransformer(pd.DataFrame),
     FunctionTransformer(methodcaller("replace", ["", "nan", "none", "<na>"], "?")),

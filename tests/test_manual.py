@@ -107,7 +107,7 @@ def clean_run(tmp_path_factory):
 def test_credit_approval_gives_the_same_result_on_a_messy_file_in_ascii(clean_run, tmp_path):
     styles = [
         str.upper,
-        lambda line: line.replace(",", ", "),
+        lambda line: line.replace(",", ", ").replace("?", "NaN").replace("bb", "\uff42b."),
         lambda line: line.replace(",", " ,") + " ",
         lambda line: line.replace("?", "").replace("bb", '" Bb"'),
         lambda line: line + "\r\n\r\n" + "," * 15,
