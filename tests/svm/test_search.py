@@ -1,18 +1,31 @@
+import pickle
 import time
+import warnings
+from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from imblearn import pipeline as sampling
+from imblearn.over_sampling import SMOTE
+from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn import config_context
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.decomposition import KernelPCA
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning, UnsetMetadataPassedError
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.feature_selection import SelectKBest
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score
-from sklearn.pipeline import make_pipeline
+from sklearn.metrics import accuracy_score, get_scorer, get_scorer_names, make_scorer
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
+from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastml import SVC, SVCCV, SVR, SVRCV
+from fastml.svm._search.scoring import Scorer
 from tests.support import D, Y, classification, problem_for, regression_targets, samples
 from tests.svm.optimality import kkt_violation
 
@@ -155,7 +168,9 @@ def test_sparse_input_stays_sparse():
 def test_the_linear_kernel_searches_c_alone_and_probabilities_come_with_the_refit():
     search = SVCCV(kernel="linear", probability=True).fit(D, Y)
     assert search.best_params_.keys() == {"C"}
-    assert_array_equal(search.predict_proba(D).argmax(1), search.predict(D))
+    theirs = SVC(kernel="linear", probability=True, random_state=0, **search.best_params_)
+    expected = make_pipeline(StandardScaler(), theirs).fit(D, Y).predict_proba(D)
+    assert_allclose(search.predict_proba(D), expected, atol=1e-3)
 
 
 def test_max_time_keeps_the_best_finished_candidate():
@@ -169,3 +184,395 @@ def test_max_time_keeps_the_best_finished_candidate():
         search.fit(D, Y)
     assert search.best_params_["C"] == 1
     assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]
+
+
+def rivals(steps=None, machine=None, **options):
+    """Our search, and GridSearchCV over the same pipeline. `steps` are the preprocessor's."""
+    machine = {"tol": 1e-8, "random_state": 0} | (machine or {})
+    preprocessor = options.pop("preprocessor", steps and steps[0][1])
+    options = {"cv": 3} | options
+    ours = SVCCV(Cs=[0.1, 3], gammas=[0.05, 0.5], preprocessor=preprocessor, **machine, **options)
+    scaler, svm = StandardScaler(), SVC(**machine)
+    theirs = GridSearchCV(
+        sampling.Pipeline([*(steps or []), ("scale", scaler), ("svm", svm)]),
+        {"svm__C": ours.Cs, "svm__gamma": ours.gammas},
+        **options,
+    )
+    return ours, theirs
+
+
+def assert_same_results(ours, theirs, X):
+    ours_keys, their_keys = (
+        {name for name in each.cv_results_ if "_test_" in name} for each in (ours, theirs)
+    )
+    assert ours_keys == their_keys
+    for name in ours_keys:
+        assert_allclose(ours.cv_results_[name], theirs.cv_results_[name], atol=1e-5, err_msg=name)
+    for name in ("best_index_", "best_score_", "multimetric_", "n_splits_"):
+        assert getattr(ours, name, None) == pytest.approx(getattr(theirs, name, None), abs=1e-5)
+    for name in ("best_params_", "best_estimator_", "predict", "predict_proba", "classes_"):
+        assert hasattr(ours, name) == hasattr(theirs, name)
+    if ours.refit:
+        assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-5)
+
+
+def frame_problem(n_classes=2):
+    X, y = classification(120, 3, n_classes, noise=0.7)
+    index = np.arange(120)[::-1] + 1000
+    return pd.DataFrame(X, index, ["a", "b", "price"]), pd.Series(y, index)
+
+
+def profit(model, X, y):
+    assert X.index.equals(y.index)
+    return (X["price"].abs() * (model.predict(X) == y)).mean()
+
+
+def two_scores(model, X, y):
+    return {"profit": profit(model, X, y), "spread": model.decision_function(X).std()}
+
+
+def confidence(model, X, _):
+    return model.predict_proba(X).max(1).mean()
+
+
+@pytest.mark.parametrize(
+    ("options", "probability", "n_classes"),
+    [
+        ({"scoring": "neg_log_loss"}, True, 2),
+        ({"scoring": "roc_auc_ovr"}, True, 3),
+        ({"scoring": confidence}, True, 3),
+        ({"scoring": profit}, False, 2),
+        ({"scoring": ["accuracy", "neg_brier_score"], "refit": "neg_brier_score"}, True, 2),
+        ({"scoring": {"a": "f1", "b": profit, "c": None}, "refit": "b"}, False, 2),
+        ({"scoring": two_scores, "refit": "spread"}, False, 2),
+        ({"scoring": ("f1", "recall"), "refit": False}, False, 2),
+        ({"scoring": ("f1", "recall"), "refit": lambda results: 2}, False, 2),
+        ({"scoring": "f1", "refit": False}, False, 2),
+    ],
+)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_scoring_is_that_of_grid_search(options, probability, n_classes):
+    X, y = frame_problem(n_classes)
+    ours, theirs = rivals(machine={"probability": probability}, **options)
+    assert_same_results(ours.fit(X, y), theirs.fit(X, y), X)
+    assert isinstance(ours.scorer_, dict) == isinstance(theirs.scorer_, dict)
+    if ours.refit and not callable(ours.refit):
+        assert ours.score(X, y) == pytest.approx(theirs.score(X, y), abs=1e-5)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_folds_that_train_together_show_a_scorer_the_frame():
+    X, y = frame_problem()
+    ours, theirs = rivals(scoring=profit)
+    theirs.estimator.set_params(scale="passthrough")
+    assert_same_results(ours.set_params(standardize=False).fit(X, y), theirs.fit(X, y), X)
+
+
+@pytest.mark.parametrize(
+    ("scoring", "first"), [(["recall", "f1"], "recall"), (two_scores, "profit")]
+)
+def test_the_first_of_several_metrics_decides_by_default(scoring, first):
+    X, y = frame_problem()
+    ours, theirs = rivals(scoring=scoring)
+    assert_same_results(ours.fit(X, y), theirs.set_params(refit=first).fit(X, y), X)
+    assert ours.metric_ == first
+    with pytest.raises(ValueError, match="refit='other' is not among"):
+        ours.set_params(refit="other").fit(X, y)
+    assert not hasattr(ours.set_params(refit=False).fit(X, y), "best_estimator_")
+
+
+def test_the_folds_are_calibrated_for_just_the_named_scorers_that_need_it():
+    machine = SVC().fit(D, Y)
+    for name in get_scorer_names():
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                get_scorer(name)(machine, D, Y)
+            lacks = False
+        except Exception as error:
+            lacks = "predict_proba" in str(error)
+        assert Scorer(None, name).needs_probabilities() == lacks, name
+    with pytest.raises(ValueError, match="needs probability=True"):
+        SVCCV(scoring="neg_log_loss").fit(D, Y)
+
+
+def picky(model, X, y):
+    if model[-1].C > 1:
+        raise ZeroDivisionError("picky")
+    return model.score(X, y)
+
+
+@pytest.mark.parametrize("error_score", [np.nan, -1])
+@pytest.mark.parametrize("scoring", [picky, {"picky": picky, "f1": "f1"}])
+def test_a_scorer_that_fails_scores_as_in_grid_search(scoring, error_score):
+    ours, theirs = rivals(scoring=scoring, refit="picky", error_score=error_score)
+    for search in (ours, theirs):
+        with pytest.warns(UserWarning, match="Scoring failed|non-finite"):
+            search.fit(D, Y)
+    assert_same_results(ours, theirs, D)
+    with pytest.raises(ZeroDivisionError):
+        ours.set_params(error_score="raise").fit(D, Y)
+    with pytest.raises(ValueError, match="must return a number"):
+        SVCCV(scoring=lambda *_: "good").fit(D, Y)
+
+
+@pytest.mark.parametrize("error_score", [np.nan, 0])
+@pytest.mark.filterwarnings("ignore:One or more of the test scores")
+def test_a_fold_of_one_class_fails_as_in_grid_search(error_score):
+    folds = [*KFold(2).split(D), (np.flatnonzero(Y), np.flatnonzero(~Y))]
+    ours, theirs = rivals(cv=folds, error_score=error_score)
+    for search in (ours, theirs):
+        with pytest.warns(FitFailedWarning, match="4 fits failed out of a total of 12"):
+            search.fit(D, Y)
+    if error_score == 0:
+        assert_same_results(ours, theirs, D)
+    assert_allclose(ours.cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"])
+    assert ours.best_index_ == theirs.best_index_
+    with pytest.raises(ValueError, match=r"(?s)All the 4 fits failed.*two classes"):
+        ours.set_params(cv=folds[-1:]).fit(D, Y)
+
+
+def test_a_scorer_that_takes_no_weights_is_called_without():
+    with pytest.warns(UserWarning, match="does not support sample_weight"):
+        search = SVCCV(scoring=lambda model, X, y: model.score(X, y)).fit(D, Y, np.ones(60))
+    assert search.best_score_ == SVCCV().fit(D, Y).best_score_
+
+
+class Shift(TransformerMixin, BaseEstimator):
+    """Uses metadata of each row, in fitting and in transforming."""
+
+    def fit(self, X, y=None, trust=None):
+        self.centre_ = np.average(X, 0, trust)
+        return self
+
+    def transform(self, X, offset=None):
+        return np.abs(X - self.centre_) + X + (0 if offset is None else offset[:, None])
+
+    def fit_transform(self, X, y=None, trust=None, offset=None):
+        return self.fit(X, y, trust).transform(X, offset)
+
+
+def costly_accuracy(y, predicted, cost, sample_weight=None):
+    return accuracy_score(y, predicted, sample_weight=cost * sample_weight)
+
+
+@pytest.mark.parametrize(
+    ("scoring", "weighs_machine"),
+    [("default", True), ("one", True), ("one", False), ("several", True)],
+)
+def test_metadata_is_routed_as_in_grid_search(scoring, weighs_machine):
+    rng = np.random.default_rng(0)
+    metadata = dict(zip(["sample_weight", "trust", "offset", "price"], rng.random((4, 60))))
+    metadata["groups"] = np.arange(60) % 7
+    with config_context(enable_metadata_routing=True):
+        costly = make_scorer(costly_accuracy).set_score_request(cost="price", sample_weight=True)
+        plain = get_scorer("f1").set_score_request(sample_weight=False)
+        options = {
+            "default": {},
+            "one": {"scoring": costly},
+            "several": {"scoring": {"costly": costly, "plain": plain}, "refit": "costly"},
+        }[scoring]
+        if scoring == "default":
+            del metadata["price"]
+        shift = Shift().set_fit_request(trust=True).set_transform_request(offset=True)
+        ours, theirs = rivals([("shift", shift)], cv=GroupKFold(3), **options)
+        ours.set_fit_request(sample_weight=weighs_machine)
+        theirs.estimator[1].set_fit_request(sample_weight=weighs_machine)
+        theirs.estimator[2].set_fit_request(sample_weight=weighs_machine)
+        theirs.estimator[2].set_score_request(sample_weight=True)
+        assert_same_results(ours.fit(D, Y, **metadata), theirs.fit(D, Y, **metadata), D)
+        names = ["sample_weight", "offset" if scoring == "default" else "price"]
+        for_score = {name: metadata[name] for name in names}
+        assert ours.score(D, Y, **for_score) == pytest.approx(theirs.score(D, Y, **for_score))
+
+
+def test_routing_reaches_a_nested_search_and_refuses_what_nobody_asked_for():
+    groups = np.arange(60) % 7
+    ours, theirs = rivals(cv=GroupKFold(3))
+    with config_context(enable_metadata_routing=True):
+        nested = [cross_validate(each, D, Y, params={"groups": groups}) for each in (ours, theirs)]
+        assert_allclose(nested[0]["test_score"], nested[1]["test_score"])
+        with pytest.raises(TypeError, match="colour"):
+            ours.fit(D, Y, groups=groups, colour=groups)
+        with pytest.raises(UnsetMetadataPassedError):
+            SVCCV(scoring=make_scorer(accuracy_score)).fit(D, Y, np.ones(60))
+        routed = SVCCV(scoring="f1").fit(D, Y, groups + 1.0, groups)
+    assert routed.best_score_ == SVCCV(scoring="f1").fit(D, Y, groups + 1.0, groups).best_score_
+    with pytest.raises(TypeError, match="enable_metadata_routing"):
+        ours.fit(D, Y, groups=groups, colour=groups)
+
+
+def test_without_routing_a_prefix_sends_metadata_to_the_preprocessor():
+    trust, steps = np.arange(60.0) ** 3, [("shift", Shift()), ("smote", SMOTE(random_state=0))]
+    ours, theirs = rivals(steps[:1])
+    ours.fit(D, Y, preprocessor__trust=trust)
+    assert_same_results(ours, theirs.fit(D, Y, shift__trust=trust), D)
+    ours, theirs = rivals(steps, preprocessor=sampling.Pipeline(steps))
+    ours.fit(D, Y, preprocessor__shift__trust=trust)
+    assert_same_results(ours, theirs.fit(D, Y, shift__trust=trust), D)
+
+
+class Cube:
+    """The least that a pipeline accepts."""
+
+    def get_params(self, deep=False):
+        return {}
+
+    def fit(self, X, y):
+        return self
+
+    def transform(self, X):
+        return X + X**3 / 9
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        [("smote", SMOTE(random_state=0))],
+        [("scaler", StandardScaler()), ("under", RandomUnderSampler(random_state=0))],
+        [("smote", SMOTE(random_state=0)), ("skip", "passthrough"), ("svm_", SelectKBest(k=2))],
+        [("cube", Cube())],
+        [("skip", "passthrough")],
+    ],
+)
+@pytest.mark.parametrize("scoring", ["balanced_accuracy", profit])
+def test_any_step_of_a_pipeline_can_be_the_preprocessor(steps, scoring):
+    X, y = frame_problem(4)
+    y = (y == 0) * 1
+    preprocessor = steps[0][1] if len(steps) == 1 else sampling.Pipeline(steps)
+    ours, theirs = rivals(steps, preprocessor=preprocessor, scoring=scoring)
+    assert_same_results(ours.fit(X, y), theirs.fit(X, y), X)
+    again = clone(ours.best_estimator_).fit(X, y)
+    assert_allclose(again.decision_function(X), ours.decision_function(X), atol=1e-5)
+
+
+def test_weights_follow_the_rows_that_a_sampler_picks():
+    weights, sampler = np.linspace(0.1, 3, 60), RandomUnderSampler(random_state=0)
+    search = SVCCV(preprocessor=sampler, standardize=False).fit(D, Y, weights)
+    X, y = sampler.fit_resample(D, Y)
+    expected = SVC(**search.best_params_).fit(X, y, weights[sampler.sample_indices_])
+    assert_allclose(search.decision_function(D), expected.decision_function(D))
+    with pytest.raises(ValueError, match="cannot follow the rows through SMOTE"):
+        SVCCV(preprocessor=SMOTE()).fit(D, Y, weights)
+
+
+def test_a_preprocessor_of_a_precomputed_kernel_gets_square_folds():
+    ours, theirs = rivals([("pca", KernelPCA(3, kernel="precomputed"))])
+    assert_same_results(ours.fit(D @ D.T, Y), theirs.fit(D @ D.T, Y), D @ D.T)
+
+
+@pytest.mark.parametrize("backend", ["threading", "loky", "multiprocessing"])
+def test_the_configuration_reaches_every_backend(backend):
+    X, y = frame_problem()
+    pick = make_column_transformer((StandardScaler(), ["a", "b"]))
+    steps = [("first", StandardScaler()), ("pick", pick)]
+    ours, theirs = rivals(steps, preprocessor=Pipeline(steps))
+    filters = list(warnings.filters)
+    with config_context(transform_output="pandas"):
+        with joblib.parallel_config(backend=backend):
+            ours.set_params(n_jobs=2).fit(X, y)
+        assert backend != "threading" or warnings.filters == filters
+        assert_same_results(ours, theirs.fit(X, y), X)
+
+
+def test_pandas_output_leaves_sparse_input_alone():
+    X, y = classification(100, 30, density=0.1)
+    expected = SVCCV().fit(sparse.csr_array(X), y).predict(X)
+    with config_context(transform_output="pandas"):
+        assert_array_equal(SVCCV().fit(sparse.csr_array(X), y).predict(X), expected)
+
+
+def documents():
+    """Tf-idf of a Zipfian vocabulary, in which each of four topics favours some common words."""
+    rng, y = np.random.default_rng(0), np.arange(240) % 4
+    odds = np.tile(1 / np.arange(1, 3001), (4, 1))
+    odds[np.arange(200) % 4, np.arange(200)] *= 3
+    counts = [rng.multinomial(rng.integers(20, 99), odds[topic] / odds[topic].sum()) for topic in y]
+    return TfidfTransformer().fit_transform(np.array(counts)), y
+
+
+@pytest.mark.parametrize("unit", [1, 1e-3, 1e3])
+def test_standardising_keeps_the_geometry_of_tf_idf(unit):
+    X, y = documents()
+    folds = KFold(3, shuffle=True, random_state=0)
+    grid = {"C": [0.1, 1, 10, 100], "gamma": [1 / 16, 1 / 4, 1, 4]}
+    unscaled = GridSearchCV(SVC(), grid, cv=folds).fit(X, y).best_score_
+    search = SVCCV(cv=folds).fit(X * unit, y)
+    assert search.best_score_ > unscaled - 0.02
+    assert np.ptp(search.best_estimator_[0].scale_) == 0
+
+
+def test_rare_flags_do_not_drown_the_other_columns():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 2))
+    y, flags = np.hypot(*X.T) > 1.2, np.eye(150)[rng.integers(150, size=300)]
+    assert SVCCV().fit(np.c_[X * [1e-3, 1e3], flags], y).best_score_ > 0.85
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+@pytest.mark.parametrize("density", [0.1, 0.6])
+def test_the_container_changes_no_model(kernel, density):
+    X, y = classification(120, 12, density=density)
+    X[:, 0] += 5
+    first, second = (
+        SVCCV(kernel=kernel, coef0=1, scoring="roc_auc", Cs=[0.1, 1], tol=1e-6).fit(each, y)
+        for each in (X, sparse.csr_array(X))
+    )
+    assert first.best_params_ == pytest.approx(second.best_params_)
+    for search in (first, second):
+        for rows in (X, sparse.csr_array(X)):
+            assert_allclose(search.decision_function(rows), first.decision_function(X), atol=1e-4)
+
+
+def test_columns_that_mostly_hold_one_value_may_have_any_units_and_weights():
+    X, y = classification(150, 6, density=0.2)
+    weights, options = np.arange(150) % 3, {"Cs": [3], "gammas": [0.1], "tol": 1e-8}
+    plain = SVCCV(**options).fit(X.repeat(weights, 0), y.repeat(weights))
+    moved = X * np.logspace(-6, 6, 6) + [0, 1, 0, -3, 0, 7]
+    weighted = SVCCV(**options).fit(moved, y, weights)
+    assert_allclose(weighted.decision_function(moved), plain.decision_function(X), atol=1e-5)
+
+
+def checkerboard(n_rows, n_squares):
+    X = np.random.default_rng(0).random((n_rows, 2))
+    return X, (X * n_squares).astype(int).sum(1) % 2
+
+
+def test_a_default_grid_grows_until_the_winner_is_inside_it():
+    X, y = checkerboard(3000, 8)
+    search = SVCCV(cv=3).fit(X, y)
+    assert search.best_score_ > 0.93
+    for name, best in search.best_params_.items():
+        tried = search.cv_results_[f"param_{name}"]
+        assert tried.min() < best < tried.max()
+    best = make_pipeline(StandardScaler(), SVC(**search.best_params_))
+    assert search.best_score_ == pytest.approx(cross_val_score(best, X, y, cv=3).mean(), abs=2e-3)
+
+
+def test_only_a_default_axis_grows_and_only_while_the_score_rises():
+    X, y = checkerboard(600, 6)
+    results = SVCCV(Cs=[0.1, 1]).fit(X, y).cv_results_
+    assert set(results["param_C"]) == {0.1, 1}
+    assert len(set(results["param_gamma"])) > 4
+    assert len(SVCCV(scoring=lambda *_: 1).fit(D, Y).cv_results_["params"]) == 16
+    endless = SVCCV(scoring=lambda model, *_: model[-1].gamma / model[-1].C).fit(D, Y)
+    assert endless.best_params_ == pytest.approx({"C": 1e-4, "gamma": 4096 / 3})
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("unit", [1e-7, 1e7])
+def test_the_units_of_y_change_no_model(standardize, unit):
+    X = samples(150, 3)
+    y = regression_targets(X) + np.sin(2 * X[:, 0])
+    plain, scaled = (SVRCV(standardize=standardize).fit(X, each) for each in (y, (y + 9) * unit))
+    assert scaled.best_index_ == plain.best_index_
+    assert_allclose(scaled.predict(X) / unit - 9, plain.predict(X), atol=0.01)
+
+
+@pytest.mark.parametrize("name", ["SVCCV", "SVRCV"])
+def test_a_search_of_format_1_scores_clones_and_refits(name):
+    path = Path(__file__).parents[1] / "saved_models" / "format_1" / f"{name}.pickle"
+    search, X, _ = pickle.loads(path.read_bytes())
+    y = problem_for(search, 24, 3, 3)[1]
+    expected = search.score(X, y)
+    assert clone(search).fit(X, y).score(X, y) == pytest.approx(expected, abs=1e-2)
+    assert search.fit(X, y).score(X, y) == pytest.approx(expected, abs=1e-2)

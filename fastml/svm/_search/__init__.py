@@ -1,4 +1,7 @@
-"""Kernel machines that choose their own C and gamma by cross-validation."""
+"""Kernel machines that choose their own C and gamma by cross-validation.
+
+They are defined here because saved models name them by this module.
+"""
 
 from typing import Any
 
@@ -6,13 +9,13 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
-from fastml._labels import check_labels, find_classes, require_two_classes
 from fastml._statistics import column_mean_and_variance
 from fastml._typing import Array, Data
-from fastml._validation import check_targets
 from fastml.svm._classifiers import SVC
 from fastml.svm._regressors import SVR
-from fastml.svm._tuning import Search
+from fastml.svm._search.base import Search, refits
+
+__all__ = ["SVCCV", "SVRCV", "Search"]
 
 
 class SVCCV(ClassifierMixin, Search):
@@ -28,10 +31,16 @@ class SVCCV(ClassifierMixin, Search):
         Fitted to all the rows. It takes X as `fit` did.
     best_params_, best_score_, best_index_, cv_results_, n_splits_, refit_time_
         As in GridSearchCV. Candidates that `max_time` left unfinished score NaN.
+    scorer_, multimetric_
+        As in GridSearchCV.
+    metric_ : str
+        The metric that guides the search and that `score` gives: 'score' if there is only one,
+        else the one that `refit` names, or the first.
     classes_ : ndarray of shape (n_classes,)
     """
 
     _machine_type = SVC
+    score = Search.score
     probability: bool
 
     def __init__(
@@ -41,6 +50,8 @@ class SVCCV(ClassifierMixin, Search):
         gammas: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        refit: Any = True,
+        error_score: Any = np.nan,
         standardize: bool = True,
         preprocessor: Any = None,
         kernel: str = "rbf",
@@ -65,21 +76,17 @@ class SVCCV(ClassifierMixin, Search):
     def classes_(self) -> Array:
         return self.best_estimator_.classes_
 
-    def _targets(self, y: Data, n_rows: int) -> Array:
-        y = check_labels(y, n_rows)
-        require_two_classes(find_classes(y)[0])
-        return y
-
+    @available_if(refits)
     def decision_function(self, X: Data) -> Array:
         """The scores of `best_estimator_`."""
         return self._apply("decision_function", X)
 
-    @available_if(lambda self: self.probability)
+    @available_if(lambda self: self.probability and refits(self))
     def predict_proba(self, X: Data) -> Array:
         """The probabilities of `best_estimator_`."""
         return self._apply("predict_proba", X)
 
-    @available_if(lambda self: self.probability)
+    @available_if(lambda self: self.probability and refits(self))
     def predict_log_proba(self, X: Data) -> Array:
         """The logarithm of `predict_proba`."""
         return self._apply("predict_log_proba", X)
@@ -94,6 +101,7 @@ class SVRCV(RegressorMixin, Search):
     """
 
     _machine_type = SVR
+    score = Search.score
     epsilon: Any
 
     def __init__(
@@ -103,6 +111,8 @@ class SVRCV(RegressorMixin, Search):
         gammas: Any = None,
         cv: Any = None,
         scoring: Any = None,
+        refit: Any = True,
+        error_score: Any = np.nan,
         standardize: bool = True,
         preprocessor: Any = None,
         kernel: str = "rbf",
@@ -121,16 +131,12 @@ class SVRCV(RegressorMixin, Search):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _targets(self, y: Data, n_rows: int) -> Array:
-        return check_targets(y, n_rows, multi_output=False)
-
     def _target_scale(self, y: Array, weights: Array | None) -> float:
         return float(np.sqrt(column_mean_and_variance(y[:, None], weights, 1)[1][0])) or 1.0
 
-    def _machine_parameters(self, target_scale: float) -> dict[str, Any]:
-        unit = target_scale if self.standardize else 1.0
-        epsilon = 0.1 * unit if self.epsilon == "auto" else self.epsilon
-        return super()._machine_parameters(target_scale) | {
-            "epsilon": epsilon,
-            "tol": self.tol * unit,
-        }
+    def _machine(self, target_scale: float, Cs: list[float]) -> Any:
+        # SVR itself scales `tol` down for small targets. For large ones it grows here, though no
+        # further than C has: a small C makes a model that varies by less than y does.
+        tol = self.tol * max(1.0, min(target_scale, 10 * min(Cs)))
+        epsilon = 0.1 * target_scale if self.epsilon == "auto" else self.epsilon
+        return super()._machine(target_scale, Cs).set_params(epsilon=epsilon, tol=tol)
