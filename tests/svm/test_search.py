@@ -380,9 +380,13 @@ def test_metadata_is_routed_as_in_grid_search(scoring, weighs_machine):
         theirs.estimator[2].set_fit_request(sample_weight=weighs_machine)
         theirs.estimator[2].set_score_request(sample_weight=True)
         assert_same_results(ours.fit(D, Y, **metadata), theirs.fit(D, Y, **metadata), D)
-        names = ["sample_weight", "offset" if scoring == "default" else "price"]
-        for_score = {name: metadata[name] for name in names}
-        assert ours.score(D, Y, **for_score) == pytest.approx(theirs.score(D, Y, **for_score))
+        weights, other = metadata["sample_weight"], "offset" if scoring == "default" else "price"
+        for_score = {"sample_weight": weights, other: metadata[other]}
+        if scoring == "several":  # GridSearchCV's `score` then loses the alias
+            expected = costly(theirs, D, Y, cost=metadata["price"], sample_weight=weights)
+        else:
+            expected = theirs.score(D, Y, **for_score)
+        assert ours.score(D, Y, **for_score) == pytest.approx(expected)
 
 
 def test_routing_reaches_a_nested_search_and_refuses_what_nobody_asked_for():

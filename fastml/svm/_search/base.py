@@ -112,8 +112,11 @@ class Search(Estimator):
         checked_y = checked_targets(self, y, count_rows(checked_X))
         if is_classifier(self):
             require_two_classes(find_classes(checked_y)[0])
-        is_series = hasattr(y, "name") and len(y.shape) == 1
-        return Rows(indexable(X)[0], y if is_series else checked_y, checked_X, checked_y)
+        if not hasattr(y, "iloc") or y.ndim != 1:
+            y = checked_y
+        elif y.dtype == object:  # a Series keeps its index, but metrics refuse boxed numbers
+            y = y.astype(checked_y.dtype)
+        return Rows(indexable(X)[0], y, checked_X, checked_y)
 
     def _preprocessor(self) -> Any:
         return None if isinstance(self.preprocessor, str) else self.preprocessor
@@ -277,6 +280,7 @@ class Search(Estimator):
         if scorer.name is not None:
             steps, estimator = without_machine(estimator)
             X = transformed(steps, self._new_samples(X), routed.transform)
+            y = checked_targets(self, y, count_rows(X))
         scores = scorer(metric, estimator, X, y, routed.scorers[metric])
         return float(scores[self.metric_ if self.metric_ in scores else next(iter(scores))])
 
