@@ -1,7 +1,9 @@
 """Hands the tasks of a search to joblib: to threads, or to the backend that the user has chosen."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -53,6 +55,14 @@ def _results(training: Training, plan: Plan, tasks: dict[int, tuple[Any, ...]]) 
     return parallel([call(number, plan, *task) for number, task in tasks.items()])
 
 
+@contextmanager
+def _keeping_warning_filters() -> Iterator[None]:
+    """scikit-learn's steps swap the filters in and out, and on threads can leave the wrong ones."""
+    with warnings.catch_warnings():
+        yield
+
+
+@_keeping_warning_filters()
 def run_tasks(
     training: Training,
     plan: Plan,
