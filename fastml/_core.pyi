@@ -177,5 +177,9 @@ class Online(Solver):
         keeps_best: bool = False,
         records_path: bool = False,
         divergence: float = ...,
+        intercept_step: float = 1,
+        ends_well: bool = False,
     ) -> None: ...
+    @staticmethod
+    def has_fewer_nonzeros(X: Matrix, limit: int) -> bool: ...
     def results(self) -> tuple[list[str], list[Array]]: ...
