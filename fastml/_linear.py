@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sklearn import get_config
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
@@ -13,10 +14,14 @@ from fastml._base import Estimator
 from fastml._statistics import dense, in_row_blocks, stored_per_row
 from fastml._threads import thread_count
 from fastml._typing import Array, Data, Matrix
-from fastml._validation import check_samples
+from fastml._validation import check_matrix, check_samples
 
 # Multiply-adds between two chances for Ctrl-C.
 _BLOCK_COST = 1e8
+# So few weights are quicker to copy whole than to pick from.
+_SMALL = 100_000
+# Picking the weights for one stored value of X takes as long as copying this many.
+_GATHER_COST = 50
 
 
 def linear_scores(
@@ -40,34 +45,137 @@ def linear_scores(
     return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
 
 
+def _checked_sparse(coef: Any) -> Matrix:
+    """Sparse weights as float64 CSR rows. SciPy itself follows indices without checking them."""
+    try:
+        if coef.format == "coo":
+            coef = sparse.coo_array((coef.data, coef.coords), shape=coef.shape)
+        elif hasattr(coef, "indptr"):
+            coef = type(coef)((coef.data, coef.indices, coef.indptr), shape=coef.shape)
+            coef.check_format(full_check=True)
+            if (np.diff(coef.indptr) < 0).any():
+                raise ValueError("indptr must not decrease")
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"coef_ is not a valid sparse matrix: {error}") from error
+    return sparse.csr_array(coef.reshape(-1, coef.shape[-1]), dtype=np.float64)
+
+
 class LinearModel(Estimator):
+    """`coef_` and `intercept_` are the whole model, whether they were fitted or assigned."""
+
     coef_: Any
     intercept_: Any
+    fit_intercept: bool
+
+    def _coef_rows(self) -> Matrix:
+        """A row for each unit, without a copy of dense weights."""
+        coef = self.coef_
+        if type(coef) is not np.ndarray:
+            if sparse.issparse(coef):
+                return _checked_sparse(coef)
+            coef = np.asarray(coef, np.float64)
+        if coef.ndim not in (1, 2) or coef.size == 0:
+            raise ValueError(f"coef_ has shape {coef.shape}; expected a vector or a row per unit.")
+        return coef if coef.ndim == 2 else coef[None]
+
+    def _intercepts(self, n_units: int) -> Array:
+        if "intercept_" not in vars(self):
+            if not self.fit_intercept:
+                return np.zeros(n_units)
+            check_is_fitted(self, "intercept_")
+        intercepts = np.empty(n_units)
+        try:
+            intercepts[:] = self.intercept_
+        except (ValueError, TypeError) as error:
+            raise ValueError(f"intercept_ does not suit {n_units} units: {error}") from error
+        return intercepts
 
     def _weights(self) -> tuple[Array, Array]:
         """The coefficients, a row for each unit, and the intercepts, both float64."""
-        coef = np.ascontiguousarray(dense(self.coef_), np.float64)
-        coef = coef.reshape(-1, coef.shape[-1])
-        intercepts = np.empty(len(coef))
-        intercepts[:] = self.intercept_
-        return coef, intercepts
+        coef = np.ascontiguousarray(dense(self._coef_rows()), np.float64)
+        return coef, self._intercepts(len(coef))
+
+    def _check_width(self, n_weights: int, n_features: int) -> None:
+        if n_weights != n_features:
+            raise ValueError(
+                f"X has {n_features} features, but the coef_ of this {type(self).__name__} has "
+                f"{n_weights}; they are expected to be equal."
+            )
 
     def _scores(self, X: Data) -> Array:
-        n_threads = thread_count(self.n_jobs)
-        X = check_samples(self, X, n_threads)
-        return linear_scores(X, *self._weights(), n_threads)
+        n_threads, state = thread_count(self.n_jobs), vars(self)
+        if "coef_" not in state:
+            check_is_fitted(self, "coef_")
+        if "n_features_in_" in state:
+            X = check_samples(self, X, n_threads)
+        else:
+            X = check_matrix(X, n_threads=n_threads)
+        coef = self._coef_rows()
+        self._check_width(coef.shape[1], X.shape[1])
+        if not isinstance(coef, np.ndarray):
+            coef = coef.toarray() if coef.shape[0] * coef.shape[1] <= _SMALL else coef
+        elif coef.dtype != np.float64 or not coef.flags.c_contiguous:
+            if not isinstance(X, np.ndarray) and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
+                X, coef = _on_stored_columns(X, coef)
+            coef = np.ascontiguousarray(coef, np.float64)
+        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._check_state()
+
+    def _check_state(self) -> None:
+        """Raises a ValueError if the attributes that are set do not fit together."""
+        state = vars(self)
+        if "coef_" in state:
+            n_units, n_weights = self._coef_rows().shape
+            self._check_width(n_weights, state.get("n_features_in_", n_weights))
+            if "intercept_" in state:
+                self._intercepts(n_units)
+            if "classes_" in state:
+                _check_classes(np.asarray(state["classes_"]), n_units)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller if most of it is zero."""
-        check_is_fitted(self)
-        self.coef_ = sparse.csr_array(self.coef_)
+        check_is_fitted(self, "coef_")
+        as_array = get_config().get("sparse_interface") == "sparray"
+        coef = self.coef_ if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+        self._has_flat_coef = self._is_flat()
+        self.coef_ = (sparse.csr_array if as_array else sparse.csr_matrix)(
+            coef.reshape(-1, coef.shape[-1])
+        )
         return self
 
     def densify(self) -> Self:
         """Store `coef_` as an array again."""
-        check_is_fitted(self)
-        self.coef_ = dense(self.coef_)
+        check_is_fitted(self, "coef_")
+        if sparse.issparse(self.coef_):
+            coef = self.coef_.toarray()
+            self.coef_ = coef.ravel() if self._is_flat() else coef
         return self
+
+    def _is_flat(self) -> bool:
+        """Whether `coef_` is a vector, or was one before `sparsify` made it a row."""
+        coef = self.coef_
+        if type(coef) is np.ndarray:
+            return coef.ndim == 1
+        was_flat = sparse.issparse(coef) and vars(self).get("_has_flat_coef", False)
+        return np.ndim(coef) == 1 or (was_flat and coef.shape[0] == 1)
+
+
+def _on_stored_columns(X: Matrix, coef: Array) -> tuple[Matrix, Array]:
+    """The same product, without the columns in which X stores nothing."""
+    columns, places = np.unique(X.indices, return_inverse=True)
+    narrow = sparse.csr_array((X.data, places, X.indptr), shape=(X.shape[0], len(columns)))
+    return narrow, coef[:, columns]
+
+
+def _check_classes(classes: Array, n_units: int) -> None:
+    if classes.shape != (max(2, n_units),):
+        raise ValueError(
+            f"classes_ has shape {classes.shape}, but {max(2, n_units)} classes are expected for "
+            f"the {n_units} rows of coef_."
+        )
 
 
 class LinearClassifier(ClassifierMixin, LinearModel):
@@ -81,11 +189,15 @@ class LinearClassifier(ClassifierMixin, LinearModel):
     def predict(self, X: Data) -> Array:
         """The class with the highest score."""
         scores = self._scores(X)
-        return self.classes_.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1))
+        if "classes_" not in vars(self):
+            check_is_fitted(self, "classes_")
+        classes = np.asarray(self.classes_)
+        _check_classes(classes, scores.shape[1])
+        return classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1))
 
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Data) -> Array:
         """X @ coef_.T + intercept_."""
         scores = self._scores(X)
-        return scores[:, 0] if self.coef_.ndim == 1 else scores
+        return scores[:, 0] if self._is_flat() else scores
