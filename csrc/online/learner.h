@@ -37,7 +37,7 @@ typedef struct {
     fm_rule rule;
     const fm_examples *examples;
     const int32_t *order;
-    bool fit_intercept;
+    double intercept_step; /* as a share of the step of a feature of value 1 */
     fm_units units;
     fm_unit *states;
     double *dots;

@@ -17,7 +17,7 @@ static void load_unit(online_state *s, size_t u, fm_online_unit *unit) {
                        .rate = s->options->rate,
                        .target = unit->target,
                        .class_weights = {unit->class_weights[0], unit->class_weights[1]}};
-    s->records[u] = (record){unit, INFINITY, INFINITY, INFINITY, 0, 0};
+    s->records[u] = (record){unit, INFINITY, INFINITY, INFINITY, 0, 0, 0};
     copy_weights(unit_in(s, learner->units.weights, u), stride, unit->current, 1, d, 1);
     if (s->options->averaging != FM_AVERAGE_ALL) return;
     copy_weights(unit_in(s, learner->lags, u), stride, unit->sums, 1, d, -1);
@@ -57,7 +57,7 @@ static void *start(fm_problem *base, size_t n_threads) {
     *learner = (fm_learner){.rule = options->rule,
                             .examples = &options->examples,
                             .units = units,
-                            .fit_intercept = options->fit_intercept,
+                            .intercept_step = options->intercept_step,
                             .scale = 1,
                             .decay = options->decay,
                             .l1_step = options->l1_step,
@@ -109,7 +109,7 @@ static size_t advance_batch(online_state *s, size_t budget) {
 static fm_status step(void *state) {
     online_state *s = state;
     if (s->phase == JUDGING) {
-        const fm_examples *judged = s->options->judged;
+        const fm_examples *judged = s->options->judged ? s->options->judged : &s->options->examples;
         size_t first = s->cursor;
         s->cursor = FM_MIN(judged->X.n_rows, first + s->step_rows);
         s->simd->judge_rows(&s->learner, judged, first, s->cursor);

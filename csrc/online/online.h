@@ -18,9 +18,10 @@ typedef struct {
     /* Where progress is measured after each epoch. NULL takes the loss met during the epoch. */
     const fm_examples *judged;
     size_t n_units, batch_size;
-    bool fit_intercept, shuffle, keeps_best, records_path;
+    bool shuffle, keeps_best, records_path;
     uint64_t seed;
     double rate, decay, l1_step;
+    double intercept_step; /* as a share of the step of a feature of value 1; 0 for no intercept */
     fm_averaging averaging;
     double n_averaged; /* iterates in `sums` on entry */
 
@@ -28,6 +29,9 @@ typedef struct {
      * after a perceptron epoch with no mistake. A negative `tol` runs all max_iter epochs. */
     int64_t max_iter, patience;
     double tol;
+    /* Without `judged`: a unit that has stalled goes on, for up to `patience` more epochs, until
+     * one ends on weights whose loss is no more than that met during it. */
+    bool ends_well;
     double divergence; /* it has diverged once its loss is this many times its loss_scale */
 } fm_online_options;
 
@@ -54,6 +58,9 @@ typedef struct {
 } fm_online_problem;
 
 extern const fm_solver fm_online_solver;
+
+/* Whether fewer than `limit` values of X are not zero. It reads no further than it must. */
+bool fm_has_fewer_nonzeros(const fm_matrix *X, size_t limit);
 
 FM_INLINE size_t fm_history_width(const fm_online_options *options) {
     return options->records_path ? options->examples.X.n_cols + 4 : 2;

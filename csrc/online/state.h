@@ -8,7 +8,7 @@
 
 typedef struct {
     fm_online_unit *unit;
-    double best_loss, last_loss, loss_at_progress, epoch_mistakes;
+    double best_loss, last_loss, loss_at_progress, epoch_loss, epoch_mistakes;
     int64_t epochs_since_progress;
 } record;
 

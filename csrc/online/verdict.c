@@ -53,6 +53,10 @@ static void retire(online_state *s, size_t u) {
     s->records[u] = s->records[last];
 }
 
+static double loss_of_epoch(const online_state *s, size_t u) {
+    return s->options->judged ? s->learner.states[u].loss : s->records[u].epoch_loss;
+}
+
 static bool append_history(const online_state *s, size_t u) {
     fm_online_unit *unit = s->records[u].unit;
     size_t n = (size_t)unit->n_epochs, width = fm_history_width(s->options);
@@ -62,7 +66,7 @@ static bool append_history(const online_state *s, size_t u) {
         unit->history = grown;
     }
     double *entry = unit->history + n * width;
-    entry[0] = s->learner.states[u].loss;
+    entry[0] = loss_of_epoch(s, u);
     entry[1] = s->records[u].epoch_mistakes;
     if (s->options->records_path) write_published(s, u, 1, entry + 2);
     unit->n_epochs++;
@@ -73,7 +77,7 @@ static fm_status verdict_on(online_state *s, size_t u) {
     const fm_online_options *options = s->options;
     record *r = &s->records[u];
     fm_unit *state = &s->learner.states[u];
-    const double loss = state->loss / r->unit->loss_scale;
+    const double loss = loss_of_epoch(s, u) / r->unit->loss_scale;
     if (!(loss <= options->divergence)) return FM_DIVERGED;
     if (loss <= r->best_loss && options->keeps_best) write_published(s, u, 1, r->unit->result);
     r->best_loss = FM_MIN(r->best_loss, loss);
@@ -88,7 +92,10 @@ static fm_status verdict_on(online_state *s, size_t u) {
     r->last_loss = loss;
     if (options->tol >= 0) {
         if (options->rule == FM_PERCEPTRON_RULE && r->epoch_mistakes == 0) return FM_CONVERGED;
-        if (r->epochs_since_progress >= options->patience) return FM_STALLED;
+        const bool waits = options->ends_well && state->loss > r->epoch_loss &&
+                           r->epochs_since_progress / 2 < options->patience &&
+                           r->unit->n_epochs < options->max_iter;
+        if (r->epochs_since_progress >= options->patience && !waits) return FM_STALLED;
     }
     return r->unit->n_epochs >= options->max_iter ? FM_MAX_ITER : FM_RUNNING;
 }
@@ -113,7 +120,7 @@ fm_status fm_online_end_epoch(online_state *s) {
         fm_online_unit *unit = s->records[u].unit;
         if (!append_history(s, u)) return FM_NO_MEMORY;
         unit->status = verdict_on(s, u);
-        base->distance = FM_MAX(base->distance, learner->states[u].loss / unit->loss_scale);
+        base->distance = FM_MAX(base->distance, loss_of_epoch(s, u) / unit->loss_scale);
         learner->states[u].loss = learner->states[u].mistakes = 0;
         if (unit->status != FM_RUNNING) retire(s, u);
     }
@@ -125,13 +132,17 @@ fm_status fm_online_end_epoch(online_state *s) {
 
 fm_status fm_online_end_learning(online_state *s) {
     publish(s);
+    bool judges = s->options->judged;
     for (size_t u = 0; u < s->learner.units.count; u++) {
-        s->records[u].epoch_mistakes = s->learner.states[u].mistakes;
-        if (s->options->judged) s->learner.states[u].loss = 0;
+        record *r = &s->records[u];
+        fm_unit *state = &s->learner.states[u];
+        r->epoch_loss = state->loss, r->epoch_mistakes = state->mistakes;
+        state->loss = 0;
+        judges |= s->options->ends_well && r->epochs_since_progress + 1 >= s->options->patience;
     }
     s->phase = JUDGING;
     s->cursor = 0;
-    return s->options->judged ? FM_RUNNING : fm_online_end_epoch(s);
+    return judges ? FM_RUNNING : fm_online_end_epoch(s);
 }
 
 void fm_online_finish(void *state) {

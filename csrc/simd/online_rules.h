@@ -39,7 +39,7 @@ FM_INLINE void take_step(const fm_learner *learner, const fm_examples *examples,
     const size_t at = u * units->unit_stride;
     const double stored_step = plain ? step : step / learner->scale;
     row_add(x, stored_step, units->weights + at, units->feature_stride);
-    double intercept_step = learner->fit_intercept ? step : 0;
+    double intercept_step = learner->intercept_step * step;
     if (!plain && examples->centre_dots) {
         intercept_step *= 1 + examples->centre_norm - examples->centre_dots[row];
         unit->centre_weight += step;
@@ -113,7 +113,7 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
     examples.X.dtype = DTYPE, examples.X.offsets = NULL;
     fm_unit unit = learner->states[0];
     const int32_t *order = learner->order;
-    const double constant = learner->fit_intercept;
+    const double constant = learner->intercept_step;
     const size_t n = examples.X.n_cols, whole = n - n % WIDE_LANES;
     double *w = learner->units.weights;
     size_t t = first;

@@ -19,9 +19,9 @@ cdef extern from "online/online.h":
         fm_examples examples
         const fm_examples *judged
         size_t n_units, batch_size
-        c_bool fit_intercept, shuffle, keeps_best, records_path
+        c_bool shuffle, keeps_best, records_path, ends_well
         uint64_t seed
-        double rate, decay, l1_step, n_averaged, tol, divergence
+        double rate, decay, l1_step, intercept_step, n_averaged, tol, divergence
         fm_averaging averaging
         int64_t max_iter, patience
     ctypedef struct fm_online_unit:
@@ -41,6 +41,7 @@ cdef extern from "online/online.h":
         size_t n_units
     const fm_solver fm_online_solver
     size_t fm_history_width(const fm_online_options *)
+    c_bool fm_has_fewer_nonzeros(const fm_matrix *, size_t) nogil
 
 cdef dict RULES = {"perceptron": FM_PERCEPTRON_RULE, "delta": FM_DELTA_RULE}
 cdef dict AVERAGING = {None: FM_NO_AVERAGE, "all": FM_AVERAGE_ALL, "epoch": FM_AVERAGE_EPOCH}
@@ -71,7 +72,7 @@ cdef class Online(Solver):
                  loss_scales=None, judged=None, size_t batch_size=1, double decay=1,
                  double l1_step=0, averaging=None, sums=None, double n_averaged=0,
                  class_weights=None, bint keeps_best=False, bint records_path=False,
-                 double divergence=1e300):
+                 double divergence=1e300, double intercept_step=1, bint ends_well=False):
         cdef fm_online_options *o = &self.options
         cdef size_t u, n_units = len(current)
         self.held = [view_of_examples(examples, n_units, &o.examples), current, result, sums]
@@ -82,10 +83,12 @@ cdef class Online(Solver):
                     or (self.judged.X.offsets == NULL) != (o.examples.X.offsets == NULL)):
                 raise ValueError("the judged rows are not laid out as the training rows")
         o.rule, o.averaging, o.n_averaged = RULES[rule], AVERAGING[averaging], n_averaged
-        o.batch_size, o.fit_intercept = min(batch_size, o.examples.X.n_rows), fit_intercept
+        o.batch_size = min(batch_size, o.examples.X.n_rows)
+        o.intercept_step = intercept_step if fit_intercept else 0
         o.shuffle, o.seed, o.keeps_best, o.records_path = shuffle, seed, keeps_best, records_path
         o.rate, o.decay, o.l1_step, o.divergence = rate, decay, l1_step, divergence
         o.max_iter, o.patience, o.tol = max_iter, patience, -1 if tol is None else tol
+        o.ends_well = ends_well and judged is None and tol is not None
 
         cdef size_t width = o.examples.X.n_cols + 2
         cdef double *c_current = writable_doubles(current, n_units * width)
@@ -114,6 +117,14 @@ cdef class Online(Solver):
             p[group].units = self.units + group * n_units // n_groups
             p[group].n_units = (group + 1) * n_units // n_groups - group * n_units // n_groups
         self.begin(&fm_online_solver, n_groups)
+
+    @staticmethod
+    def has_fewer_nonzeros(X, size_t limit):
+        cdef fm_matrix view
+        held = view_of(X, &view)
+        with nogil:
+            fewer = fm_has_fewer_nonzeros(&view, limit)
+        return fewer
 
     def results(self):
         cdef size_t u, size, width = fm_history_width(&self.options)

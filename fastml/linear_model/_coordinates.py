@@ -11,16 +11,19 @@ from fastml.linear_model._online import Examples
 #: Rows seen, their total weight, and the columns' means and variances.
 Statistics = tuple[int, float, Array, Array]
 
+EPSILON = float(np.finfo(np.float64).eps)
+# Values that were computed, or are summed in a prediction, are unsure by this share of their size.
+_ROUNDING = 4 * EPSILON
 _POWER_ITERATIONS = 8
 
 
-def updated_statistics(
-    earlier: Statistics | None, examples: Examples, n_threads: int
-) -> Statistics:
-    n_rows, weight = len(examples.targets), float(examples.total_weight())
+def statistics_of(examples: Examples, n_threads: int) -> Statistics:
     mean, variance = column_mean_and_variance(examples.X, examples.weights, n_threads)
-    if earlier is None:
-        return n_rows, weight, mean, variance
+    return len(examples.targets), float(examples.total_weight()), mean, variance
+
+
+def pooled(earlier: Statistics, later: Statistics) -> Statistics:
+    n_rows, weight, mean, variance = later
     old_rows, old_weight, old_mean, old_variance = earlier
     share, move = weight / (weight + old_weight), mean - old_mean
     variance = share * variance + (1 - share) * (old_variance + share * move**2)
@@ -30,50 +33,73 @@ def updated_statistics(
 class Standardised:
     """The examples as z = (x - mean) / scale, with sample weights that average 1.
 
-    Sparse rows stay sparse: they hold x / scale, and `centre` is what remains to be subtracted.
+    A column that is constant up to rounding is all zero. Sparse rows stay sparse: they hold
+    x / scale for the `columns` that have been seen, and `centre` remains to be subtracted.
     """
 
     def __init__(
         self, raw: Examples, statistics: Statistics, fit_intercept: bool, n_threads: int
     ) -> None:
         n_rows, total_weight, mean, variance = statistics
+        self.fit_intercept, self.n_threads = fit_intercept, n_threads
+        self.mean_weight = total_weight / n_rows
+        self.columns: Array | slice = slice(0, len(mean))
+        X, is_sparse = raw.X, sparse.issparse(raw.X)
+        if is_sparse:
+            is_seen = (mean != 0) | (variance > 0)
+            if 0 < 2 * np.count_nonzero(is_seen) < len(mean):
+                self.columns = np.flatnonzero(is_seen)
+                X, mean, variance = X[:, self.columns], mean[self.columns], variance[self.columns]
         if not fit_intercept:
             mean, variance = np.zeros_like(mean), variance + mean**2
-        self.fit_intercept, self.n_threads = fit_intercept, n_threads
-        self.scale = np.sqrt(np.where(variance > 0, variance, 1))
-        self.mean_squared_norm = max(1, int(np.count_nonzero(variance)) + fit_intercept)
-        self.mean_weight = total_weight / n_rows
-        centre_dots = None
-        if sparse.issparse(raw.X):
+        deviation, noise = np.sqrt(variance), _ROUNDING * np.abs(mean)
+        varies = deviation > noise
+        self.scale = np.where(varies, deviation, 1)
+        #: Of each column's values, in units of its scale.
+        self.rounding = noise / self.scale + _ROUNDING
+        self.mean_squared_norm = max(1, int(np.count_nonzero(varies)) + fit_intercept)
+        factors, centre_dots = varies / self.scale, None
+        if is_sparse:
             self.shift = sparing_shift(mean, variance)
-            X = shifted_sparse(raw.X, self.shift)
-            X.data /= self.scale[X.indices]
-            self.centre = (mean - self.shift) / self.scale
+            X = shifted_sparse(X, self.shift)
+            X.data *= factors[X.indices]
+            self.centre = (mean - self.shift) * factors
             centre_dots = _core.linear_scores(X, self.centre[None], np.zeros(1), n_threads)[:, 0]
         else:
             self.shift, self.centre = mean, np.zeros_like(mean)
-            X = raw.X - mean
-            X /= self.scale
+            X = X - mean
+            X *= factors
         centre_norm = float(np.square(self.centre).sum())
         norms = _core.squared_row_norms(X, n_threads) + (centre_norm + fit_intercept)
         if centre_dots is not None:
             norms -= 2 * centre_dots
         weights = None if raw.weights is None else raw.weights / self.mean_weight
-        self.examples = Examples(
-            X, raw.targets, weights, 1 / np.maximum(norms, 1e-12), centre_dots, centre_norm
-        )
+        self.max_rates = 1 / np.maximum(norms, 1e-12)
+        self.examples = Examples(X, raw.targets, weights, self.max_rates, centre_dots, centre_norm)
 
     def inwards(self, raw: Array) -> Array:
-        vectors = raw.copy()
-        vectors[..., -2] += (raw[..., :-2] * self.shift).sum(-1)
-        vectors[..., :-2] *= self.scale
+        coef = raw[:, self.columns]
+        vectors = np.zeros((len(raw), len(self.scale) + 2))
+        vectors[:, :-2] = coef * self.scale
+        vectors[:, -2] = raw[:, -2] + (coef * self.shift).sum(-1)
         return vectors
 
-    def outwards(self, vectors: Array) -> Array:
-        raw = np.zeros_like(vectors)
-        raw[..., :-2] = (vectors[..., :-2] - vectors[..., -1:] * self.centre) / self.scale
-        raw[..., -2] = vectors[..., -2] - (raw[..., :-2] * self.shift).sum(-1)
-        return raw
+    def outwards(self, vectors: Array, raw: Array) -> None:
+        """Writes the vectors into `raw`, whose weights on unseen columns stay."""
+        coef = self.slopes(vectors) / self.scale
+        raw[..., self.columns] = coef
+        raw[..., -2] = vectors[..., -2] - (coef * self.shift).sum(-1)
+
+    def slopes(self, vectors: Array) -> Array:
+        return vectors[..., :-2] - vectors[..., -1:] * self.centre
+
+    def uncentred(self, vectors: Array) -> Array:
+        """The same units with centre weights of zero."""
+        return np.column_stack([self.slopes(vectors), vectors[:, -2], np.zeros(len(vectors))])
+
+    def through_centre(self, slopes: Array) -> Array:
+        """The vectors with these slopes whose output for the mean row is zero."""
+        return np.column_stack([slopes, -(slopes @ self.centre), np.zeros(len(slopes))])
 
     def outputs(self, vector: Array) -> Array:
         """Of one unit whose centre weight is zero."""

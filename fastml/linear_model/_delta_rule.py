@@ -10,7 +10,7 @@ from fastml._labels import weigh_by_class
 from fastml._linear import LinearRegressor
 from fastml._training import Training
 from fastml._typing import Data
-from fastml._validation import check_samples, check_targets, check_weights
+from fastml._validation import check_targets, check_weights
 from fastml.linear_model._classifier import OnlineClassifier
 from fastml.linear_model._delta_descent import DeltaRule
 from fastml.linear_model._online import (
@@ -31,7 +31,8 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
     coef_ : ndarray of shape (n_features,) or (n_outputs, n_features)
     intercept_ : ndarray of shape (n_outputs,)
     loss_curve_ : list of float
-        The weighted sum of squared errors after each epoch, over all outputs.
+        The weighted sum of squared errors after each epoch, over all outputs. It carries on
+        over warm starts and calls to `partial_fit`, as does `coef_path_`.
     n_iter_ : int
         Epochs in the last call.
     t_ : float
@@ -46,7 +47,7 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-5,
-        n_iter_no_change: int = 5,
+        n_iter_no_change: Any = "auto",
         shuffle: bool = True,
         random_state: Any = 0,
         warm_start: bool = False,
@@ -67,7 +68,7 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         sample_weight: Data = None,
     ) -> Self:
         """Learn from the rows of X, starting from `coef_init` and `intercept_init` if given."""
-        with Training(self, (X, y)) as training:
+        with Training(self, (X, y, sample_weight)) as training:
             resumes = self.warm_start and self._is_fitted()
             examples, flat = self._examples(training, X, y, sample_weight, resumes)
             self._learn(training, examples, resumes, True, Start(coef_init, intercept_init), flat)
@@ -84,7 +85,7 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
     def _examples(
         self, training: Training, X: Data, y: Data, sample_weight: Data, resumes: bool
     ) -> tuple[Examples, bool]:
-        X = check_samples(self, X, training.n_threads, reset=not resumes)
+        X = self._training_samples(training, X, resumes)
         y = check_targets(y, X.shape[0], multi_output=True)
         return Examples(X, y.reshape(len(y), -1), check_weights(sample_weight, len(y))), y.ndim == 1
 
@@ -107,7 +108,8 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
     coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,)
     loss_curve_ : list of float
-        The weighted sum of squared errors after each epoch, over all units.
+        The weighted sum of squared errors after each epoch, over all units. It carries on
+        over warm starts and calls to `partial_fit`, as does `coef_path_`.
     n_iter_ : int
         Epochs in the last call.
     t_ : float
@@ -122,7 +124,7 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-5,
-        n_iter_no_change: int = 5,
+        n_iter_no_change: Any = "auto",
         shuffle: bool = True,
         random_state: Any = 0,
         class_weight: Any = None,

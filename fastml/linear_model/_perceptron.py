@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from fastml import _core
 from fastml._labels import class_factors
 from fastml._parameters import (
     BOOLEAN,
@@ -16,17 +17,34 @@ from fastml._parameters import (
 )
 from fastml._statistics import validation_split
 from fastml._training import Training
-from fastml._typing import Array
+from fastml._typing import Array, Matrix
 from fastml._validation import seed_from
 from fastml.linear_model._classifier import OnlineClassifier
 from fastml.linear_model._online import ONLINE_RULES, Examples, Start, count_units
+
+# Features count as rare if there are this many, and under this share of their values is not zero.
+_MANY_FEATURES, _SPARSE_DENSITY = 100, 0.2
+_SPARSE_INTERCEPT_STEP = 0.01
+
+
+def intercept_step(X: Matrix) -> float:
+    """The intercept's step as a share of a weight's, whatever holds the rows.
+
+    The intercept moves at every mistake and the weight of a rare feature seldom, so among rare
+    features full steps would drown the weights. A step s is that of a feature of value sqrt(s).
+    """
+    n_rows, n_columns = X.shape
+    limit = int(_SPARSE_DENSITY * n_rows * n_columns)
+    is_sparse = n_columns >= _MANY_FEATURES and _core.Online.has_fewer_nonzeros(X, limit)
+    return _SPARSE_INTERCEPT_STEP if is_sparse else 1.0
 
 
 class Perceptron(OnlineClassifier):
     """The perceptron: on each mistake, ``w += eta0 * y * x``.
 
     It runs until an epoch has no mistakes, or until their rate has stopped falling. More than two
-    classes are learnt one against the rest.
+    classes are learnt one against the rest. If X has 100 columns or more and over four fifths of it
+    are zeros, the intercept takes a hundredth of the step.
 
     {parameters}
 
@@ -74,8 +92,8 @@ class Perceptron(OnlineClassifier):
     validation_fraction: float
     average: bool
     pocket: bool
-    _iterate_sums: Array | None
-    _n_averaged: float
+    #: The iterates of which `coef_` is the mean.
+    _n_averaged: float = 0.0
 
     def __init__(
         self,
@@ -93,7 +111,7 @@ class Perceptron(OnlineClassifier):
         random_state: Any = 0,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
-        n_iter_no_change: int = 5,
+        n_iter_no_change: Any = "auto",
         class_weight: Any = None,
         warm_start: bool = False,
         average: bool = False,
@@ -103,6 +121,14 @@ class Perceptron(OnlineClassifier):
     ) -> None:
         self._keep_parameters(locals())
 
+    def _migrate(self, saved_format: int) -> None:
+        super()._migrate(saved_format)
+        self.__dict__.pop("_iterate_sums", None)
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        NON_NEGATIVE.check("_n_averaged", self._n_averaged, type(self).__name__)
+
     def _side_weights(self, examples: Examples) -> Array | None:
         """Each unit's weights for the rest and for its own class."""
         if self.class_weight is None:
@@ -110,19 +136,12 @@ class Perceptron(OnlineClassifier):
         factors = class_factors(self.class_weight, self.classes_, examples.targets, None)
         return factors if len(factors) == 2 else np.column_stack([np.ones_like(factors), factors])
 
-    def _penalty_steps(self) -> dict[str, float]:
+    def _penalty_steps(self) -> dict[str, Any]:
         if self.penalty is None:
             return {}
         l1_share = {"l2": 0.0, "l1": 1.0, "elasticnet": self.l1_ratio}[self.penalty]
         strength = self.eta0 * self.alpha
         return {"decay": max(0.0, 1 - (1 - l1_share) * strength), "l1_step": l1_share * strength}
-
-    def _prepare_average(self, current: Array, resumes: bool) -> None:
-        if self.average and resumes and self._iterate_sums is not None:
-            self._iterate_sums = self._iterate_sums.copy()
-        else:
-            self._iterate_sums = np.zeros_like(current) if self.average else None
-            self._n_averaged = 0.0
 
     def _learn_labels(
         self, training: Training, examples: Examples, resumes: bool, whole_fit: bool, given: Start
@@ -130,7 +149,10 @@ class Perceptron(OnlineClassifier):
         if not whole_fit and (self.early_stopping or self.pocket):
             raise ValueError("early_stopping and pocket should be False with partial_fit.")
         current = self._starting_vectors(count_units(self.classes_), resumes, given)
-        side_weights = self._side_weights(examples)
+        start = current.copy() if self.record_path else None
+        if self._iterates is not None:
+            current[:] = self._iterates
+        side_weights, step = self._side_weights(examples), intercept_step(examples.X)
         judged = examples if self.pocket else None
         if self.early_stopping:
             parts = validation_split(
@@ -140,8 +162,11 @@ class Perceptron(OnlineClassifier):
         total_weight = (judged or examples).total_weight()
         if total_weight == 0:
             raise ValueError("Every held-out row has weight zero; raise validation_fraction.")
-        self._prepare_average(current, resumes)
-        start = current.copy() if self.record_path else None
+        sums = np.zeros_like(current) if self.average else None
+        if sums is None or self._published is None:
+            self._n_averaged = 0.0
+        else:
+            np.multiply(self._published, self._n_averaged, out=sums)
         result = current.copy() if self.average or self.pocket else current
         history = self._run(
             training,
@@ -151,21 +176,24 @@ class Perceptron(OnlineClassifier):
             whole_fit,
             rule="perceptron",
             rate=self.eta0,
+            intercept_step=step,
             class_weights=side_weights,
             judged=judged,
             loss_scales=np.full(len(current), total_weight, np.float64) if whole_fit else None,
             keeps_best=self.pocket,
+            ends_well=self.n_iter_no_change == "auto" and judged is None and not self.average,
             averaging="all" if self.average else None,
-            sums=self._iterate_sums,
+            sums=sums,
             n_averaged=self._n_averaged,
             **self._penalty_steps(),
         )
         path = None if start is None else history.path(start)
-        self._publish(training, history, examples, result, path, whole_fit)
-        self._iterates = None if result is current else current
-        if self._iterate_sums is not None:
+        iterates, n_rows = None if result is current else current, len(examples.targets)
+        self._publish(
+            training, history, n_rows, result, iterates, path, whole_fit, dtype=examples.X.dtype
+        )
+        if self.average:
             # Units stop at different epochs: each one's mean is given the longest run's weight.
-            self._n_averaged += self.n_iter_ * len(examples.targets)
-            self._iterate_sums = result * self._n_averaged
+            self._n_averaged += self.n_iter_ * n_rows
         self.mistakes_ = history.total(1).astype(np.int64)
         self.converged_ = bool(self.n_iter_ and self.mistakes_[-1] == 0)

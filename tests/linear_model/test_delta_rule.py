@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LinearRegression
 
 from fastml import DeltaRuleClassifier, DeltaRuleRegressor
@@ -128,3 +129,90 @@ def test_starts_from_coef_init_and_from_the_last_fit(learning_rate):
     model = DeltaRuleRegressor(learning_rate=learning_rate, max_iter=1, tol=None, warm_start=True)
     assert model.fit(D, y, coef_init=[1, 2, 3], intercept_init=4).loss_curve_[0] < 1e-20
     assert model.fit(D, y).loss_curve_[1] < 1e-20
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_a_fixed_rate_that_stalls_far_from_least_squares_warns(batch_size):
+    X = D * [1, 1, 1e-3]
+    model = DeltaRuleRegressor(learning_rate=0.005, batch_size=batch_size)
+    model.fit(X, D[:, 0] + 0.1 * Y)
+    with pytest.warns(ConvergenceWarning, match="short of the least-squares fit"):
+        model.fit(X, D[:, 0] + D[:, 2])
+
+
+@pytest.mark.parametrize("learning_rate", ["auto", 0.01])
+def test_a_given_patience_is_obeyed(learning_rate):
+    """So loose a tol makes the first epoch the last with progress."""
+    for patience in (1, 2, 5, 30):
+        model = DeltaRuleRegressor(learning_rate=learning_rate, n_iter_no_change=patience, tol=9)
+        assert model.fit(D, Y).n_iter_ == 1 + patience + (learning_rate == "auto")
+
+
+@pytest.mark.parametrize("learning_rate", ["auto", 0.002])
+@pytest.mark.parametrize("batch_size", [None, 1, 8])
+@pytest.mark.parametrize("tol", [None, 1e-3])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_histories_keep_step_and_end_at_the_model(learning_rate, batch_size, tol, container):
+    X, y = container(D), np.column_stack([regression_targets(D), 50 * regression_targets(D, 1)])
+    model = DeltaRuleRegressor(
+        learning_rate=learning_rate,
+        batch_size=batch_size,
+        tol=tol,
+        max_iter=100,
+        warm_start=True,
+        record_path=True,
+    )
+    n_epochs = 0
+    for train in (model.partial_fit, model.fit, model.fit, model.partial_fit, model.partial_fit):
+        n_epochs += train(X, y, sample_weight=W).n_iter_
+        outputs = D @ model.coef_path_.swapaxes(1, 2) + model.intercept_path_[:, None]
+        assert len(model.loss_curve_) == n_epochs == (model.t_ - 1) / len(D)
+        assert_allclose(model.loss_curve_, np.square(y - outputs[1:]).sum(2) @ W)
+        assert_allclose(outputs[-1], model.predict(X), atol=1e-10)
+
+
+def changing_stream(change, n_rows=20_000):
+    rng = np.random.default_rng(0)
+    X, first, half = rng.normal(size=(n_rows, 4)), n_rows // 100, n_rows // 2
+    if change == "constant up to rounding":
+        X[:first, 0] = rng.choice([0.3, 0.1 + 0.2], first)
+    elif change == "constant up to float32":
+        X[:first, 0] = 0.3 + 3e-8 * rng.integers(2, size=first)
+    elif change == "appears late":
+        X[: n_rows * 4 // 5, 0] = 0
+    elif change == "jumps in scale":
+        X[:half, :2] *= 1e-7
+    elif change == "grows steadily":
+        X[:, 0] *= np.logspace(-12, 0, n_rows)
+    return X, X @ [1, 2, -1, 1] + 0.3 * rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "constant up to rounding",
+        "constant up to float32",
+        "appears late",
+        "jumps in scale",
+        "grows steadily",
+    ],
+)
+@pytest.mark.parametrize(
+    ("n_rows", "size", "container", "unit"),
+    [(20_000, 100, np.asarray, 1), (8000, 50, sparse.csr_array, 1e-20), (2000, 1, np.asarray, 1e9)],
+)
+def test_a_stream_whose_columns_change_ends_near_least_squares(
+    change, n_rows, size, container, unit
+):
+    X, y = changing_stream(change, n_rows)
+    model = DeltaRuleRegressor()
+    for start in range(0, n_rows, size):
+        model.partial_fit(container(X[start : start + size]), unit * y[start : start + size])
+    assert model.score(X, unit * y) > LinearRegression().fit(X, y).score(X, y) - 0.01
+
+
+def test_unshuffled_batches_of_like_rows_do_not_overshoot():
+    X = samples(1500, 6)
+    X[:64, 0] = 1e6
+    y = X @ [1e-5, 1, 1, 1, 1, 1]
+    assert DeltaRuleRegressor(batch_size=64, shuffle=False).partial_fit(X, y).score(X, y) > 0

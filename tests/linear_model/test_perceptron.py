@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import linear_model
+from sklearn import ensemble, linear_model, multiclass
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_extraction.text import TfidfTransformer
 
 from fastml import Perceptron
 from tests.support import D, Y, classification
@@ -143,3 +144,68 @@ def test_partial_fit_checks_the_classes():
         Perceptron().partial_fit(D, Y)
     with pytest.raises(ValueError, match="not among"):
         Perceptron().partial_fit(D, Y * 5, classes=[0, 1])
+
+
+@pytest.mark.parametrize("patience", [1, 2, 5, 40])
+def test_a_given_patience_is_obeyed(patience):
+    model = Perceptron(n_iter_no_change=patience, tol=0).fit(*classification(200, 5, noise=1))
+    assert model.n_iter_ == model.mistakes_.argmin() + 1 + patience
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_by_default_it_stops_on_weights_no_worse_than_their_epoch(seed):
+    X, y = classification(1000, 5, noise=1)
+    model = Perceptron(random_state=seed).fit(X + 2, y)
+    assert (model.predict(X + 2) != y).sum() <= model.mistakes_[-1]
+
+
+def documents():
+    """Tf-idf rows of 30 words, a few of which depend on the class."""
+    rng = np.random.default_rng(0)
+    y = rng.integers(8, size=600)
+    words = np.hstack(
+        [rng.integers(2000, size=(600, 25)), 50 * y[:, None] + rng.integers(50, size=(600, 5))]
+    )
+    counts = sparse.csr_matrix((np.ones(words.size), (np.arange(600).repeat(30), words.ravel())))
+    return TfidfTransformer().fit_transform(counts), y
+
+
+@pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csr_matrix.toarray])
+def test_rare_features_damp_the_intercept_as_in_scikit_learn(container):
+    X, y = documents()
+    params = {"shuffle": False, "tol": None, "max_iter": 2}
+    ours, theirs = Perceptron(**params), linear_model.Perceptron(**params)
+    for model, rows in ((ours, container(X)), (theirs, X)):
+        model.fit(rows, y)
+        for row in range(20):
+            model.partial_fit(rows[row : row + 1], 7 - y[row : row + 1])
+    assert_allclose(vectors(ours), vectors(theirs), atol=1e-9)
+
+
+def test_stored_zeros_do_not_count_towards_the_density():
+    X, y = classification(50, 120, density=0.05)
+    padded = sparse.csr_array(np.ones(X.shape))
+    padded.data[:] = X.ravel()
+    assert_allclose(vectors(Perceptron().fit(padded, y)), vectors(Perceptron().fit(X, y)))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: ensemble.BaggingClassifier(model, 20, max_samples=3, random_state=0),
+        lambda model: ensemble.AdaBoostClassifier(model, n_estimators=5, random_state=0),
+        multiclass.OneVsRestClassifier,
+        multiclass.OneVsOneClassifier,
+        lambda model: multiclass.OutputCodeClassifier(model, code_size=3, random_state=0),
+    ],
+)
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+@pytest.mark.filterwarnings("ignore:Using the fractional value")
+def test_fits_inside_ensembles(wrap, class_weight):
+    X, y = classification(90, 4, 3)
+    assert wrap(Perceptron(class_weight=class_weight)).fit(X, y).score(X, y) > 0.4
+
+
+def test_a_warm_start_takes_as_many_classes_by_other_names():
+    model = Perceptron(warm_start=True).fit(D, Y)
+    assert model.fit(D, np.where(Y, "yes", "no")).classes_.tolist() == ["no", "yes"]
