@@ -1,21 +1,18 @@
-/* Tells whether rows are mostly zeros, however they are stored. */
+/* Measures how many of the values in X are not zero, however they are stored. */
 #include "online.h"
 
-/* Values counted between two looks at the limit. */
-#define BLOCK 1024
+/* Enough for the share to a few per cent, in a small part of an epoch's time. */
+#define SAMPLE_ROWS 512
 
-bool fm_has_fewer_nonzeros(const fm_matrix *X, size_t limit) {
-    const size_t n_stored = fm_is_sparse(X) ? (size_t)X->offsets[X->n_rows] : X->n_rows * X->n_cols;
-    const float *floats = X->values;
-    const double *doubles = X->values;
+double fm_density(const fm_matrix *X) {
+    const size_t n_sampled = FM_MIN(X->n_rows, SAMPLE_ROWS);
     size_t count = 0;
-    for (size_t first = 0; count < limit && count + (n_stored - first) >= limit;) {
-        const size_t end = FM_MIN(n_stored, first + BLOCK);
+    for (size_t i = 0; i < n_sampled; i++) {
+        const fm_row x = fm_row_of(X, i * X->n_rows / n_sampled);
         if (X->dtype == FM_FLOAT32)
-            for (size_t i = first; i < end; i++) count += floats[i] != 0;
+            for (size_t e = 0; e < x.count; e++) count += ((const float *)x.values)[e] != 0;
         else
-            for (size_t i = first; i < end; i++) count += doubles[i] != 0;
-        first = end;
+            for (size_t e = 0; e < x.count; e++) count += ((const double *)x.values)[e] != 0;
     }
-    return count < limit;
+    return (double)count / ((double)n_sampled * (double)X->n_cols);
 }

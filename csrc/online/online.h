@@ -59,8 +59,8 @@ typedef struct {
 
 extern const fm_solver fm_online_solver;
 
-/* Whether fewer than `limit` values of X are not zero. It reads no further than it must. */
-bool fm_has_fewer_nonzeros(const fm_matrix *X, size_t limit);
+/* The share of values that are not zero, in evenly spaced rows of X. */
+double fm_density(const fm_matrix *X);
 
 FM_INLINE size_t fm_history_width(const fm_online_options *options) {
     return options->records_path ? options->examples.X.n_cols + 4 : 2;

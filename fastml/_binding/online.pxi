@@ -41,7 +41,7 @@ cdef extern from "online/online.h":
         size_t n_units
     const fm_solver fm_online_solver
     size_t fm_history_width(const fm_online_options *)
-    c_bool fm_has_fewer_nonzeros(const fm_matrix *, size_t) nogil
+    double fm_density(const fm_matrix *) nogil
 
 cdef dict RULES = {"perceptron": FM_PERCEPTRON_RULE, "delta": FM_DELTA_RULE}
 cdef dict AVERAGING = {None: FM_NO_AVERAGE, "all": FM_AVERAGE_ALL, "epoch": FM_AVERAGE_EPOCH}
@@ -119,12 +119,12 @@ cdef class Online(Solver):
         self.begin(&fm_online_solver, n_groups)
 
     @staticmethod
-    def has_fewer_nonzeros(X, size_t limit):
+    def density(X):
         cdef fm_matrix view
         held = view_of(X, &view)
         with nogil:
-            fewer = fm_has_fewer_nonzeros(&view, limit)
-        return fewer
+            share = fm_density(&view)
+        return share
 
     def results(self):
         cdef size_t u, size, width = fm_history_width(&self.options)

@@ -73,7 +73,7 @@ class LeastSquares:
         self, vectors: Array, allowed: Array | None, max_iter: int, records_path: bool
     ) -> History:
         """Improves the units' vectors in place, until no loss is more than `allowed` too high."""
-        weights = np.ascontiguousarray(self.space.slopes(vectors).T)
+        weights = self.space.slopes(vectors).T
         n_units, status = len(vectors), "max_iter"
         records = []
         with single_threaded_blas():
@@ -158,11 +158,15 @@ class LeastSquares:
         group_weights = members.sum(axis=1)[:, None]
         means = _ratio(members @ targets, group_weights)
         floors = _squares(self.roots[:, None] * (targets - means[groups]))
+        # A little within what is allowed, so that rounding cannot leave a resting unit beyond it.
+        goals = floors + (0 if allowed is None else 0.99 * allowed)
         if allowed is not None and len(means) <= X.shape[1]:
             # Independent rows are all fitted exactly, so they may be given any weights, and equal
             # norms take far fewer steps. If a gradient vanishes too soon, they were not.
             emphasis = _ratio(np.minimum(self.space.max_rates, 1)[:, None], group_weights[groups])
-            for losses, gradients in islice(self._conjugate(weights, emphasis), n_epochs // 2):
+            for losses, gradients in islice(
+                self._conjugate(weights, emphasis, goals), n_epochs // 2
+            ):
                 yield losses, losses - floors
                 if (
                     (losses - floors > allowed)
@@ -170,31 +174,39 @@ class LeastSquares:
                 ).any():
                     break
         least_curvature = len(targets) * (EPSILON * max(X.shape)) ** 2
-        for losses, gradients in self._conjugate(weights, np.ones((1, 1))):
+        for losses, gradients in self._conjugate(weights, np.ones((1, 1)), goals):
             yield losses, np.minimum(losses - floors, gradients / least_curvature)
 
-    def _conjugate(self, weights: Array, emphasis: Array) -> Iterator[tuple[Array, Array]]:
-        """Minimises sum(emphasis * r^2). Yields |r|^2 and the squared gradients after each step."""
+    def _conjugate(
+        self, weights: Array, emphasis: Array, goals: Array
+    ) -> Iterator[tuple[Array, Array]]:
+        """Minimises sum(emphasis * r^2). Yields |r|^2 and the squared gradients after each step.
+
+        A unit rests once its |r|^2 is down to its goal, or its gradient is all rounding and so
+        points along directions that change no output.
+        """
         transposed, errors = self.design.transposed(), self._errors(weights)
+        rounding = len(errors) * (8 * EPSILON * emphasis.mean()) ** 2
         direction = transposed.times(emphasis * errors)
         gradients, losses = _squares(direction), _squares(errors)
-        rounding = len(errors) * (8 * EPSILON * emphasis.mean()) ** 2
-        gradients[gradients <= rounding * losses] = 0
+        units = np.arange(len(losses))
         while True:
             self._check_time()
-            change = self.design.times(direction)
-            stressed = emphasis * change
-            step = _ratio(_dots(stressed, errors), _dots(stressed, change))
-            step[gradients == 0] = 0
-            weights += step * direction
-            errors -= step * change
-            steepest = transposed.times(emphasis * errors)
-            earlier, gradients, losses = gradients, _squares(steepest), _squares(errors)
-            # A gradient that is all rounding points along directions that change no output.
-            gradients[gradients <= rounding * losses] = 0
-            direction *= _ratio(gradients, earlier)
-            direction += steepest
-            yield losses, gradients
+            goes_on = ((losses > goals) & (gradients > rounding * losses))[units]
+            if not goes_on.all():
+                units = units[goes_on]
+                direction, errors = direction.compress(goes_on, 1), errors.compress(goes_on, 1)
+            if len(units):
+                change = self.design.times(direction)
+                stressed = emphasis * change
+                step = _ratio(_dots(stressed, errors), _dots(stressed, change))
+                weights.T[units] += (step * direction).T
+                errors -= step * change
+                steepest, earlier = transposed.times(emphasis * errors), gradients[units]
+                gradients[units], losses[units] = _squares(steepest), _squares(errors)
+                direction *= gradients[units] / earlier
+                direction += steepest
+            yield losses.copy(), np.where(gradients > rounding * losses, gradients, 0)
 
     def _exact_step(self, weights: Array) -> tuple[Array, Array]:
         """Adds A^+ r, and refines that until it changes the outputs no more."""

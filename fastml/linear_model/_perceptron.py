@@ -33,9 +33,7 @@ def intercept_step(X: Matrix) -> float:
     The intercept moves at every mistake and the weight of a rare feature seldom, so among rare
     features full steps would drown the weights. A step s is that of a feature of value sqrt(s).
     """
-    n_rows, n_columns = X.shape
-    limit = int(_SPARSE_DENSITY * n_rows * n_columns)
-    is_sparse = n_columns >= _MANY_FEATURES and _core.Online.has_fewer_nonzeros(X, limit)
+    is_sparse = X.shape[1] >= _MANY_FEATURES and _core.Online.density(X) < _SPARSE_DENSITY
     return _SPARSE_INTERCEPT_STEP if is_sparse else 1.0
 
 
