@@ -1,5 +1,7 @@
 """Turns labels of any type into class numbers, and weighs the classes."""
 
+import warnings
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,21 +13,71 @@ from fastml._validation import check_length, require_targets
 
 # Counting beats sorting while the table of counts stays in the cache.
 _MAX_COUNTED_RANGE = 1 << 16
+# Up to this many rows, a class for every other row is no sign of a regression problem.
+_MAX_FEW_ROWS = 20
+
+
+def _is_missing(label: Any) -> bool:
+    """NaN and NaT differ from themselves, and pandas' NA will not say."""
+    try:
+        return label is None or bool(label != label)
+    except TypeError:
+        return True
+
+
+def _refuse_missing(is_missing: Array, name: str) -> None:
+    if is_missing.any():
+        raise ValueError(
+            f"Input {name} contains NaN or another missing label (None, NA, NaT) in "
+            f"{is_missing.sum()} of {len(is_missing)} rows, first in row {is_missing.argmax()}. "
+            "Drop those rows, or give them a label."
+        )
+
+
+def _unboxed(labels: Array, name: str) -> Array:
+    """Python objects as numbers, if they all are. Strings stay as they are."""
+    items = labels.tolist()
+    types = set(map(type, items))
+    if all(issubclass(kind, str) for kind in types):
+        return labels
+    if any(issubclass(kind, (list, tuple, set, np.ndarray)) for kind in types):
+        raise ValueError(f"Unknown label type: {name} has a sequence where a label should be.")
+    _refuse_missing(np.array(list(map(_is_missing, items))), name)
+    if all(issubclass(kind, (Real, np.bool_)) for kind in types):
+        return np.array(items)
+    raise ValueError(
+        f"Unknown label type: {name} has {'mixed types' if len(types) > 1 else 'the type'} "
+        f"{sorted(kind.__name__ for kind in types)}. Labels must be all numbers or all strings."
+    )
+
+
+def _label_array(values: Data, name: str) -> Array:
+    """One dimension of whole numbers, strings or dates, with none missing."""
+    labels = values if type(values) is np.ndarray else np.asarray(values)
+    if labels.dtype.kind == "U" and isinstance(values, (list, tuple)):
+        # NumPy has made a string of any number or NaN among the strings.
+        _unboxed(np.array(values, object).ravel(), name)
+    if labels.ndim != 1:
+        labels = column_or_1d(labels if labels.ndim else values, warn=True)
+    if isinstance(values, np.ma.MaskedArray):
+        _refuse_missing(np.ma.getmaskarray(values).ravel(), name)
+    if labels.dtype.kind in "OT":
+        labels = _unboxed(labels.astype(object, copy=False), name)
+    if labels.dtype.kind in "fmM":
+        _refuse_missing(np.isnan(labels), name)
+    if labels.dtype.kind == "f":
+        assert_all_finite(labels, input_name=name)
+        if (labels == np.rint(labels)).all():
+            return labels
+    if labels.dtype.kind not in "iubUOmM":
+        check_classification_targets(labels)
+    return labels
 
 
 def check_labels(y: Data, n_rows: int) -> Array:
     require_targets(y)
-    if type(y) is not np.ndarray or y.ndim != 1:
-        y = column_or_1d(y, warn=True)
+    y = _label_array(y, "y")
     check_length(y, n_rows, "y")
-    if y.dtype.kind == "f":
-        assert_all_finite(y, input_name="y")
-        if (y == np.rint(y)).all():
-            return y
-    if y.dtype.kind == "O":
-        assert_all_finite(y, input_name="y")
-    if y.dtype.kind not in "iubU":
-        check_classification_targets(y)
     return y
 
 
@@ -50,35 +102,60 @@ def require_two_classes(classes: Array, qualifier: str = "") -> None:
         )
 
 
-def encode_labels(y: Data, n_rows: int, classes: Array | None = None) -> tuple[Array, Array]:
+def _places_among(classes: Array, y: Array) -> Array:
+    if (classes.dtype.kind in "OU") == (y.dtype.kind in "OU"):
+        places = np.asarray(classes.searchsorted(y), np.int32)
+        if (classes.take(places, mode="clip") == y).all():
+            return places
+    # Classes that were assigned by hand may be in any order.
+    place_of = {label: place for place, label in enumerate(classes.tolist())}
+    if unknown := [label for label in np.unique(y).tolist() if label not in place_of]:
+        raise ValueError(
+            f"y has labels {unknown} that are not among the model's classes {classes.tolist()}."
+        )
+    return np.array([place_of[label] for label in y.tolist()], np.int32)
+
+
+def number_labels(y: Data, n_rows: int, classes: Data = None) -> tuple[Array, Array]:
     """The classes, found in y unless they are given, and each label's place among them."""
     y = check_labels(y, n_rows)
-    if classes is None:
-        classes, labels = find_classes(y)
-    else:
-        labels = np.asarray(classes.searchsorted(y), np.int32)
-        unknown = classes.take(labels, mode="clip") != y
-        if unknown.any():
-            raise ValueError(
-                f"y has labels {np.unique(y[unknown]).tolist()} that are not among the model's "
-                f"classes {classes.tolist()}."
-            )
+    if classes is not None:
+        classes = np.asarray(classes)
+        return classes, _places_among(classes, y)
+    classes, labels = find_classes(y)
+    if n_rows > _MAX_FEW_ROWS and len(classes) > round(n_rows / 2):
+        warnings.warn(
+            "The number of unique classes is greater than 50% of the number of samples: "
+            f"{len(classes)} in {n_rows}. y looks continuous, and could represent a regression "
+            "problem.",
+            UserWarning,
+            stacklevel=2,
+        )
+    return classes, labels
+
+
+def encode_labels(y: Data, n_rows: int, classes: Data = None) -> tuple[Array, Array]:
+    """`number_labels`, for a classifier that needs two classes or more."""
+    classes, labels = number_labels(y, n_rows, classes)
     require_two_classes(classes)
     return classes, labels
 
 
-def classes_for_partial_fit(known: Array | None, classes: Data) -> Array:
+def classes_for_partial_fit(known: Data, classes: Data) -> Array:
     if classes is None:
         if known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return known
-    classes = np.unique(classes)
-    if known is not None and not np.array_equal(classes, known):
+        return np.asarray(known)
+    classes = np.unique(_label_array(classes, "classes"))
+    if known is None:
+        return classes
+    known = np.asarray(known)
+    if not np.array_equal(classes, np.sort(known)):
         raise ValueError(
             f"classes={classes.tolist()} is not the same as on the last call to partial_fit, "
             f"which had {known.tolist()}."
         )
-    return classes
+    return known
 
 
 def class_factors(class_weight: Any, classes: Array, labels: Array, weights: Array | None) -> Array:

@@ -14,11 +14,14 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from fastml import _core
 from fastml._base import Estimator
 from fastml._parameters import INTEGERS
+from fastml._statistics import in_row_blocks
 from fastml._typing import Array, Data, Matrix
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
 CSR_TYPES = (sparse.csr_array, sparse.csr_matrix)
 _ARRAY_OPTIONS: dict[str, Any] = {"accept_sparse": "csr", "dtype": FLOATS, "order": "C"}
+# Values of a frame that are converted at a time.
+_FRAME_BLOCK_VALUES = 1 << 20
 
 
 def plain_array(values: Any, dtype: Any = None) -> Array:
@@ -52,8 +55,47 @@ def _plain_samples(X: Data, n_threads: int) -> Matrix | None:
     return None
 
 
+def _pandas_values(frame: Any) -> Array:
+    """Asked for no type, pandas boxes every value if a column is bool, nullable or a category."""
+    types = set(frame.dtypes.tolist())
+    if len(types) == 1 and isinstance(next(iter(types)), np.dtype):
+        return frame.to_numpy()
+    types = {kind.categories.dtype if kind.name == "category" else kind for kind in types}
+    types = {getattr(kind, "numpy_dtype", kind) for kind in types}
+    if any(kind.kind not in "fiubO" for kind in types):
+        raise TypeError("A column is not of real numbers.")
+    is_single = all(isinstance(kind, np.dtype) for kind in types) and np.result_type(*types) == "f4"
+    dtype = np.float32 if is_single else np.float64
+    return in_row_blocks(
+        lambda block: block.to_numpy(dtype, na_value=np.nan),
+        frame,
+        _FRAME_BLOCK_VALUES / frame.shape[1],
+    )
+
+
+def _polars_values(frame: Any) -> Array:
+    """polars finds a common type for its columns, but boxes decimals."""
+    decimals = {name: float for name, kind in frame.schema.items() if kind.is_decimal()}
+    return np.asarray(frame.cast(decimals) if decimals else frame)
+
+
+def _frame_values(X: Data) -> Array | None:
+    """The numbers in a dense frame. None for anything else, which scikit-learn will judge."""
+    if not hasattr(X, "columns") or hasattr(X, "sparse") or 0 in getattr(X, "shape", [0]):
+        return None
+    read = {"pandas": _pandas_values, "polars": _polars_values}
+    library = "pandas" if hasattr(X, "iloc") else type(X).__module__.partition(".")[0]
+    try:
+        values = read.get(library, np.asarray)(X)
+    except (TypeError, ValueError):
+        return None
+    return values if values.dtype.kind in "fiub" else None
+
+
 def check_matrix(X: Data, name: str = "X", n_threads: int = 1, **options: Any) -> Matrix:
     """Samples that belong to no estimator."""
+    if (values := _frame_values(X)) is not None:
+        X = values
     plain = _plain_samples(X, n_threads)
     if plain is not None:
         return plain
@@ -62,19 +104,18 @@ def check_matrix(X: Data, name: str = "X", n_threads: int = 1, **options: Any) -
 
 def check_samples(estimator: Estimator, X: Data, n_threads: int, *, reset: bool = False) -> Matrix:
     """Samples for an estimator. `reset` records their features; otherwise they must match."""
-    state = vars(estimator)
-    if not reset and "n_features_in_" not in state:
+    n_features = None if reset else getattr(estimator, "n_features_in_", None)
+    if not reset and n_features is None:
         check_is_fitted(estimator, "n_features_in_")
-    plain = None if "feature_names_in_" in state else _plain_samples(X, n_threads)
-    if plain is not None and (reset or plain.shape[1] == estimator.n_features_in_):
+    plain = None if "feature_names_in_" in vars(estimator) else _plain_samples(X, n_threads)
+    if plain is not None and (reset or plain.shape[1] == n_features):
         if reset:
             estimator.n_features_in_ = plain.shape[1]
         return plain
-    is_dense_frame = hasattr(X, "columns") and not hasattr(X, "sparse")
-    if is_dense_frame and (plain := _plain_samples(np.asarray(X), n_threads)) is not None:
-        validate_data(estimator, X, reset=reset, skip_check_array=True)
-        return plain
-    return canonical(validate_data(estimator, X, reset=reset, **_ARRAY_OPTIONS))
+    if (values := _frame_values(X)) is None:
+        return canonical(validate_data(estimator, X, reset=reset, **_ARRAY_OPTIONS))
+    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    return check_matrix(values, n_threads=n_threads, estimator=estimator)
 
 
 def require_targets(y: Data) -> None:
