@@ -1,5 +1,8 @@
 """Every estimator takes any valid container, writes to none, and names bad input."""
 
+import tracemalloc
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -11,6 +14,8 @@ from scipy import sparse
 from sklearn.base import clone, is_classifier, is_outlier_detector
 from sklearn.exceptions import NotFittedError
 
+from fastml import MLPClassifier, MLPRegressor
+from fastml._validation import check_matrix
 from tests.estimators import ESTIMATORS, each
 from tests.support import problem_for, samples, scores
 
@@ -169,8 +174,9 @@ def test_bad_weights_are_named(model, weights, message):
 @each(CLASSIFIERS)
 def test_one_class_and_continuous_labels_are_named(model):
     X = samples(20, 2)
-    with pytest.raises(ValueError, match="1 class"):
-        model.fit(X, np.ones(20))
+    if not isinstance(model, MLPClassifier):
+        with pytest.raises(ValueError, match="1 class"):
+            model.fit(X, np.ones(20))
     with pytest.raises(ValueError, match="continuous"):
         model.fit(X, X[:, 0])
 
@@ -213,3 +219,120 @@ def test_extreme_data_gives_finite_scores_or_a_value_error(
         assert n_rows < 7 or scale != 1 or weight != 1 or flaw != "none" or n_columns < 3
     else:
         assert np.isfinite(found).all()
+
+
+@each(CLASSIFIERS)
+@pytest.mark.parametrize(
+    "container",
+    [
+        lambda y: y.astype(object),
+        lambda y: y.astype(float).astype(object),
+        lambda y: pd.Series(y, dtype=object),
+        lambda y: pd.Series(y, dtype="Int64"),
+        lambda y: pd.Series(y, dtype="category"),
+        pl.Series,
+    ],
+)
+def test_whole_numbers_are_labels_in_any_container(model, container):
+    X, y = problem_for(model)
+    assert_array_equal(clone(model).fit(X, container(y)).predict(X), model.fit(X, y).predict(X))
+
+
+@each([model for model in CLASSIFIERS if hasattr(model, "partial_fit")])
+def test_partial_fit_takes_boxed_classes_and_names_foreign_labels(model):
+    X, y = problem_for(model)
+    model.partial_fit(X, y.astype(object), classes=np.array([0, 1], object))
+    assert model.classes_.dtype.kind == "i"
+    with pytest.raises(ValueError, match="not among the model's classes"):
+        model.partial_fit(X, y.astype(str).astype(object))
+    with pytest.raises(ValueError, match="missing label"):
+        clone(model).partial_fit(X, y, classes=[0, 1, None])
+
+
+WORDS, NUMBERS = ["a", "b"] * 29 + ["a"], [0, 1] * 29 + [0]
+
+
+@each(CLASSIFIERS)
+@pytest.mark.parametrize(
+    "y",
+    [
+        *([*known, gap] for known in (WORDS, NUMBERS) for gap in (None, np.nan, pd.NA, pd.NaT)),
+        np.array([*WORDS, np.nan], object)[:, None],
+        np.array([*NUMBERS, "NaT"], "datetime64[D]"),
+        np.ma.masked_equal([*NUMBERS, 9], 9),
+        *(pd.Series([*WORDS, None], dtype=kind) for kind in (object, "str", "string", "category")),
+        *(pd.Series([*NUMBERS, None], dtype=kind) for kind in ("Int64", "boolean", "category")),
+        *(pl.Series([*WORDS, None], dtype=kind) for kind in (pl.String, pl.Categorical)),
+        *(pl.Series([*NUMBERS, None]).cast(kind) for kind in (pl.Int8, pl.Boolean, pl.Date)),
+    ],
+)
+def test_missing_labels_are_named(model, y):
+    with pytest.raises(ValueError, match=r"missing label.* 1 of 60 rows, first in row 59"):
+        model.fit(samples(60, 2), y)
+
+
+@each(CLASSIFIERS)
+@pytest.mark.parametrize("container", [list, pd.Series, lambda y: np.array(y, object)])
+def test_labels_of_mixed_types_are_named(model, container):
+    with pytest.raises(ValueError, match=r"mixed types \['int', 'str'\]"):
+        model.fit(samples(60, 2), container([*WORDS, 1]))
+
+
+@each([model for model in CLASSIFIERS if not type(model).__name__.endswith("CV")])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_labels_that_look_continuous_get_a_warning(model):
+    with pytest.warns(UserWarning, match="unique classes is greater than 50%"):
+        model.fit(samples(22, 30), np.arange(22))
+
+
+def with_pandas_column(kind):
+    return lambda X: pd.DataFrame(X).astype({0: int}).astype({0: kind})
+
+
+def with_polars_column(kind):
+    return lambda X: pl.DataFrame(X).cast({"column_0": pl.Int8}).cast({"column_0": kind})
+
+
+@pytest.mark.parametrize(
+    "frame_of",
+    [
+        *map(with_pandas_column, [bool, "boolean", "Int64", "Float32", "category", object]),
+        *map(with_polars_column, [pl.Boolean, pl.UInt8, pl.Decimal(5, 1)]),
+    ],
+)
+def test_a_frame_of_mixed_columns_is_not_boxed(frame_of):
+    X = samples(2000, 40)
+    X[:, 0] = X[:, 0] > 0
+    frame, model = (
+        frame_of(X),
+        MLPRegressor(hidden_layer_sizes=2, tol=1e9, n_iter_no_change=1, random_state=0),
+    )
+    expected = model.fit(X, X[:, 1]).predict(X)
+    assert_array_equal(model.fit(frame, X[:, 1]).predict(frame), expected)
+    tracemalloc.start()
+    model.fit(frame, X[:, 1]).predict(frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 3 * X.nbytes  # a pointer and a float object take four times a value's room
+
+
+@pytest.mark.parametrize(
+    ("column", "outcome"),
+    [
+        ([True, False], np.float32),
+        (pd.array([1, 0], "Int64"), np.float64),
+        ([Decimal(1), Decimal(0)], np.float64),
+        (pd.array([1, None], "Int64"), "NaN"),
+        (pd.array([True, None], "boolean"), "NaN"),
+        (pd.Categorical([1, None]), "NaN"),
+        (pd.Categorical(["x", "y"]), "string"),
+        ([1j, 0], "Complex"),
+    ],
+)
+def test_a_mixed_frame_gets_its_type_or_a_named_error(column, outcome):
+    frame = pd.DataFrame({"a": np.float32([2, 3]), "b": column})
+    if isinstance(outcome, str):
+        with pytest.raises(ValueError, match=outcome):
+            check_matrix(frame)
+    else:
+        assert_array_equal(check_matrix(frame), outcome([[2, 1], [3, 0]]), strict=True)

@@ -53,6 +53,10 @@ static bool allocate_vectors(epoch_state *s) {
     return !t->arena.failed;
 }
 
+static size_t count_outputs(const fm_network *network) {
+    return network->layers[network->n_layers - 1].fan_out;
+}
+
 static void *start(fm_problem *base, size_t n_threads) {
     fm_epoch *epoch = (fm_epoch *)base;
     const fm_trainer *t = epoch->trainer;
@@ -63,6 +67,9 @@ static void *start(fm_problem *base, size_t n_threads) {
         .arena = arena, .epoch = epoch, .simd = fm_simd_for(t->network.dtype), .part = epoch->data};
     s->n_threads = t->capacity * t->n_packed < PARALLEL_COST ? 1 : n_threads;
     s->part.row_losses = t->row_losses;
+    if (epoch->output_losses)
+        s->part.output_losses =
+            fm_empty(&s->arena, t->capacity * count_outputs(&t->network), sizeof(double));
     s->numbered_rows = fm_empty(&s->arena, t->capacity, sizeof(int32_t));
     if ((s->part.training && !allocate_vectors(s)) || s->arena.failed) {
         fm_arena_free(&s->arena);
@@ -105,7 +112,7 @@ static void pass_rows(void *state, size_t task, size_t thread) {
         s->simd->network_gradient(network, &s->part, &shard);
     }
     if (s->epoch->outputs) {
-        size_t n_outputs = network->layers[network->n_layers - 1].fan_out;
+        size_t n_outputs = count_outputs(network);
         s->simd->network_output(network, first, end,
                                 fm_at(s->epoch->outputs, network->dtype, s->cursor * n_outputs));
     }
@@ -227,6 +234,13 @@ static void pass_part(epoch_state *s, size_t n_threads) {
         s->batch_loss += part->row_losses[i];
 }
 
+static void count_output_losses(const epoch_state *s, double share) {
+    const size_t n_outputs = count_outputs(&s->epoch->trainer->network);
+    for (size_t i = 0; i < s->part.n_rows; i++)
+        for (size_t j = 0; j < n_outputs; j++)
+            s->epoch->output_losses[j] += s->part.output_losses[i * n_outputs + j] * share;
+}
+
 static fm_status step(void *state) {
     epoch_state *s = state;
     fm_epoch *epoch = s->epoch;
@@ -240,6 +254,7 @@ static fm_status step(void *state) {
 
     const bool is_last = s->cursor + part->n_rows == s->batch_end;
     const double share = (double)(s->batch_end - epoch->n_done) * part->scale;
+    if (epoch->output_losses) count_output_losses(s, share);
     if (part->training) {
         if (fm_is_sparse(part->X)) index_by_column(part);
         plan_update(s, is_last);

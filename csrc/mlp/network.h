@@ -52,6 +52,10 @@ typedef struct {
     const double *weights; /* may be NULL */
     double scale;          /* multiplies the gradient */
     double *row_losses;    /* out */
+    /* The units that training works in. Each may be NULL. */
+    const double *column_units;  /* (2, n_cols): dense rows enter as (x - shift) / scale */
+    const double *target_scales; /* (n_outputs): see `scaled_loss` */
+    double *output_losses;       /* out: (n_rows, n_outputs), the terms of row_losses */
     bool training;
     double dropout;
     uint64_t dropout_seed;

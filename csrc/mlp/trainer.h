@@ -65,7 +65,7 @@ void fm_twin_catch_up(fm_trainer *trainer);
 typedef struct {
     fm_problem base;
     fm_trainer *trainer;
-    fm_batch data;  /* X, the targets, the weights, `training` and `dropout` */
+    fm_batch data;  /* X, the targets, the weights, the units, `training` and `dropout` */
     int32_t *order; /* the rows to visit; NULL for all */
     size_t n_rows, batch_size;
     bool shuffle;
@@ -77,6 +77,7 @@ typedef struct {
 
     /* Out: the two terms of each batch's loss, times its rows and summed. */
     double data_loss, penalty_loss;
+    double *output_losses; /* (n_outputs), or NULL: each output's part of data_loss is added */
     size_t n_done;
 } fm_epoch;
 

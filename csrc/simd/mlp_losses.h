@@ -52,6 +52,24 @@ FM_INLINE real output_loss(const fm_network *network, real score, real target, r
     }
 }
 
+/* The same for a target (y - centre) / scale, in a form whose slope is near 1 at any scale.
+ * Huber's delta is divided by the scale too, and the loss by that delta if it is below 1.
+ * For Poisson's, `scale` is relative to the centre: mean / centre = exp(scale * score). */
+FM_INLINE real scaled_loss(const fm_network *network, real score, real target, double scale,
+                           real *slope) {
+    if (network->loss == FM_POISSON_LOSS) {
+        const double mean = expm1(scale * score), count = scale * target; /* each less 1 */
+        const double log_term = count > -1 ? (1 + count) * (log1p(count) - scale * score) : 0;
+        *slope = (real)((mean - count) / scale);
+        return (real)((mean - count + log_term) / (scale * scale));
+    }
+    if (network->loss != FM_HUBER_LOSS) return output_loss(network, score, target, slope);
+    const double error = score - target, delta = network->huber_delta / scale;
+    const double clipped = fm_clip(error, -delta, delta), derivative = clipped / FM_MIN(delta, 1);
+    *slope = (real)derivative;
+    return (real)(derivative * (error - clipped / 2));
+}
+
 /* Fills the rows' weighted losses and the last layer's deltas. */
 static void network_loss(const fm_network *network, const fm_batch *batch, size_t first,
                          size_t end) {
@@ -68,9 +86,14 @@ static void network_loss(const fm_network *network, const fm_batch *batch, size_
             loss = softmax_loss(scores, count, batch->labels[row], factor, deltas);
         } else {
             for (size_t j = 0; j < count; j++) {
+                const real target = ((const real *)batch->targets)[row * count + j];
                 real slope;
-                loss += output_loss(network, scores[j],
-                                    ((const real *)batch->targets)[row * count + j], &slope);
+                const real term =
+                    batch->target_scales
+                        ? scaled_loss(network, scores[j], target, batch->target_scales[j], &slope)
+                        : output_loss(network, scores[j], target, &slope);
+                if (batch->output_losses) batch->output_losses[i * count + j] = weight * term;
+                loss += term;
                 deltas[j] = factor * slope;
             }
         }

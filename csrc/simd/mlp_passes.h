@@ -64,8 +64,15 @@ static void gather_inputs(const fm_layer *layer, const fm_batch *batch, size_t f
     for (size_t i = first; i < end; i++) {
         if (i + PREFETCH_ROWS < end)
             fm_prefetch_row(batch->X, (size_t)batch->rows[i + PREFETCH_ROWS]);
-        memcpy((real *)layer->inputs + i * layer->input_stride,
-               fm_row_of(batch->X, (size_t)batch->rows[i]).values, layer->fan_in * sizeof(real));
+        real *restrict to = (real *)layer->inputs + i * layer->input_stride;
+        const real *restrict from = fm_row_of(batch->X, (size_t)batch->rows[i]).values;
+        if (batch->column_units) {
+            const double *shifts = batch->column_units, *scales = shifts + layer->fan_in;
+            for (size_t j = 0; j < layer->fan_in; j++)
+                to[j] = (real)((from[j] - shifts[j]) / scales[j]);
+        } else {
+            memcpy(to, from, layer->fan_in * sizeof(real));
+        }
     }
 }
 

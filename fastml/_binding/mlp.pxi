@@ -19,6 +19,8 @@ cdef extern from "mlp/trainer.h" nogil:
         const int32_t *labels
         const void *targets
         const double *weights
+        const double *column_units
+        const double *target_scales
         c_bool training
         double dropout
     ctypedef struct fm_update:
@@ -38,6 +40,7 @@ cdef extern from "mlp/trainer.h" nogil:
         double alpha, data_loss, penalty_loss
         int64_t n_steps
         void *outputs
+        double *output_losses
     fm_trainer *fm_trainer_new(fm_network, const int64_t *, size_t, c_bool, c_bool)
     void fm_trainer_free(fm_trainer *)
     c_bool fm_trainer_copy(fm_trainer *, fm_vector, size_t, void *, void *, c_bool, size_t)
@@ -116,22 +119,30 @@ cdef class Epoch(Solver):
     def __init__(self, Network network not None, X, size_t n_threads, *, targets=None, weights=None,
                  order=None, outputs=None, tuple step=None, size_t batch_size=INT32_MAX,
                  double alpha=0, double dropout=0, bint shuffle=False, uint64_t seed=0,
-                 int64_t n_steps=0):
+                 int64_t n_steps=0, column_units=None, target_scales=None, output_losses=None):
         cdef fm_epoch *e = <fm_epoch *>self.allocate(1, sizeof(fm_epoch))
         self.epoch = e
-        self.held = network, view_of(X, &self.X), targets, weights, order, outputs
+        self.held = (network, view_of(X, &self.X), targets, weights, order, outputs, column_units,
+                     target_scales, output_losses)
         cdef size_t n_outputs = network.sizes[-1]
         if (self.X.n_cols != network.sizes[0] or self.X.dtype != network.trainer.network.dtype
                 or (self.X.offsets != NULL) != network.sparse):
             raise ValueError("X is not of the shape, type or layout that the network expects")
         if ((targets is not None or order is not None) and not network.learns) or (step is not None and targets is None):
             raise ValueError("a loss or an order needs a learning network, and a step needs targets")
+        if column_units is not None and (network.sparse or not network.learns):
+            raise ValueError("column units need dense rows and a learning network")
+        if output_losses is not None and (targets is None or network.trainer.network.loss == FM_SOFTMAX_LOSS):
+            raise ValueError("a loss for each output needs a target for each")
         e.trainer, e.data.X, e.data.dropout = network.trainer, &self.X, dropout
         if network.trainer.network.loss == FM_SOFTMAX_LOSS:
             e.data.labels = indices_below(targets, self.X.n_rows, n_outputs)
         else:
             e.data.targets = address(targets, network.dtype, self.X.n_rows * n_outputs)
         e.data.weights = doubles(weights, self.X.n_rows)
+        e.data.column_units = doubles(column_units, 2 * self.X.n_cols)
+        e.data.target_scales = doubles(target_scales, n_outputs)
+        e.output_losses = writable_doubles(output_losses, n_outputs)
         e.n_rows = self.X.n_rows if order is None else len(order)
         if e.n_rows == 0 or batch_size == 0:
             raise ValueError("an epoch needs at least one row")

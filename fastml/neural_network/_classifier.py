@@ -1,19 +1,23 @@
 """The multilayer perceptron for classes and for sets of labels."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from fastml._labels import classes_for_partial_fit, encode_labels, refuse_balanced, weigh_by_class
+from fastml._labels import classes_for_partial_fit, number_labels, refuse_balanced, weigh_by_class
 from fastml._statistics import dense
 from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
+from fastml._typing import Array, Data
 from fastml._validation import check_targets
+from fastml.neural_network._data import Layers
 from fastml.neural_network._mlp import MultilayerPerceptron
+from fastml.neural_network._model import derived
 
 
 def _has_label_columns(y: Data) -> bool:
@@ -37,7 +41,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         The training loss of every epoch so far.
     validation_losses_, validation_scores_, best_validation_score_
         With `early_stopping`: each epoch's loss and accuracy on the held-out rows, and the best
-        accuracy. Otherwise None.
+        accuracy. NaN for an epoch that was trained without it, and None if all were.
     n_iter_ : int
         Epochs in the last call.
     t_ : int
@@ -48,7 +52,6 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
 
     class_weight: Any
     classes_: Array
-    _is_multilabel: bool
 
     def __init__(
         self,
@@ -90,9 +93,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         """Train for one epoch over these rows. The first call must list all the `classes`."""
         with Training(self) as training:
             refuse_balanced(self.class_weight)
-            self.classes_ = classes_for_partial_fit(
-                self.classes_ if self._is_fitted() else None, classes
-            )
+            self.classes_ = classes_for_partial_fit(vars(self).get("classes_"), classes)
             self._partial_fit(training, X, y, sample_weight)
         return self
 
@@ -111,36 +112,64 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 
+    @derived
+    def _is_multilabel(self) -> bool:
+        return vars(self).get("out_activation_") == "logistic" and self.n_outputs_ > 1
+
+    @derived
+    def out_activation_(self) -> str:
+        return self._loss()[0]
+
+    def _layers(self) -> Layers:
+        layers = super()._layers()
+        n_outputs = len(layers[1][-1])
+        n_classes = len(vars(self).get("classes_", range(n_outputs)))
+        if n_classes != n_outputs and (n_classes, n_outputs) != (2, 1):
+            raise ValueError(
+                f"The last layer has {n_outputs} units, but classes_ has {n_classes} classes."
+            )
+        return layers
+
     def _labels_of(self, outputs: Array) -> Array:
         if self._is_multilabel:
             return (outputs > 0.5).astype(int)
-        return self.classes_.take(
-            outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
-        )
+        if "classes_" not in vars(self):
+            raise NotFittedError("This MLPClassifier has weights but no classes_.")
+        places = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
+        # A single class has a logistic unit too, as in scikit-learn.
+        return np.asarray(self.classes_).take(places, mode="clip")
 
     def _forget(self) -> None:
-        self.__dict__.pop("classes_", None)
+        super()._forget()
+        self.__dict__.pop("_is_multilabel", None)
 
     def _loss(self) -> tuple[str, float]:
-        return "logistic" if self._is_multilabel or len(self.classes_) == 2 else "softmax", 0.0
+        return "logistic" if self._is_multilabel or self.n_outputs_ == 1 else "softmax", 0.0
 
-    def _encode(
-        self, X: Matrix, y: Data, weights: Array | None, first_call: bool
-    ) -> tuple[Array, Array | None]:
-        if first_call:
-            self._is_multilabel = _has_label_columns(y)
+    def _encode(self, n_rows: int, y: Data, weights: Array | None) -> tuple[Array, Array | None]:
+        state = self.__dict__
+        is_new = "_is_multilabel" not in state
+        if is_new:
+            state["_is_multilabel"] = _has_label_columns(y)
         if self._is_multilabel:
-            return self._encode_label_columns(X, y), weights
-        self.classes_, labels = encode_labels(y, X.shape[0], vars(self).get("classes_"))
+            return self._encode_label_columns(n_rows, y), weights
+        self.classes_, labels = number_labels(y, n_rows, state.get("classes_"))
+        if is_new and len(self.classes_) == 1:
+            warnings.warn(
+                f"y has only one class, {self.classes_.tolist()}, which will always be predicted.",
+                UserWarning,
+                stacklevel=2,
+            )
         weights = weigh_by_class(self.class_weight, self.classes_, labels, weights)
-        return labels if len(self.classes_) > 2 else labels[:, None].astype(X.dtype), weights
+        has_one_unit = len(self.classes_) <= 2 and getattr(self, "n_outputs_", 1) == 1
+        return labels[:, None] if has_one_unit else labels, weights
 
-    def _encode_label_columns(self, X: Matrix, y: Data) -> Array:
+    def _encode_label_columns(self, n_rows: int, y: Data) -> Array:
         if self.class_weight is not None:
             raise ValueError(
                 "class_weight needs one label for each row; use sample_weight instead."
             )
-        targets = check_targets(dense(y), X.shape[0], multi_output=True, dtype=X.dtype)
+        targets = check_targets(dense(y), n_rows, multi_output=True, dtype=np.float32)
         if targets.ndim != 2 or not ((targets == 0) | (targets == 1)).all():
             raise ValueError("Several labels for each row must be given as a matrix of 0 and 1.")
         self.classes_ = np.arange(targets.shape[1])

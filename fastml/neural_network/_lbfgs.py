@@ -1,5 +1,6 @@
 """Full-batch training by SciPy's L-BFGS-B, on our gradient."""
 
+from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
@@ -10,7 +11,7 @@ from fastml import _core
 from fastml._threads import single_threaded_blas
 from fastml._training import Training
 from fastml._typing import Array
-from fastml.neural_network._data import Layers, Rows
+from fastml.neural_network._data import Layers
 
 
 class _OutOfTime(Exception):
@@ -33,34 +34,35 @@ def _unflatten(vector: Array, sizes: tuple[int, ...]) -> Layers:
 def minimise(
     training: Training,
     network: _core.Network,
-    rows: Rows,
+    evaluate: Callable[[], tuple[float, float]],
     *,
-    alpha: float,
     tol: float,
     max_iter: int,
     max_fun: int,
-) -> tuple[int, float, float]:
-    """Leaves the best weights in the network. Returns the iterations and the loss's two terms."""
-    n_rows = len(rows.used)
-    latest: dict[str, Any] = {"terms": (np.nan, 0.0)}
+) -> tuple[int, float]:
+    """Leaves the best weights in the network. Returns the iterations and the loss to report.
+
+    `evaluate` leaves the gradient in the network, and returns the objective and that loss.
+    """
+    latest = {"loss": np.nan}
     accepted: dict[str, Any] = {"vector": _flatten(network.read("parameters")), "n_iter": 0}
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         with np.errstate(over="ignore"):
             network.write("parameters", *_unflatten(vector, network.sizes))
-        epoch = rows.epoch(network, training.n_threads, step=("gradient", 0, 0, 0, 0), alpha=alpha)
-        if not training.run(epoch) or not training.has_time():
+        objective, loss = evaluate()
+        if training.timed_out or not training.has_time():
+            accepted.setdefault("loss", loss)
             raise _OutOfTime
-        status, data_loss, penalty, _, _ = epoch.result()
-        if status == "diverged":
+        if not objective < np.inf:
             return np.inf, np.zeros_like(vector)
-        latest["terms"] = (data_loss / n_rows, penalty / n_rows)
-        accepted.setdefault("terms", latest["terms"])
-        return sum(latest["terms"]), _flatten(network.read("gradient"))
+        latest["loss"] = loss
+        accepted.setdefault("loss", loss)
+        return objective, _flatten(network.read("gradient"))
 
     def accept(vector: Array) -> None:
-        accepted.update(vector=vector, terms=latest["terms"], n_iter=accepted["n_iter"] + 1)
-        training.report(loss=sum(latest["terms"]))
+        accepted.update(vector=vector, loss=latest["loss"], n_iter=accepted["n_iter"] + 1)
+        training.report(loss=latest["loss"])
 
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
     try:
@@ -73,14 +75,14 @@ def minimise(
                 callback=accept,
                 options=options,
             )
-        if "terms" not in accepted:
-            raise ValueError("The loss overflows at the starting weights. Scale X and y.")
+        if "loss" not in accepted:
+            raise ValueError("The loss overflows at the starting weights.")
         if result.status != 0:
             training.complain(
                 f"did not converge in {result.nit} iterations of lbfgs: {result.message}. "
-                "Raise max_iter or max_fun, or scale the data."
+                "Raise max_iter or max_fun."
             )
     except _OutOfTime:
         pass
     network.write("parameters", *_unflatten(accepted["vector"], network.sizes))
-    return accepted["n_iter"], *accepted.get("terms", latest["terms"])
+    return accepted["n_iter"], accepted["loss"]

@@ -7,16 +7,19 @@ from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from fastml._statistics import dense
 from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
+from fastml._typing import Array, Data
 from fastml._validation import check_targets
 from fastml.neural_network._mlp import MultilayerPerceptron
+from fastml.neural_network._model import OUTPUT_ACTIVATIONS, derived
 
 
 class MLPRegressor(RegressorMixin, MultilayerPerceptron):
     """A multilayer perceptron for one or several outputs.
 
     Its attributes are those of `MLPClassifier`, less `classes_`, with R² in place of accuracy.
+    Weights and losses are in the units of X and y, which may be any.
 
     {parameters}
     """
@@ -72,10 +75,12 @@ class MLPRegressor(RegressorMixin, MultilayerPerceptron):
     def _loss(self) -> tuple[str, float]:
         return self.loss, self.huber_delta
 
-    def _encode(
-        self, X: Matrix, y: Data, weights: Array | None, first_call: bool
-    ) -> tuple[Array, Array | None]:
-        y = check_targets(y, X.shape[0], multi_output=True, dtype=X.dtype)
+    @derived
+    def out_activation_(self) -> str:
+        return OUTPUT_ACTIVATIONS.get(vars(self).get("_units_loss", self.loss), "identity")
+
+    def _encode(self, n_rows: int, y: Data, weights: Array | None) -> tuple[Array, Array | None]:
+        y = check_targets(dense(y), n_rows, multi_output=True)
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError("loss='poisson' needs y >= 0, but y has negative values.")
         return y.reshape(len(y), -1), weights
@@ -83,9 +88,9 @@ class MLPRegressor(RegressorMixin, MultilayerPerceptron):
     def _validation_score(self, outputs: Array, targets: Array, weights: Array | None) -> float:
         return float(r2_score(targets, outputs, sample_weight=weights))
 
-    def _reported(self, data_loss: float) -> float:
+    def _loss_divisor(self) -> int:
         """As in scikit-learn, the gradient is of the outputs' sum but their mean is reported."""
-        return data_loss if self.loss == "poisson" else data_loss / self.n_outputs_
+        return 1 if self.loss == "poisson" else self.n_outputs_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

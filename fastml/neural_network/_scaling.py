@@ -1,0 +1,274 @@
+"""Chooses the units that a network trains in, and changes them when the data calls for others.
+
+Units hold for as long as the data stays near what they were chosen for, so that training in pieces
+gives the bits of one run. A change keeps the network's function, unless that no longer suits the
+data. Weights that the user has assigned always keep their function.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from fastml._statistics import sample_rows
+from fastml._typing import Array
+from fastml.neural_network import _spreads
+from fastml.neural_network._data import Layers, Rows
+from fastml.neural_network._model import NetworkModel, cast, require_finite
+from fastml.neural_network._spreads import are_near
+from fastml.neural_network._units import Units, nonzero
+
+# How far the data may move before its units follow.
+_COLUMN_RATIO, _TARGET_RATIO = 4, 2
+# Fewer rows say little of a spread.
+_FEW_ROWS = 32
+# Working values beyond these call for a new measurement.
+_STRAY_COLUMN, _STRAY_TARGET = 32, 8
+# Working weights and outputs are seldom larger than this.
+_WILD = 4
+_MAX_EXPONENT = 700
+
+
+def _plain(n_values: int, shift: float = 0.0) -> Array:
+    return np.array([[shift], [1.0]]).repeat(n_values, 1)
+
+
+def _unless_plain(columns: Array) -> Array | None:
+    return columns if columns[0].any() or (columns[1] != 1).any() else None
+
+
+def _rms(values: Array, axis: int | None = None) -> Array:
+    return np.sqrt(np.square(values, dtype=np.float64).mean(axis))
+
+
+def _with_first_layer_moved(layers: Layers, old: Array, new: Array, may_restart: bool) -> Layers:
+    """Working weights for the new units of the columns.
+
+    Where the same function would take wild weights, the column has left the range that they were
+    learnt on, and the old working weights are the better start.
+    """
+    (first, *weights), (bias, *biases) = layers
+    ratios, moves, sizes = new[1] / old[1], (new[0] - old[0]) / old[1], _rms(first, 1)
+    is_tame = (ratios <= np.maximum(1, 1 / nonzero(sizes))) & (sizes * abs(moves) <= _WILD / 2)
+    is_tame |= not may_restart
+    bias = bias + np.einsum("i,ij", moves * is_tame, first)
+    return [first * np.where(is_tame, ratios, 1)[:, None], *weights], [bias, *biases]
+
+
+class ScaledNetwork(NetworkModel):
+    _column_units: Array | None
+    _target_units: Array | None
+    _units_loss: str
+    #: The "moments" of the columns and targets so far, and the "basis": the units that those
+    #: called for when the units last changed.
+    _measured: dict[str, Array]
+    _n_measured: int
+    #: Assigned weights came with too few rows to tell the range that they were learnt on.
+    _has_guessed_units: bool
+    #: The last layer, and the first if columns have units, before rounding to the user's units.
+    _working_ends: Layers
+
+    def _loss(self) -> tuple[str, float]:
+        """The core's name for the loss, and Huber's delta."""
+        raise NotImplementedError
+
+    def _plain_target_units(self) -> Array | None:
+        """Those that leave the targets as they are, or None if targets have no units."""
+        loss = self._loss()[0]
+        if loss in ("softmax", "logistic"):
+            return None
+        return _plain(self.n_outputs_, float(loss == "poisson"))
+
+    def _units(self) -> Units:
+        return Units(self._column_units, self._target_units, self._units_loss)
+
+    def _forget_units(self) -> None:
+        self._column_units, self._target_units = None, self._plain_target_units()
+        self._units_loss, self._measured, self._n_measured = self._loss()[0], {}, 0
+        self._working_ends, self._has_guessed_units = ([], []), False
+
+    def _user_layers(self, layers: Layers) -> Layers:
+        units = self._units()
+        return cast(units.to_user(layers), units.model_dtype(layers[0][-1].dtype))
+
+    def _publish_layers(self, layers: Layers) -> None:
+        ends = (-1,) if self._column_units is None else (-1, 0)
+        self._working_ends = (
+            [layers[0][i].copy() for i in ends],
+            [layers[1][i].copy() for i in ends],
+        )
+        self.coefs_, self.intercepts_ = self._user_layers(layers)
+
+    def _own_layers(self, given: Layers) -> Layers | None:
+        """The working weights that training left, unless the user has since changed an end."""
+        if not self._working_ends[0]:
+            return None
+        weights, biases = list(given[0]), list(given[1])
+        ends = (-1, 0)[: len(self._working_ends[0])]
+        for i, end_weights, end_biases in zip(ends, *self._working_ends):
+            weights[i], biases[i] = end_weights, end_biases
+        for ours, theirs in zip(self._user_layers((weights, biases)), given):
+            if any(ours[i].tobytes() != theirs[i].tobytes() for i in ends):
+                return None
+        return weights, biases
+
+    def _start_units(self, rows: Rows, n_threads: int) -> None:
+        self._forget_units()
+        columns, targets = self._measure(rows, n_threads)
+        self._column_units, self._target_units = _unless_plain(columns), targets
+        self._measured["column_basis"] = columns
+        if targets is not None:
+            self._measured["target_basis"] = targets
+
+    def _measure(self, rows: Rows, n_threads: int) -> tuple[Array, Array | None]:
+        """Adds these rows to the moments. Returns the units that columns and targets call for."""
+        loss, huber_delta = self._loss()
+        share = len(rows.used) / (self._n_measured + len(rows.used))
+        self._n_measured += len(rows.used)
+        measured = self._measured = dict(self._measured)
+
+        def pool(name: str, latest: Array, is_robust: bool = False) -> Array:
+            if share < 1:
+                latest = _spreads.pooled(measured[name], latest, share, is_robust)
+            measured[name] = latest
+            return latest
+
+        moments = _spreads.column_moments(rows.X, rows.weights, n_threads)
+        columns = _spreads.column_units(pool("column_moments", moments))
+        if self._target_units is None:
+            return columns, None
+        weights = None if rows.weights is None else rows.take(rows.weights)
+        moments = _spreads.target_moments(rows.take(rows.targets), weights, loss, huber_delta)
+        moments = pool("target_moments", moments, loss in _spreads.ROBUST_LOSSES)
+        return columns, _spreads.target_units(moments, loss)
+
+    def _is_measurement_due(self, rows: Rows) -> bool:
+        """In a stream: at first, whenever its length doubles, and when values stray."""
+        n_before, units = self._n_measured, self._units()
+        if n_before < _FEW_ROWS or (n_before + len(rows.used)).bit_length() > n_before.bit_length():
+            return True
+        X = units.working_columns(rows.X if len(rows.used) < _FEW_ROWS else sample_rows(rows.X))
+        if abs(X if isinstance(X, np.ndarray) else X.data).max(initial=0) > _STRAY_COLUMN:
+            return True
+        return units.targets is not None and bool(
+            (abs(rows.targets - units.targets[0]) > _STRAY_TARGET * units.targets[1]).any()
+        )
+
+    def _resume_units(
+        self, given: Layers, rows: Rows, n_threads: int, *, whole_fit: bool, is_new_solver: bool
+    ) -> tuple[Layers, Any, bool]:
+        """The working weights to go on from, their type, and whether the units have changed."""
+        old = self._units()
+        if old.loss != self._loss()[0]:
+            self._forget_units()
+        own = self._own_layers(given)
+        dtype = (own or given)[0][-1].dtype
+        if own and not (whole_fit or is_new_solver or self._is_measurement_due(rows)):
+            self._n_measured += len(rows.used)
+            return own, dtype, False
+        is_new_data = whole_fit and len(rows.used) >= _FEW_ROWS
+        if is_new_data:
+            self._n_measured = 0
+        columns, targets = self._measure(rows, n_threads)
+        if own:
+            layers = self._follow_columns(own, columns)
+            layers = self._follow_targets(layers, rows, targets, is_new_data, is_new_solver)
+        else:
+            layers = self._adopt(given, rows, columns, targets)
+        if not own or self._has_guessed_units:
+            self._has_guessed_units = self._n_measured < _FEW_ROWS
+        return layers, dtype, not self._units().equals(old)
+
+    def _columns_or_plain(self) -> Array:
+        return _plain(self.n_features_in_) if self._column_units is None else self._column_units
+
+    def _follow_columns(self, layers: Layers, wanted: Array) -> Layers:
+        basis, old = self._measured["column_basis"], self._columns_or_plain()
+        has_moved = ~are_near(wanted, basis, _COLUMN_RATIO)
+        # A column that is constant here, at a value it has had before, says nothing of its units.
+        is_familiar = abs(self._measured["column_moments"][0] - old[0]) <= _COLUMN_RATIO * old[1]
+        has_moved &= (self._measured["column_moments"][1] > 0) | ~is_familiar
+        if not has_moved.any():
+            return layers
+        new = np.where(has_moved, wanted, old)
+        self._measured["column_basis"] = np.where(has_moved, wanted, basis)
+        self._column_units = _unless_plain(new)
+        return _with_first_layer_moved(layers, old, new, not self._has_guessed_units)
+
+    def _follow_targets(
+        self,
+        layers: Layers,
+        rows: Rows,
+        wanted: Array | None,
+        is_new_data: bool,
+        is_new_solver: bool,
+    ) -> Layers:
+        old = self._units()
+        if wanted is None or old.targets is None:
+            return layers
+        is_near = are_near(wanted, self._measured["target_basis"], _TARGET_RATIO).all()
+        if is_near and not is_new_solver:
+            return layers
+        user_layers = old.to_user(layers)
+        scores = self._sample_scores(user_layers, rows)
+        # These outputs have nothing to keep: their working weights start again in the new units.
+        restarts = old.targets[1] == 0
+        if is_new_data and not self._has_guessed_units:
+            shifts, factors = old._replace(targets=wanted).output_map()
+            restarts |= (factors > 0) & (np.median(abs(scores - shifts), 0) > _WILD / 2 * factors)
+        kept = self._units_for_weights(user_layers, scores, wanted)
+        self._target_units = np.where(restarts, wanted, kept)
+        self._measured["target_basis"] = wanted
+        moved = self._units().to_working(user_layers)
+        for new, earlier in zip(moved, layers):
+            new[-1] = np.where(restarts, earlier[-1], new[-1])
+        return moved
+
+    def _adopt(self, given: Layers, rows: Rows, columns: Array, targets: Array | None) -> Layers:
+        """Finds units for weights that were not trained here, and returns them in those units."""
+        require_finite(given)
+        old = self._columns_or_plain()
+        new = np.where(are_near(columns, old, _COLUMN_RATIO), old, columns)
+        if len(given[0]) > 1:
+            # A column that is constant here has no scale but the one that its weights imply.
+            implied = 1 / (_WILD * nonzero(_rms(given[0][0], 1)))
+            is_unknown = (self._measured["column_moments"][1] == 0) & (new[1] > _WILD**2 * implied)
+            new = np.where(is_unknown, [self._measured["column_moments"][0], implied], new)
+        weights, biases = Units(new, None, "").to_working(given)
+        is_wild = len(weights) > 1 and max(_rms(weights[0]), _rms(biases[0])) > _WILD
+        self._column_units, self._measured["column_basis"] = (
+            None if is_wild else _unless_plain(new),
+            columns,
+        )
+        if targets is not None:
+            scores = self._sample_scores(given, rows)
+            self._target_units = self._units_for_weights(given, scores, targets)
+            self._measured["target_basis"] = targets
+        return self._units().to_working(given)
+
+    def _sample_scores(self, user_layers: Layers, rows: Rows) -> Array:
+        return self._raw_scores(user_layers, sample_rows(rows.X, rows.used).astype(np.float64))
+
+    def _units_for_weights(self, user_layers: Layers, scores: Array, wanted: Array) -> Array:
+        """Target units in which weights that give these raw scores can go on learning.
+
+        The plain units come first, so that such weights take scikit-learn's steps if those suit.
+        """
+        units = self._units()._replace(targets=wanted)
+        shifts, factors = units.output_map()
+        is_logarithm = units.loss == "poisson"
+        if is_logarithm:
+            shifts = np.maximum(shifts, np.median(scores, 0).clip(max=_MAX_EXPONENT) - 1)
+        last_weights = units._replace(targets=None).to_working(user_layers)[0][-1]
+        if len(user_layers[0]) == 1:
+            last_weights = last_weights * (self._measured["column_moments"][1] > 0)[:, None]
+        reach = np.maximum(np.hypot.reduce(abs(last_weights)), np.median(abs(scores - shifts), 0))
+        factors = np.maximum(factors, reach / _WILD)
+        wide = np.array([shifts, factors])
+        if is_logarithm:
+            wide = np.exp(shifts) * np.array([np.ones_like(factors), np.minimum(factors, 1)])
+        for known in (self._plain_target_units(), self._target_units):
+            assert known is not None
+            is_near = are_near(wanted, known, _TARGET_RATIO) | are_near(wide, known, _TARGET_RATIO)
+            if is_near.all() and known[1].all():
+                return known
+        return wide

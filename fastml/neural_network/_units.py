@@ -1,0 +1,124 @@
+"""The units that a network is trained in, and the way between those and the user's."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml._statistics import columns_divided, shifted_sparse
+from fastml._typing import Array, Matrix
+from fastml.neural_network._data import Layers, Rows
+
+# Past these, weights in the user's units would keep too few of float32's digits, or none.
+_MAX_FLOAT32_OFFSET, _MAX_FLOAT32_SCALE = 1e3, 1e25
+
+
+def nonzero(scales: Array) -> Array:
+    return scales + (scales == 0)
+
+
+def _outgrows_float32(shifts: Array, scales: Array) -> bool:
+    return any(
+        abs(shift) > (_MAX_FLOAT32_OFFSET * scale or _MAX_FLOAT32_SCALE)
+        or not (scale == 0 or 1 / _MAX_FLOAT32_SCALE < scale < _MAX_FLOAT32_SCALE)
+        for shift, scale in zip(shifts.tolist(), scales.tolist())
+    )
+
+
+class Units(NamedTuple):
+    """Training sees (value - shift) / scale. Each array has a row of shifts and one of scales.
+
+    None leaves the values as they are. A target of scale 0 is constant, and is predicted so.
+    """
+
+    columns: Array | None
+    targets: Array | None
+    loss: str
+
+    def equals(self, other: Any) -> bool:
+        return all(np.array_equal(np.asarray(a), b) for a, b in zip(self[:2], other[:2]))
+
+    def output_map(self) -> tuple[Array, Array]:
+        """The user's raw score is shift + factor * the working one; Poisson's is a logarithm."""
+        assert self.targets is not None
+        centres, scales = self.targets[0], self.targets[1]
+        return (np.log(centres), scales / centres) if self.loss == "poisson" else (centres, scales)
+
+    def model_dtype(self, working_dtype: Any) -> Any:
+        """The type that holds the weights in the user's units."""
+        if working_dtype == np.float64:
+            return working_dtype
+        maps = [] if self.columns is None else [tuple(self.columns)]
+        if self.targets is not None:
+            maps += [tuple(self.targets), self.output_map()][: 1 + (self.loss == "poisson")]
+        return np.float64 if any(_outgrows_float32(*each) for each in maps) else working_dtype
+
+    def to_user(self, layers: Layers) -> Layers:
+        weights, biases = list(layers[0]), list(layers[1])
+        if self.columns is not None:
+            weights[0] = weights[0] / self.columns[1][:, None]
+            biases[0] = biases[0] - np.einsum("i,ij", self.columns[0], weights[0])
+        if self.targets is not None:
+            shifts, factors = self.output_map()
+            weights[-1], biases[-1] = weights[-1] * factors, biases[-1] * factors + shifts
+        return weights, biases
+
+    def to_working(self, layers: Layers) -> Layers:
+        weights, biases = list(layers[0]), list(layers[1])
+        if self.targets is not None:
+            shifts, factors = self.output_map()
+            factors = nonzero(factors)
+            weights[-1], biases[-1] = weights[-1] / factors, (biases[-1] - shifts) / factors
+        if self.columns is not None:
+            biases[0] = biases[0] + np.einsum("i,ij", self.columns[0], weights[0])
+            weights[0] = weights[0] * self.columns[1][:, None]
+        return weights, biases
+
+    def working_columns(self, X: Matrix) -> Matrix:
+        if self.columns is None:
+            return X
+        shifts, scales = self.columns
+        if isinstance(X, np.ndarray):
+            return (X - shifts) / scales
+        return columns_divided(shifted_sparse(X, shifts) if shifts.any() else X, scales)
+
+    def working_targets(self, y: Array) -> Array:
+        assert self.targets is not None
+        return (y - self.targets[0]) / nonzero(self.targets[1])
+
+    def working_predictions(self, outputs: Array) -> Array:
+        """What the core's outputs predict of `working_targets`."""
+        if self.targets is None:
+            return outputs
+        factors = self.output_map()[1]
+        if self.loss != "poisson":
+            return outputs * (factors > 0)
+        return (outputs**factors - 1) / nonzero(factors)
+
+    def working_rows(self, rows: Rows, dtype: Any) -> Rows:
+        """The core converts dense rows as it reads them, so that they need no copy."""
+        X, targets, target_scales = rows.X, rows.targets, None
+        is_dense = isinstance(X, np.ndarray)
+        if self.targets is not None:
+            targets, target_scales = self.working_targets(targets), nonzero(self.output_map()[1])
+            if len(rows.used) < len(targets):
+                targets[rows.weights == 0] = 0
+        return Rows(
+            (X if is_dense else self.working_columns(X)).astype(dtype, copy=False),
+            targets if targets.ndim == 1 else targets.astype(dtype, copy=False),
+            rows.weights,
+            rows.used,
+            self.columns if is_dense else None,
+            target_scales,
+        )
+
+    def loss_factors(self, huber_delta: float) -> list[float]:
+        """Each output's loss in the user's units, over its loss in the working ones."""
+        if self.targets is None:
+            return [1.0]
+        centres, scales = self.targets.tolist()
+        if self.loss == "poisson":
+            return [scale / centre * scale for centre, scale in zip(centres, scales)]
+        if self.loss == "absolute_error":
+            return scales
+        limit = huber_delta if self.loss == "huber" else np.inf
+        return [scale * min(scale, limit) for scale in scales]
