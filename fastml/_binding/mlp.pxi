@@ -92,6 +92,10 @@ cdef class Network:
             self.borrowed = weights, biases
         for layer in range(len(weights)):
             fan_in, fan_out = self.sizes[layer], self.sizes[layer + 1]
+            if weights[layer].shape != (fan_in, fan_out) or biases[layer].shape != (fan_out,):
+                raise ValueError(
+                    f"layer {layer} is expected to have weights {(fan_in, fan_out)} and biases "
+                    f"{(fan_out,)}, but has {weights[layer].shape} and {biases[layer].shape}")
             c_weights = address(weights[layer], self.dtype, fan_in * fan_out, not inwards)
             c_biases = address(biases[layer], self.dtype, fan_out, not inwards)
             if not (may_borrow and fm_trainer_borrow(self.trainer, layer, c_weights, c_biases)):

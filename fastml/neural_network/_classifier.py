@@ -15,7 +15,6 @@ from fastml._statistics import dense
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_targets
-from fastml.neural_network._data import Layers
 from fastml.neural_network._mlp import MultilayerPerceptron
 from fastml.neural_network._model import derived
 
@@ -93,7 +92,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         """Train for one epoch over these rows. The first call must list all the `classes`."""
         with Training(self) as training:
             refuse_balanced(self.class_weight)
-            self.classes_ = classes_for_partial_fit(vars(self).get("classes_"), classes)
+            self.classes_ = classes_for_partial_fit(self.__dict__.get("classes_"), classes)
             self._partial_fit(training, X, y, sample_weight)
         return self
 
@@ -114,26 +113,25 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
 
     @derived
     def _is_multilabel(self) -> bool:
-        return vars(self).get("out_activation_") == "logistic" and self.n_outputs_ > 1
+        return self.__dict__.get("out_activation_") == "logistic" and self.n_outputs_ > 1
 
     @derived
     def out_activation_(self) -> str:
-        return self._loss()[0]
+        return "logistic" if self._is_multilabel or len(self.intercepts_[-1]) == 1 else "softmax"
 
-    def _layers(self) -> Layers:
-        layers = super()._layers()
-        n_outputs = len(layers[1][-1])
-        n_classes = len(vars(self).get("classes_", range(n_outputs)))
+    def _check_outputs(self) -> None:
+        super()._check_outputs()
+        n_outputs = len(self.intercepts_[-1])
+        n_classes = len(self.__dict__.get("classes_", range(n_outputs)))
         if n_classes != n_outputs and (n_classes, n_outputs) != (2, 1):
             raise ValueError(
                 f"The last layer has {n_outputs} units, but classes_ has {n_classes} classes."
             )
-        return layers
 
     def _labels_of(self, outputs: Array) -> Array:
         if self._is_multilabel:
             return (outputs > 0.5).astype(int)
-        if "classes_" not in vars(self):
+        if "classes_" not in self.__dict__:
             raise NotFittedError("This MLPClassifier has weights but no classes_.")
         places = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
         # A single class has a logistic unit too, as in scikit-learn.

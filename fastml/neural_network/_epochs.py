@@ -25,7 +25,6 @@ class Loss(NamedTuple):
 
 
 class EpochLearner(ScaledNetwork):
-    solver: str
     alpha: float
     batch_size: Any
     learning_rate: str

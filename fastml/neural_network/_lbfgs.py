@@ -52,7 +52,6 @@ def minimise(
             network.write("parameters", *_unflatten(vector, network.sizes))
         objective, loss = evaluate()
         if training.timed_out or not training.has_time():
-            accepted.setdefault("loss", loss)
             raise _OutOfTime
         if not objective < np.inf:
             return np.inf, np.zeros_like(vector)
@@ -85,4 +84,4 @@ def minimise(
     except _OutOfTime:
         pass
     network.write("parameters", *_unflatten(accepted["vector"], network.sizes))
-    return accepted["n_iter"], accepted["loss"]
+    return accepted["n_iter"], accepted.get("loss", np.nan)

@@ -39,7 +39,7 @@ class MultilayerPerceptron(EpochLearner):
     def _forget(self) -> None:
         """Drops an earlier fit."""
         self.__dict__ = {
-            name: value for name, value in vars(self).items() if not name.endswith("_")
+            name: value for name, value in self.__dict__.items() if not name.endswith("_")
         }
 
     def _count_outputs(self, targets: Array) -> int:
@@ -49,7 +49,7 @@ class MultilayerPerceptron(EpochLearner):
         return np.zeros(len(targets), np.int8)
 
     def _is_fitted(self) -> bool:
-        return "coefs_" in vars(self)
+        return "coefs_" in self.__dict__
 
     def _is_stochastic(self) -> bool:
         if self.solver == "lbfgs":
@@ -96,16 +96,16 @@ class MultilayerPerceptron(EpochLearner):
         sizes, hidden = sizes_of(given), self._hidden_sizes()
         wanted = (sizes[0], *hidden, self._count_outputs(rows.targets))
         # Weights that were assigned need not have the layers that hidden_layer_sizes asks for.
-        is_resized = hidden not in (sizes[1:-1], vars(self).get("_asked_sizes", hidden))
+        is_resized = hidden not in (sizes[1:-1], self.__dict__.get("_asked_sizes", hidden))
         if is_resized or wanted[-1] != sizes[-1]:
             raise ValueError(
                 f"The fitted network has layers of sizes {sizes}, but hidden_layer_sizes and y "
                 f"now call for {wanted}. Start again, with a clone or with warm_start=False."
             )
-        if sizes != vars(self).get("_trained_sizes"):
+        if sizes != self.__dict__.get("_trained_sizes"):
             self._start_optimiser(sizes, seed_from(self.random_state))
             self._forget_units()
-        is_new_solver = self.solver != vars(self).get("_trained_solver")
+        is_new_solver = self.solver != self.__dict__.get("_trained_solver")
         layers, dtype, has_new_units = self._resume_units(
             given, rows, training.n_threads, whole_fit=whole_fit, is_new_solver=is_new_solver
         )

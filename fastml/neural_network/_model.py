@@ -33,7 +33,7 @@ class derived(Generic[T]):
     def __get__(self, model: Any, owner: type | None = None) -> T:
         if model is None:
             return self  # type: ignore[return-value]
-        if "coefs_" not in vars(model):
+        if "coefs_" not in model.__dict__:
             raise AttributeError(f"This {type(model).__name__} has no weights yet.")
         return self.compute(model)
 
@@ -101,9 +101,12 @@ class NetworkModel(Estimator):
     def n_layers_(self) -> int:
         return len(self.coefs_) + 1
 
-    def _layers(self) -> Layers:
-        if "intercepts_" not in vars(self):
+    def _check_outputs(self) -> None:
+        if "intercepts_" not in self.__dict__:
             raise NotFittedError(f"This {type(self).__name__} has coefs_ but no intercepts_.")
+
+    def _layers(self) -> Layers:
+        self._check_outputs()
         return check_layers(self.coefs_, self.intercepts_)
 
     def _hidden_sizes(self) -> tuple[int, ...]:
@@ -153,16 +156,18 @@ class NetworkModel(Estimator):
     def _predict(self, X: Data, from_outputs: Callable[[Array], Array]) -> Array:
         n_threads = thread_count(self.n_jobs)
         X = check_samples(self, X, n_threads)
-        layers = self._layers()
-        dtype = np.promote_types(X.dtype, layers[0][0].dtype)
+        self._check_outputs()
         loss = _LOSS_FOR_OUTPUT.get(self.out_activation_, "squared_error")
+        layers = self.coefs_, self.intercepts_
+        is_single = X.dtype == FLOATS[1] == getattr(layers[0][0], "dtype", FLOATS[0])
+        dtype = FLOATS[is_single]
         network = self._network(layers, X, dtype, X.shape[0], loss)
         n_outputs = network.sizes[-1]
 
         def predict_block(block: Matrix) -> Array:
             outputs = _outputs(network, block, n_threads)
             if not _core.all_finite(outputs, 1):
-                require_finite(layers)
+                require_finite(self._layers())
                 raise ValueError(
                     f"The network's outputs overflow {dtype}: X has values too large for it."
                 )

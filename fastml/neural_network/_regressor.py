@@ -77,7 +77,7 @@ class MLPRegressor(RegressorMixin, MultilayerPerceptron):
 
     @derived
     def out_activation_(self) -> str:
-        return OUTPUT_ACTIVATIONS.get(vars(self).get("_units_loss", self.loss), "identity")
+        return OUTPUT_ACTIVATIONS.get(self.__dict__.get("_units_loss", self.loss), "identity")
 
     def _encode(self, n_rows: int, y: Data, weights: Array | None) -> tuple[Array, Array | None]:
         y = check_targets(dense(y), n_rows, multi_output=True)

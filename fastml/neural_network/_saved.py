@@ -28,7 +28,9 @@ def _training_checks(state: dict[str, Any]) -> dict[str, Any]:
         "target units": targets is None
         or (_has_shape(targets, 2, sizes[-1]) and (targets[1] >= 0).all()),
         "measurements": all(
-            _has_shape(values, 2 + (name == "column_moments"), n_values[name.partition("_")[0]])
+            _has_shape(
+                values, 5 if name == "column_moments" else 2, n_values[name.partition("_")[0]]
+            )
             for name, values in state["_measured"].items()
         ),
         "working weights": len(end_weights) == len(end_biases)

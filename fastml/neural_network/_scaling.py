@@ -55,6 +55,8 @@ def _with_first_layer_moved(layers: Layers, old: Array, new: Array, may_restart:
 
 
 class ScaledNetwork(NetworkModel):
+    solver: str
+
     _column_units: Array | None
     _target_units: Array | None
     _units_loss: str
@@ -126,19 +128,22 @@ class ScaledNetwork(NetworkModel):
         self._n_measured += len(rows.used)
         measured = self._measured = dict(self._measured)
 
-        def pool(name: str, latest: Array, is_robust: bool = False) -> Array:
-            if share < 1:
-                latest = _spreads.pooled(measured[name], latest, share, is_robust)
-            measured[name] = latest
-            return latest
-
-        moments = _spreads.column_moments(rows.X, rows.weights, n_threads)
-        columns = _spreads.column_units(pool("column_moments", moments))
-        if self._target_units is None:
+        is_regression = self._target_units is not None
+        moments = _spreads.column_moments(rows, is_regression, n_threads)
+        if share < 1:
+            moments = _spreads.pooled_columns(measured["column_moments"], moments, share)
+        measured["column_moments"] = moments
+        # Adam's steps are bounded, and so are the slopes of a log loss.
+        bears_outliers = self.solver == "adam" or (self.solver == "sgd" and not is_regression)
+        columns = _spreads.column_units(moments, bears_outliers)
+        if not is_regression:
             return columns, None
         weights = None if rows.weights is None else rows.take(rows.weights)
         moments = _spreads.target_moments(rows.take(rows.targets), weights, loss, huber_delta)
-        moments = pool("target_moments", moments, loss in _spreads.ROBUST_LOSSES)
+        if share < 1:
+            is_robust = loss in _spreads.ROBUST_LOSSES
+            moments = _spreads.pooled(measured["target_moments"], moments, share, is_robust)
+        measured["target_moments"] = moments
         return columns, _spreads.target_units(moments, loss)
 
     def _is_measurement_due(self, rows: Rows) -> bool:
@@ -170,7 +175,7 @@ class ScaledNetwork(NetworkModel):
             self._n_measured = 0
         columns, targets = self._measure(rows, n_threads)
         if own:
-            layers = self._follow_columns(own, columns)
+            layers = self._follow_columns(own, columns, is_new_solver)
             layers = self._follow_targets(layers, rows, targets, is_new_data, is_new_solver)
         else:
             layers = self._adopt(given, rows, columns, targets)
@@ -181,7 +186,7 @@ class ScaledNetwork(NetworkModel):
     def _columns_or_plain(self) -> Array:
         return _plain(self.n_features_in_) if self._column_units is None else self._column_units
 
-    def _follow_columns(self, layers: Layers, wanted: Array) -> Layers:
+    def _follow_columns(self, layers: Layers, wanted: Array, is_new_solver: bool) -> Layers:
         basis, old = self._measured["column_basis"], self._columns_or_plain()
         has_moved = ~are_near(wanted, basis, _COLUMN_RATIO)
         # A column that is constant here, at a value it has had before, says nothing of its units.
@@ -192,7 +197,8 @@ class ScaledNetwork(NetworkModel):
         new = np.where(has_moved, wanted, old)
         self._measured["column_basis"] = np.where(has_moved, wanted, basis)
         self._column_units = _unless_plain(new)
-        return _with_first_layer_moved(layers, old, new, not self._has_guessed_units)
+        may_restart = not (self._has_guessed_units or is_new_solver)
+        return _with_first_layer_moved(layers, old, new, may_restart)
 
     def _follow_targets(
         self,

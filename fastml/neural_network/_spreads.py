@@ -1,12 +1,14 @@
 """Measures where columns and targets lie, and says which units suit them.
 
-Moments are an array with a row of centres, one of spreads, and for columns one of densities.
+Moments are an array with a row of centres and one of spreads. Columns have three more: the same
+two for the bulk of the values, which outliers do not move, and the share of values that are not 0.
 """
 
 import numpy as np
 
-from fastml._statistics import column_mean_and_variance
+from fastml._statistics import column_mean_and_variance, dense, sample_rows
 from fastml._typing import Array, Matrix
+from fastml.neural_network._data import Rows
 from fastml.neural_network._units import nonzero
 
 ROBUST_LOSSES = ("absolute_error", "huber")
@@ -14,11 +16,16 @@ ROBUST_LOSSES = ("absolute_error", "huber")
 _MIN_COLUMN_SIZE, _MAX_COLUMN_SIZE = 1 / 16, 3
 # Small values in a column that is mostly zero, such as a rare word's, are seldom a matter of units.
 _MIN_SPARSE_COLUMN_SIZE = 1e-3
+# A column is heavy-tailed if its size is this many times its bulk's.
+_HEAVY_TAIL = 4
+# Scaling a bulk up makes its outliers no larger than this.
+_MAX_OUTLIER_SIZE = 1000
 # A spread of this many roundings of the centre is none.
 _ROUNDINGS = 4
 # The standard deviation of normal values over their median absolute deviation.
 _MAD_TO_SPREAD = 1.4826
 _MIN_POISSON_MEAN = 1e-20
+_TAIL_SAMPLE_ROWS = 1024
 _BLOCK_VALUES = 1 << 20
 
 
@@ -42,14 +49,38 @@ def _densities(X: Matrix, weights: Array | None, columns: Array) -> Array:
     return sum(map(count, blocks)) / weights.sum()
 
 
-def column_moments(X: Matrix, weights: Array | None, n_threads: int) -> Array:
+def _bulk(values: Array) -> Array:
+    """Each column's median, and the spread that the median of its other values' distances gives."""
+    medians = np.sort(values, 0)[len(values) // 2]
+    distances = np.sort(abs(values - medians), 0)
+    middles = len(values) - 1 - (distances > 0).sum(0) // 2
+    return np.array([medians, _MAD_TO_SPREAD * np.take_along_axis(distances, middles[None], 0)[0]])
+
+
+def _ends_in_a_code(rows: Rows, columns: Array, medians: Array) -> Array:
+    """Whether each column's farthest value recurs, as a code for missing values does."""
+    picks = rows.used[:: -(-len(rows.used) // _TAIL_SAMPLE_ROWS)]
+    distances = abs(dense(rows.X[picks][:, columns]) - medians)
+    return (distances == distances.max(0)).sum(0) > 1
+
+
+def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
+    X, weights, used = rows.X, rows.weights, rows.used
     weights = None if weights is None else weights / weights.max()
     means, variances = column_mean_and_variance(X, weights, n_threads)
     spreads = _without_rounding(means, variances**0.5, X.dtype)
-    moments = np.array([means, spreads, np.ones_like(means)])
-    # Counting takes another pass, so it is left out where it cannot matter.
-    if len(unusual := np.flatnonzero(_is_large(moments) | (moments[1] < _MIN_COLUMN_SIZE))):
-        moments[2, unusual] = _densities(X, weights, unusual)
+    moments = np.array([means, spreads, means, spreads, np.ones_like(means)])
+    # The last three are measured only where they can matter.
+    is_large = _is_large(moments)
+    if len(unusual := np.flatnonzero(is_large | (spreads < _MIN_COLUMN_SIZE))):
+        moments[4, unusual] = _densities(X, weights, unusual)
+    if len(large := np.flatnonzero(is_large & (spreads > 0))):
+        bulk = _bulk(dense(sample_rows(X, used)[:, large]))
+        moments[2:4, large] = np.where(bulk[1] > 0, bulk, moments[:2, large])
+    if is_regression and len(heavy := np.flatnonzero(spreads > _HEAVY_TAIL * moments[3])):
+        # A network learns to cancel a code, but a long tail swings its outputs: meet it halfway.
+        is_code = _ends_in_a_code(rows, heavy, moments[2, heavy])
+        moments[3, heavy] *= np.where(is_code, 1, np.sqrt(spreads[heavy] / moments[3, heavy]))
     return moments
 
 
@@ -57,17 +88,28 @@ def _is_large(moments: Array) -> Array:
     return np.hypot(moments[0], moments[1]) > _MAX_COLUMN_SIZE
 
 
-def column_units(moments: Array) -> Array:
+def column_units(moments: Array, bears_outliers: bool) -> Array:
     """Shift 0 and scale 1, but for the columns that are very large or very small.
 
-    One that is mostly zero stays so, and is scaled by the size of its other values.
+    One that is mostly zero stays so, and is scaled by the size of its other values. Scaling by
+    outliers, such as codes for missing values, would hide the rest of a column, so the bulk sets
+    the units if the solver bears them.
     """
-    means, spreads, densities = moments
+    means, spreads, medians, bulk_spreads, densities = moments
     shifts = np.where(abs(means) > spreads, means, 0)
     sizes = np.hypot(means - shifts, spreads) / np.sqrt(np.where(shifts, 1, nonzero(densities)))
     floors = np.where(densities > 0.5, _MIN_COLUMN_SIZE, _MIN_SPARSE_COLUMN_SIZE)
-    is_odd = _is_large(moments) | (spreads > 0) & (sizes < floors)
-    return np.where(is_odd, [shifts, np.where(spreads > 0, sizes, abs(means))], [[0], [1]])
+    is_small = (spreads > 0) & (sizes < floors)
+    # Where most columns are small and sparse, as in tf-idf, their sizes are weights, not units.
+    is_faint = (densities <= 0.5) & (sizes < 0.5) & ~is_small
+    if is_faint.mean() > 0.5 and (is_faint & (spreads > 0)).sum() > is_small.sum():
+        is_small[:] = False
+    is_odd = _is_large(moments) | is_small
+    units = np.where(is_odd, [shifts, np.where(spreads > 0, sizes, abs(means))], [[0], [1]])
+    is_heavy = _is_large(moments) & (spreads > _HEAVY_TAIL * bulk_spreads) & (bulk_spreads > 0)
+    bulk_scales = np.maximum(bulk_spreads, np.minimum(1, spreads / _MAX_OUTLIER_SIZE))
+    bulk_shifts = np.where(abs(medians) > bulk_spreads, medians, 0)
+    return np.where(is_heavy & bears_outliers, [bulk_shifts, bulk_scales], units)
 
 
 def _median(values: Array, weights: Array) -> float:
@@ -114,11 +156,14 @@ def pooled(earlier: Array, latest: Array, share: float, is_robust: bool = False)
     if is_robust:
         reach = np.where(earlier[1] > 0, 3 * np.maximum(earlier[1], latest[1]), np.inf)
         gaps = gaps.clip(-reach, reach)
-    moments = earlier + share * (latest - earlier)
-    moments[0] = earlier[0] + share * gaps
     within = np.hypot((1 - share) ** 0.5 * earlier[1], share**0.5 * latest[1])
-    moments[1] = np.hypot(within, (share * (1 - share)) ** 0.5 * gaps)
-    return moments
+    between = (share * (1 - share)) ** 0.5 * gaps
+    return np.array([earlier[0] + share * gaps, np.hypot(within, between)])
+
+
+def pooled_columns(earlier: Array, latest: Array, share: float) -> Array:
+    whole, bulk = pooled(earlier, latest, share), pooled(earlier[2:], latest[2:], share, True)
+    return np.vstack([whole, bulk, earlier[4] + share * (latest[4] - earlier[4])])
 
 
 def are_near(units: Array, others: Array, ratio: float) -> Array:

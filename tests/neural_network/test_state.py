@@ -144,9 +144,11 @@ def test_models_of_format_1_train_on(name):
     path = Path(__file__).parents[1] / "saved_models" / "format_1" / f"{name}.pickle"
     model, X, _ = pickle.loads(path.read_bytes())
     y = X[:, 0] > 0 if "Classifier" in name else np.exp(X[:, 0]) * 100
-    before = model.score(X, y)
-    model.set_params(solver="adam", learning_rate_init=0.01, warm_start=True, max_iter=50).fit(X, y)
-    assert model.score(X, y) > before or before == 1
+    before = model.predict(X)
+    model.set_params(solver="adam", learning_rate_init=1e-14, warm_start=True).fit(X, y)
+    assert_allclose(model.predict(X), before)
+    model.set_params(learning_rate_init=0.03, max_iter=300).fit(X, y)
+    assert model.score(X, y) > 0.5
     assert not model.early_stopping or len(model.validation_scores_) == len(model.loss_curve_)
 
 
@@ -176,7 +178,9 @@ def test_a_fit_with_no_time_predicts_about_the_mean_and_says_so(params):
         model = MLPRegressor(max_time=1e-9, random_state=0, **params).fit(X, y)
     assert model.score(X, y) > -1
     assert model.n_iter_ == len(model.loss_curve_) == len(model.validation_scores_ or []) == 0
-    assert model.loss_ == pytest.approx(np.mean((model.predict(X) - y) ** 2) / 2, rel=0.5)
+    # The loss is that of the batches that were done; lbfgs has one, which was not.
+    error = np.nan if "solver" in params else np.mean((model.predict(X) - y) ** 2)
+    assert model.loss_ == pytest.approx(error / 2, rel=0.5, nan_ok=True)
 
 
 @pytest.mark.parametrize("params", [{}, {"early_stopping": True}, {"solver": "lbfgs"}])

@@ -8,7 +8,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import huber, kl_div
+from sklearn import neural_network
 from sklearn.base import clone
+from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.metrics import r2_score
 
 from bench import datasets
@@ -155,3 +157,25 @@ def test_a_classifier_learns_raw_columns_alike_dense_and_sparse():
     expected = model.predict_proba(X)
     assert_allclose(model.fit(sparse.csr_array(X), y).predict_proba(X), expected, atol=1e-6)
     assert_array_equal(X, kept)
+
+
+@pytest.mark.parametrize("kind", [MLPClassifier, MLPRegressor])
+def test_a_code_for_missing_values_does_not_hide_its_column(kind):
+    is_missing = np.arange(600) % 20 == 0
+    coded = np.where(is_missing[:, None], -999, X[:, :1])
+    y = X[:, 0] > 0 if kind is MLPClassifier else X[:, 0] * 1e5
+    model = kind(random_state=0).fit(coded, y)
+    assert model.score(coded[~is_missing], y[~is_missing]) > 0.9
+
+
+def test_tf_idf_weights_are_not_taken_for_units():
+    counts = np.random.default_rng(0).poisson(np.geomspace(3, 0.01, 400), (200, 400))
+    X, y = TfidfTransformer().fit_transform(counts), counts[:, 20] > 2
+    params = {"solver": "sgd", "momentum": 0, "shuffle": False, "hidden_layer_sizes": (5,)}
+    theirs = neural_network.MLPClassifier(**params, random_state=0).partial_fit(
+        X, y, classes=[0, 1]
+    )
+    ours = MLPClassifier(**params)
+    ours.coefs_, ours.intercepts_ = copy.deepcopy((theirs.coefs_, theirs.intercepts_))
+    ours.partial_fit(X, y, classes=[0, 1])
+    assert_allclose(ours.coefs_[0], theirs.partial_fit(X, y).coefs_[0])
