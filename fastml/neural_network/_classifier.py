@@ -33,7 +33,8 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     ----------
     classes_ : ndarray of shape (n_classes,)
     coefs_, intercepts_ : list of ndarray
-        Each layer's weights (fan_in, fan_out) and biases, in the floating type of X.
+        Each layer's weights (fan_in, fan_out) and biases, in the floating type of X if that
+        can hold them.
     loss_, best_loss_ : float
         The last and the lowest epoch's training loss. `best_loss_` is None with `early_stopping`.
     loss_curve_ : list of float

@@ -10,7 +10,6 @@ from fastml import _core
 from fastml._training import Training
 from fastml._typing import Array
 from fastml.neural_network._data import Layers, Rows
-from fastml.neural_network._model import are_finite
 from fastml.neural_network._scaling import ScaledNetwork
 
 MOMENTS = {"sgd": ["first_moments"], "adam": ["first_moments", "second_moments"]}
@@ -214,8 +213,9 @@ class EpochLearner(ScaledNetwork):
     def _keep_weights(self, network: _core.Network, layers: Layers) -> None:
         self._moments = {name: network.read(name) for name in MOMENTS[self.solver]}
         # A second moment that overflows freezes its weight without a trace.
-        if not are_finite(layers[0] + layers[1] + self._moments[MOMENTS[self.solver][-1]][0]):
-            raise self._diverged()
+        for array in layers[0] + layers[1] + self._moments[MOMENTS[self.solver][-1]][0]:
+            if not _core.all_finite(array, 1):
+                raise self._diverged()
         self._publish_layers(layers)
 
     def _record(self, losses: list[float], checks: list[tuple[float, float]] | None) -> None:

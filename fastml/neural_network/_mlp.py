@@ -87,8 +87,7 @@ class MultilayerPerceptron(EpochLearner):
         sizes = (rows.X.shape[1], *self._hidden_sizes(), self._count_outputs(rows.targets))
         self._start_optimiser(sizes, seed_from(self.random_state))
         self.coefs_, self.intercepts_ = layers = self._draw_weights(sizes, rows.X.dtype, self._seed)
-        self._start_units(rows, training.n_threads)
-        return layers, rows.X.dtype
+        return self._start_units(layers, rows, training.n_threads), rows.X.dtype
 
     def _resume(self, training: Training, rows: Rows, whole_fit: bool) -> tuple[Layers, Any]:
         """The current weights in working units, and their type."""

@@ -51,7 +51,8 @@ MLP_RULES = COMMON | {
     "shuffle": BOOLEAN.means("Visit the rows in a new order in each epoch."),
     "random_state": RANDOM_STATE.means("Seeds the weights, the order, dropout and the split."),
     "tol": NON_NEGATIVE.means(
-        "The fall in the loss that counts as progress; for 'lbfgs', the gradient at which it stops."
+        "The fall in the loss that counts as progress; for 'lbfgs', the gradient to stop at. "
+        "A regressor measures it on standardised targets."
     ),
     "warm_start": BOOLEAN.means("Make `fit` go on from the current weights and optimiser state."),
     "momentum": number("[]", 0, 1).means("Of 'sgd'."),

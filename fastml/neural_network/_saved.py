@@ -38,6 +38,8 @@ def _training_checks(state: dict[str, Any]) -> dict[str, Any]:
             _has_shape(weights, *shape) and _has_shape(biases, shape[1])
             for weights, biases, shape in zip(end_weights, end_biases, (sizes[-2:], sizes[:2]))
         ),
+        "published weights": [[end.shape for end in ends] for ends in state["_published_ends"]]
+        == [[end.shape for end in ends] for ends in state["_working_ends"]],
         "counters": min(state["t_"], state["_n_steps"], state["_n_measured"], state["_seed"]) >= 0
         and state["_slowdown"] >= 1
         and state["_has_guessed_units"] in (False, True),

@@ -66,8 +66,9 @@ class ScaledNetwork(NetworkModel):
     _n_measured: int
     #: Assigned weights came with too few rows to tell the range that they were learnt on.
     _has_guessed_units: bool
-    #: The last layer, and the first if columns have units, before rounding to the user's units.
+    #: The ends as training left them, and as they were published: the way back would round.
     _working_ends: Layers
+    _published_ends: Layers
 
     def _loss(self) -> tuple[str, float]:
         """The core's name for the loss, and Huber's delta."""
@@ -86,40 +87,50 @@ class ScaledNetwork(NetworkModel):
     def _forget_units(self) -> None:
         self._column_units, self._target_units = None, self._plain_target_units()
         self._units_loss, self._measured, self._n_measured = self._loss()[0], {}, 0
-        self._working_ends, self._has_guessed_units = ([], []), False
+        self._working_ends = self._published_ends = [], []
+        self._has_guessed_units = False
 
     def _user_layers(self, layers: Layers) -> Layers:
+        if self._column_units is None and self._target_units is None:
+            return layers
         units = self._units()
         return cast(units.to_user(layers), units.model_dtype(layers[0][-1].dtype))
 
+    def _ends(self, layers: Layers) -> Layers:
+        """Copies of the layers that units bear on: the last, and the first if columns have any."""
+        weights, biases = layers
+        if self._column_units is None:
+            return [weights[-1].copy()], [biases[-1].copy()]
+        return [weights[-1].copy(), weights[0].copy()], [biases[-1].copy(), biases[0].copy()]
+
     def _publish_layers(self, layers: Layers) -> None:
-        ends = (-1,) if self._column_units is None else (-1, 0)
-        self._working_ends = (
-            [layers[0][i].copy() for i in ends],
-            [layers[1][i].copy() for i in ends],
-        )
-        self.coefs_, self.intercepts_ = self._user_layers(layers)
+        self.coefs_, self.intercepts_ = published = self._user_layers(layers)
+        self._working_ends, self._published_ends = self._ends(layers), self._ends(published)
 
     def _own_layers(self, given: Layers) -> Layers | None:
         """The working weights that training left, unless the user has since changed an end."""
-        if not self._working_ends[0]:
-            return None
-        weights, biases = list(given[0]), list(given[1])
-        ends = (-1, 0)[: len(self._working_ends[0])]
-        for i, end_weights, end_biases in zip(ends, *self._working_ends):
-            weights[i], biases[i] = end_weights, end_biases
-        for ours, theirs in zip(self._user_layers((weights, biases)), given):
-            if any(ours[i].tobytes() != theirs[i].tobytes() for i in ends):
-                return None
-        return weights, biases
+        own = list(given[0]), list(given[1])
+        for layers, published, working in zip(own, self._published_ends, self._working_ends):
+            for place, published_end in zip((-1, 0), published):
+                if layers[place].tobytes() != published_end.tobytes():
+                    return None
+            for place, working_end in zip((-1, 0), working):
+                layers[place] = working_end
+        return own if self._working_ends[0] else None
 
-    def _start_units(self, rows: Rows, n_threads: int) -> None:
+    def _start_units(self, drawn: Layers, rows: Rows, n_threads: int) -> Layers:
+        """Returns the working weights to start from."""
         self._forget_units()
         columns, targets = self._measure(rows, n_threads)
         self._column_units, self._target_units = _unless_plain(columns), targets
         self._measured["column_basis"] = columns
-        if targets is not None:
-            self._measured["target_basis"] = targets
+        if targets is None:
+            return drawn
+        self._measured["target_basis"] = targets
+        # A column's outliers must not swamp the first predictions.
+        sizes = self._measured["column_moments"][1] / columns[1]
+        first = drawn[0][0] / np.maximum(1, sizes / _spreads.MAX_COLUMN_SIZE)[:, None]
+        return [first.astype(rows.X.dtype), *drawn[0][1:]], drawn[1]
 
     def _measure(self, rows: Rows, n_threads: int) -> tuple[Array, Array | None]:
         """Adds these rows to the moments. Returns the units that columns and targets call for."""
@@ -152,11 +163,12 @@ class ScaledNetwork(NetworkModel):
         if n_before < _FEW_ROWS or (n_before + len(rows.used)).bit_length() > n_before.bit_length():
             return True
         X = units.working_columns(rows.X if len(rows.used) < _FEW_ROWS else sample_rows(rows.X))
-        if abs(X if isinstance(X, np.ndarray) else X.data).max(initial=0) > _STRAY_COLUMN:
+        if np.count_nonzero(abs(X if isinstance(X, np.ndarray) else X.data) > _STRAY_COLUMN):
             return True
-        return units.targets is not None and bool(
-            (abs(rows.targets - units.targets[0]) > _STRAY_TARGET * units.targets[1]).any()
-        )
+        if units.targets is None:
+            return False
+        distances = abs(rows.targets - units.targets[0])
+        return bool(np.count_nonzero(distances > _STRAY_TARGET * units.targets[1]))
 
     def _resume_units(
         self, given: Layers, rows: Rows, n_threads: int, *, whole_fit: bool, is_new_solver: bool

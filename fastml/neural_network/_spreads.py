@@ -13,7 +13,7 @@ from fastml.neural_network._units import nonzero
 
 ROBUST_LOSSES = ("absolute_error", "huber")
 # Columns between these sizes train well as they are, and their relative sizes may mean something.
-_MIN_COLUMN_SIZE, _MAX_COLUMN_SIZE = 1 / 16, 3
+_MIN_COLUMN_SIZE, MAX_COLUMN_SIZE = 1 / 16, 8
 # Small values in a column that is mostly zero, such as a rare word's, are seldom a matter of units.
 _MIN_SPARSE_COLUMN_SIZE = 1e-3
 # A column is heavy-tailed if its size is this many times its bulk's.
@@ -85,7 +85,7 @@ def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
 
 
 def _is_large(moments: Array) -> Array:
-    return np.hypot(moments[0], moments[1]) > _MAX_COLUMN_SIZE
+    return np.hypot(moments[0], moments[1]) > MAX_COLUMN_SIZE
 
 
 def column_units(moments: Array, bears_outliers: bool) -> Array:

@@ -13,7 +13,7 @@ _MAX_FLOAT32_OFFSET, _MAX_FLOAT32_SCALE = 1e3, 1e25
 
 
 def nonzero(scales: Array) -> Array:
-    return scales + (scales == 0)
+    return scales if np.count_nonzero(scales) == len(scales) else scales + (scales == 0)
 
 
 def _outgrows_float32(shifts: Array, scales: Array) -> bool:

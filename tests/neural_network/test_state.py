@@ -147,7 +147,7 @@ def test_models_of_format_1_train_on(name):
     before = model.predict(X)
     model.set_params(solver="adam", learning_rate_init=1e-14, warm_start=True).fit(X, y)
     assert_allclose(model.predict(X), before)
-    model.set_params(learning_rate_init=0.03, max_iter=300).fit(X, y)
+    model.set_params(learning_rate_init=0.03, max_iter=300, n_iter_no_change=300).fit(X, y)
     assert model.score(X, y) > 0.5
     assert not model.early_stopping or len(model.validation_scores_) == len(model.loss_curve_)
 
