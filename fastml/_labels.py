@@ -146,7 +146,8 @@ def classes_for_partial_fit(known: Data, classes: Data) -> Array:
         if known is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
         return np.asarray(known)
-    classes = np.unique(_label_array(classes, "classes"))
+    flat = np.ravel(classes) if np.ndim(classes) > 1 else classes
+    classes = np.unique(_label_array(flat, "classes"))
     if known is None:
         return classes
     known = np.asarray(known)

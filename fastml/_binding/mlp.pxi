@@ -48,6 +48,7 @@ cdef extern from "mlp/trainer.h" nogil:
     const fm_solver fm_epoch_solver
 
 ACTIVATIONS = numbered(fm_simd_for(FM_FLOAT64).activation_names)
+cdef object ascontiguousarray = np.ascontiguousarray
 cdef dict LOSSES = {
     "softmax": FM_SOFTMAX_LOSS, "logistic": FM_LOGISTIC_LOSS, "poisson": FM_POISSON_LOSS,
     "squared_error": FM_SQUARED_LOSS, "absolute_error": FM_ABSOLUTE_LOSS, "huber": FM_HUBER_LOSS,
@@ -67,7 +68,7 @@ cdef class Network:
     cdef readonly object dtype
     cdef bint sparse, learns
     cdef size_t n_threads
-    cdef object borrowed
+    cdef list borrowed
 
     def __cinit__(self, tuple sizes, dtype, str activation, str loss, double huber_delta,
                   size_t batch_size, bint sparse, bint learns, size_t n_threads):
@@ -78,33 +79,44 @@ cdef class Network:
             huber_delta=huber_delta, n_layers=len(sizes) - 1)
         array = np.array(sizes, INT64)
         self.sizes, self.dtype, self.sparse, self.learns = sizes, dtype, sparse, learns
-        self.n_threads = n_threads
+        self.n_threads, self.borrowed = n_threads, []
         self.trainer = fm_trainer_new(
             shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns)
         check_memory(self.trainer != NULL)
 
-    cdef copy(self, str vector, list weights, list biases, bint inwards):
-        cdef size_t layer
-        if not len(weights) == len(biases) == len(self.sizes) - 1:
-            raise ValueError(f"expected weights and biases for {len(self.sizes) - 1} layers")
-        cdef bint may_borrow = inwards and not self.learns
-        if may_borrow:
-            self.borrowed = weights, biases
-        for layer in range(len(weights)):
+    cdef object checked(self, values, Py_ssize_t n_rows, Py_ssize_t n_cols, void **start):
+        """A contiguous array of our type and this shape, and its address. 0 rows mean a vector."""
+        cdef Py_buffer view
+        array = ascontiguousarray(values, self.dtype)
+        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+        cdef bint fits = (view.ndim == (2 if n_rows else 1) and view.shape[view.ndim - 1] == n_cols
+                          and view.shape[0] == (n_rows or n_cols))
+        start[0] = view.buf
+        PyBuffer_Release(&view)
+        if not fits:
+            shape = f"({n_rows}, {n_cols})" if n_rows else f"({n_cols},)"
+            raise ValueError(f"expected weights or biases of shape {shape}, got {array.shape}")
+        return array
+
+    cdef copy(self, str vector, weights, biases, bint inwards):
+        cdef size_t layer, n_layers = self.trainer.network.n_layers
+        cdef void *c_weights
+        cdef void *c_biases
+        cdef fm_vector which = VECTORS[vector]
+        if not len(weights) == len(biases) == n_layers:
+            raise ValueError(f"expected weights and biases for {n_layers} layers")
+        for layer in range(n_layers):
             fan_in, fan_out = self.sizes[layer], self.sizes[layer + 1]
-            if weights[layer].shape != (fan_in, fan_out) or biases[layer].shape != (fan_out,):
-                raise ValueError(
-                    f"layer {layer} is expected to have weights {(fan_in, fan_out)} and biases "
-                    f"{(fan_out,)}, but has {weights[layer].shape} and {biases[layer].shape}")
-            c_weights = address(weights[layer], self.dtype, fan_in * fan_out, not inwards)
-            c_biases = address(biases[layer], self.dtype, fan_out, not inwards)
-            if not (may_borrow and fm_trainer_borrow(self.trainer, layer, c_weights, c_biases)):
+            arrays = (self.checked(weights[layer], fan_in, fan_out, &c_weights),
+                      self.checked(biases[layer], 0, fan_out, &c_biases))
+            if inwards and not self.learns and fm_trainer_borrow(self.trainer, layer, c_weights, c_biases):
+                self.borrowed.append(arrays)
+            else:
                 check_memory(fm_trainer_copy(
-                    self.trainer, VECTORS[vector], layer, c_weights, c_biases, inwards, self.n_threads))
+                    self.trainer, which, layer, c_weights, c_biases, inwards, self.n_threads))
 
     def write(self, str vector, weights, biases):
-        self.copy(vector, [np.ascontiguousarray(array, self.dtype) for array in weights],
-                  [np.ascontiguousarray(array, self.dtype) for array in biases], True)
+        self.copy(vector, weights, biases, True)
 
     def read(self, str vector):
         weights = [empty(shape, self.dtype) for shape in zip(self.sizes, self.sizes[1:])]

@@ -179,3 +179,15 @@ def test_tf_idf_weights_are_not_taken_for_units():
     ours.coefs_, ours.intercepts_ = copy.deepcopy((theirs.coefs_, theirs.intercepts_))
     ours.partial_fit(X, y, classes=[0, 1])
     assert_allclose(ours.coefs_[0], theirs.partial_fit(X, y).coefs_[0])
+
+
+def test_threads_change_no_bit_of_a_scaled_fit():
+    y = (TARGET[:, None] + 6) * [1e5, 1e-3]
+    first, second = (
+        MLPRegressor("huber", (64, 64), batch_size=100, max_iter=3, random_state=0, n_jobs=n).fit(
+            RAW, y
+        )
+        for n in (1, 2)
+    )
+    assert first.loss_curve_ == second.loss_curve_
+    assert_array_equal(first.predict(RAW), second.predict(RAW))
