@@ -253,10 +253,8 @@ class ScaledNetwork(NetworkModel):
             new = np.where(is_unknown, [self._measured["column_moments"][0], implied], new)
         weights, biases = Units(new, None, "").to_working(given)
         is_wild = len(weights) > 1 and max(_rms(weights[0]), _rms(biases[0])) > _WILD
-        self._column_units, self._measured["column_basis"] = (
-            None if is_wild else _unless_plain(new),
-            columns,
-        )
+        self._column_units = None if is_wild else _unless_plain(new)
+        self._measured["column_basis"] = columns
         if targets is not None:
             scores = self._sample_scores(given, rows)
             self._target_units = self._units_for_weights(given, scores, targets)

@@ -6,7 +6,7 @@ two for the bulk of the values, which outliers do not move, and the share of val
 
 import numpy as np
 
-from fastml._statistics import column_mean_and_variance, dense, sample_rows
+from fastml._statistics import column_mean_and_variance, dense, sample_rows, stored_per_row
 from fastml._typing import Array, Matrix
 from fastml.neural_network._data import Rows
 from fastml.neural_network._units import nonzero
@@ -36,17 +36,16 @@ def _without_rounding(centres: Array, spreads: Array, dtype: np.dtype) -> Array:
 def _densities(X: Matrix, weights: Array | None, columns: Array) -> Array:
     """The share of the rows' weight that is not zero, in each of these columns."""
     weights = np.ones(X.shape[0]) if weights is None else weights
-    if not isinstance(X, np.ndarray):
-        entry_weights = weights.repeat(np.diff(X.indptr)) * (X.data != 0)
-        return np.bincount(X.indices, entry_weights, X.shape[1])[columns] / weights.sum()
 
-    def count(rows: Array) -> Array:
-        block = slice(rows[0], rows[-1] + 1)
-        return np.einsum("i,ij", weights[block], X[block].take(columns, 1) != 0)
+    def count(rows: slice) -> Array:
+        block = X[rows]
+        if isinstance(block, np.ndarray):
+            return np.einsum("i,ij", weights[rows], block.take(columns, 1) != 0)
+        entry_weights = weights[rows].repeat(np.diff(block.indptr)) * (block.data != 0)
+        return np.bincount(block.indices, entry_weights, X.shape[1])[columns]
 
-    n_blocks = -(-len(X) * len(columns) // _BLOCK_VALUES)
-    blocks = np.array_split(np.arange(len(X)), min(n_blocks, len(X)))
-    return sum(map(count, blocks)) / weights.sum()
+    size = int(_BLOCK_VALUES / (stored_per_row(X) + 1)) + 1
+    return sum(count(slice(i, i + size)) for i in range(0, X.shape[0], size)) / weights.sum()
 
 
 def _bulk(values: Array) -> Array:
