@@ -151,8 +151,9 @@ bool fm_predictor_add(const fm_predictor *p, const fm_points *targets, double *o
     if (n_rows * p->n_vectors * p->value_cost < PARALLEL_COST) n_threads = 1;
     fm_arena arena = {0};
     prediction job = {.predictor = p, .targets = targets, .out = out};
-    job.block_rows =
-        FM_MIN(fm_block_rows(p->value_cost), FM_MAX(fm_ceil_div(n_rows, n_threads), 1));
+    /* Whole tiles, so that a row's place in its tile, and with it its bits, ignore the threads. */
+    const size_t share = fm_round_up(n_rows / n_threads + 1, FM_TILE_ROWS);
+    job.block_rows = FM_MIN(fm_block_rows(p->value_cost), FM_MIN(share, FM_MAX(n_rows, 1)));
     job.partial_stride = fm_round_up(p->n_classes, 16);
     job.scratch = fm_kernel_scratch_new(&arena, targets, job.block_rows,
                                         FM_MIN(p->n_vectors, FM_MAX_PACK), n_threads);

@@ -33,7 +33,12 @@ void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, cons
     size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
     s->scratch =
         fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
+    s->places = fm_empty(arena, FM_MAX_PACK, sizeof *s->places);
+    s->columns = fm_empty(arena, FM_MAX_PACK, sizeof *s->columns);
+    s->computed = fm_empty(arena, FM_MAX_PACK, sizeof *s->computed);
+    s->by_column = fm_empty(arena, FM_MAX_PACK, sizeof *s->by_column);
     if (!s->has_cache) return;
+    s->cached_rows = fm_empty(arena, FM_MAX_PACK, sizeof *s->cached_rows);
     fm_cache_init(&s->cache, arena, n_rows, cache_bytes);
     s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
     s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
@@ -93,7 +98,6 @@ typedef struct {
     fm_weighted_rows sources;
     const int32_t *targets;
     size_t n_targets;
-    const void *cached_rows[FM_MAX_PACK];
 } piece;
 
 static void add_cached_columns(void *context, size_t task, size_t thread) {
@@ -103,7 +107,7 @@ static void add_cached_columns(void *context, size_t task, size_t thread) {
     size_t first = task * COLUMNS_PER_TASK, count = FM_MIN(COLUMNS_PER_TASK, p->n_targets - first);
     double sums[COLUMNS_PER_TASK];
     for (size_t k = 0; k < p->sources.n_versions; k++) {
-        fm_simd_for(s->dtype)->combine_rows(p->cached_rows, p->sources.weights + k,
+        fm_simd_for(s->dtype)->combine_rows(s->cached_rows, p->sources.weights + k,
                                             p->sources.n_versions, p->sources.count,
                                             s->first_target + first, fm_round_up(count, 16), sums);
         for (size_t c = 0; c < count; c++)
@@ -113,7 +117,7 @@ static void add_cached_columns(void *context, size_t task, size_t thread) {
 
 static void add_cached(piece *p) {
     for (size_t i = 0; i < p->sources.count; i++)
-        p->cached_rows[i] = fm_cache_row(&p->source->cache, p->sources.index[i]);
+        p->source->cached_rows[i] = fm_cache_row(&p->source->cache, p->sources.index[i]);
     fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->source->n_threads,
                     add_cached_columns, p);
 }

@@ -46,6 +46,11 @@ typedef struct {
     bool has_cache;
     fm_cache cache;
     fm_weighted_rows cached, uncached;
+    const void **cached_rows; /* (FM_MAX_PACK) */
+
+    /* For fm_source_block, of (FM_MAX_PACK) each. */
+    int32_t *places, *columns, *computed;
+    uint64_t *by_column;
 
     fm_source_job jobs[4];
     size_t n_jobs, job, first_source, first_target;

@@ -12,9 +12,9 @@ typedef struct {
     const int32_t *index;
     size_t count, n_computed, stride;
     void *values;
-    int32_t places[FM_MAX_PACK], columns[FM_MAX_PACK];
+    int32_t *places, *columns;
     /* Each row's column above its place, ascending: memory is far faster read in order. */
-    uint64_t by_column[FM_MAX_PACK];
+    uint64_t *by_column;
 } mixed_block;
 
 FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
@@ -49,10 +49,9 @@ static void fetch_rows(void *context, size_t task, size_t thread) {
 }
 
 bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *block, size_t stride) {
-    mixed_block b;
-    b.cache = &s->cache, b.index = index, b.count = count, b.stride = stride, b.values = block;
-    b.n_computed = 0;
-    int32_t computed[FM_MAX_PACK];
+    mixed_block b = {&s->cache, index,     count,      0,           stride,
+                     block,     s->places, s->columns, s->by_column};
+    int32_t *computed = s->computed;
     for (size_t a = 0, back = count; a < count; a++) {
         b.columns[a] = s->has_cache ? s->cache.column_of[index[a]] : -1;
         b.by_column[a] = (uint64_t)FM_MAX(b.columns[a], 0) << 32 | a;

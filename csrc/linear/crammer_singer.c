@@ -14,9 +14,9 @@ typedef struct {
     const fm_simd *simd;
     size_t n_classes;
     fm_units units;
-    double *intercepts, *totals, *squared_norms, *scores, *proposed;
+    double *intercepts, *totals, *scores, *proposed;
     double intercept_feature, loss, complementarity;
-    bool has_norms;
+    bool has_begun;
 } joint_state;
 
 static double largest(const double *values, size_t n) {
@@ -44,9 +44,9 @@ static bool begin(fm_descent *d) {
     joint_state *s = (joint_state *)d;
     fm_fit *fit = &d->fit;
     const size_t k = s->n_classes;
-    if (!s->has_norms) {
-        if (!(s->has_norms = fm_fit_squared_norms(fit, s->squared_norms))) return false;
-        s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
+    if (!s->has_begun) {
+        s->has_begun = true;
+        s->intercept_feature = fm_intercept_feature(fit);
         for (size_t m = 0; fm_has_free_intercept(fit->options) && m < k; m++)
             s->intercepts[m] = fit->w[m * (fit->n_cols + 1) + fit->n_cols];
     }
@@ -131,7 +131,7 @@ static bool visit(fm_descent *d, size_t i) {
     d->violation = FM_MAX(d->violation, violation);
     d->gap += cost * violation;
 
-    const double ease = 1 / (cost * (s->squared_norms[i] + s->intercept_feature) + 1e-100);
+    const double ease = 1 / (cost * (fm_squared_norm(&d->fit, i) + s->intercept_feature) + 1e-100);
     for (size_t m = 0; m < k; m++) s->proposed[m] = (s->scores[m] - row.highest) * ease - a[m];
     s->proposed[y] += 1;
     const double top = largest(s->proposed, k);
@@ -168,7 +168,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     s->totals = FM_NEW(&fit->arena, double, k);
     s->scores = FM_NEW(&fit->arena, double, k + FM_UNIT_PADDING);
     s->proposed = FM_NEW(&fit->arena, double, k);
-    s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
     return fm_fit_or_null(fit);
 }
 

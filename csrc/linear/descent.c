@@ -34,11 +34,11 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
     return fm_fit_or_null(&d->fit);
 }
 
-double fm_intercept_feature(const fm_fit *fit, const double *squared_norms) {
+double fm_intercept_feature(const fm_fit *fit) {
     if (!fm_has_free_intercept(fit->options))
         return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
     double sum = 0;
-    for (size_t i = 0; i < fit->n_rows; i++) sum += squared_norms[i];
+    for (size_t i = 0; i < fit->n_rows; i++) sum += fm_squared_norm(fit, i);
     const double n = (double)fit->n_rows;
     return sum > 0 ? fm_clip(1 / sqrt(n), LEAST_INTERCEPT_SHARE, MOST_INTERCEPT_SHARE) * sum / n
                    : 1;
@@ -70,7 +70,7 @@ fm_status fm_descent_step(void *state) {
             if (!isfinite(p->objective)) return FM_DIVERGED;
             /* The objective is as far off as the gap allows, unlike Newton's. Early on, a further
              * digit is cheap. */
-            bool is_last = p->base.iterations >= p->options->max_iter;
+            bool is_last = p->base.iterations >= p->max_iter;
             double aim = p->options->l1 || d->n_visits == 0 || p->base.iterations > EARLY_PASSES
                              ? p->tol
                              : p->tol / 10;
@@ -79,9 +79,8 @@ fm_status fm_descent_step(void *state) {
             double fall = FM_MIN(1.5 * p->base.distance / aim,
                                  p->options->l1 ? L1_FALL_PER_CHECK : FALL_PER_CHECK);
             d->goal = p->objective * p->duality_gap / fall;
-            d->next_check =
-                d->n_visits +
-                n * (size_t)FM_MIN(PASSES_PER_CHECK, p->options->max_iter - p->base.iterations);
+            d->next_check = d->n_visits +
+                            n * (size_t)FM_MIN(PASSES_PER_CHECK, p->max_iter - p->base.iterations);
             for (d->n_active = 0; d->n_active < n; d->n_active++)
                 d->order[d->n_active] = (int32_t)d->n_active;
             do {
@@ -93,8 +92,7 @@ fm_status fm_descent_step(void *state) {
                     FM_MAX(d->n_active, n / 1000 + 1); /* even an empty sweep has to count */
                 d->n_active = d->n_kept;
                 d->settled_beyond = d->violation;
-                p->base.iterations =
-                    FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->options->max_iter);
+                p->base.iterations = FM_MIN((int64_t)fm_ceil_div(d->n_visits, n), p->max_iter);
                 FM_PAUSE(d->place);
             } while (d->n_active && d->gap > d->goal && d->n_visits < d->next_check);
         }

@@ -42,6 +42,6 @@ fm_status fm_descent_step(void *descent);
 /* A dual method sees the intercept as the weight of one more feature, whose square this returns.
  * For a free intercept that weight is kept when a sweep ends, and learnt afresh on top: the method
  * of multipliers, which drives the sum of the coefficients to zero. */
-double fm_intercept_feature(const fm_fit *fit, const double *squared_norms);
+double fm_intercept_feature(const fm_fit *fit);
 
 #endif

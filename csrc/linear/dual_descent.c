@@ -11,17 +11,17 @@
 typedef struct {
     fm_descent descent;
     const fm_simd *simd;
-    double *squared_norms, intercept_feature, total, caution;
-    bool has_norms;
+    double intercept_feature, total, caution;
+    bool has_begun;
 } dual_state;
 
 static bool begin(fm_descent *d) {
     dual_state *s = (dual_state *)d;
     fm_fit *fit = &d->fit;
     const fm_losses *l = &fit->losses;
-    if (!s->has_norms) {
-        if (!(s->has_norms = fm_fit_squared_norms(fit, s->squared_norms))) return false;
-        s->intercept_feature = fm_intercept_feature(fit, s->squared_norms);
+    if (!s->has_begun) {
+        s->has_begun = true;
+        s->intercept_feature = fm_intercept_feature(fit);
         for (size_t i = 0; i < fit->n_rows; i++)
             s->total += l->errors[i] = l->costs[i] * l->multipliers[i];
         memset(fit->w, 0, fit->n_cols * sizeof(double));
@@ -33,7 +33,7 @@ static bool begin(fm_descent *d) {
 
 static bool measure(fm_descent *d) {
     if (!fm_fit_errors(&d->fit)) return false;
-    fm_fit_measure(&d->fit, d->fit.w, -1);
+    fm_fit_measure(&d->fit, d->fit.w);
     return true;
 }
 
@@ -58,7 +58,7 @@ static bool visit(fm_descent *d, size_t i) {
     d->gap += cost * violation * (l->softness > 0 ? violation : rooms[rise > 0]);
 
     const double stiffness =
-        cost * (s->squared_norms[i] + s->intercept_feature) * s->caution + 1e-300;
+        cost * (l->lengths[i] * l->lengths[i] + s->intercept_feature) * s->caution + 1e-300;
     const double give =
         1 / (stiffness + l->softness); /* apart, as it need not wait for the error */
     const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) * give, lower, upper);
@@ -85,7 +85,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     /* A few long, dense rows hardly touch each other's steps. */
     s->caution = fm_mean_row_size(&fit->options->X) > fit->n_rows ? 1 : 1 / OVERSHOOT;
     s->simd = fm_simd_for(fit->options->X.dtype);
-    s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
     return fm_fit_or_null(fit);
 }
 

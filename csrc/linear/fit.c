@@ -9,6 +9,8 @@
 #include "../simd/simd.h"
 
 #define STEP_VALUES 16000000
+/* No sum of rows in float64 is nearer than this share of their total length. */
+#define SUM_ROUNDING (4 * DBL_EPSILON)
 
 void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
     const fm_linear_options *options = p->options;
@@ -27,19 +29,26 @@ void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
     *l = (fm_losses){.count = fm_round_up(p->n_rows, 16),
                      .epsilon = options->epsilon,
                      .softness = options->squared ? 0.5 : 0};
-    double **arrays[] = {&l->targets, &l->costs, &l->lower, &l->upper, &l->errors, &l->multipliers};
-    double *memory = FM_NEW(&fit->arena, double, 6 * (l->count + 8));
+    double **arrays[] = {&l->targets, &l->costs,       &l->lower,  &l->upper,
+                         &l->errors,  &l->multipliers, &l->lengths};
+    const size_t n_arrays = sizeof arrays / sizeof *arrays;
+    double *memory = FM_NEW(&fit->arena, double, n_arrays *(l->count + 8));
     if (!fm_fit_or_null(fit)) return NULL;
-    for (size_t k = 0; k < 6; k++) *arrays[k] = memory + k * (l->count + 8);
+    for (size_t k = 0; k < n_arrays; k++) *arrays[k] = memory + k * (l->count + 8);
     const double limit = options->squared ? DBL_MAX : 1;
+    double total_size = 0, total_cost = 0, longest_row = 0;
     for (size_t i = 0; i < p->n_rows; i++) {
         double target = l->targets[i] = l->errors[i] = p->targets[i];
         l->costs[i] = p->costs[i];
         l->lower[i] = -limit * (!options->classifies | (target < 0));
         l->upper[i] = limit * (!options->classifies | (target > 0));
         l->multipliers[i] = fm_clip(p->multipliers[i], l->lower[i], l->upper[i]);
-        fit->target_scale += fabs(target) / (double)p->n_rows;
+        l->lengths[i] = options->row_lengths[fm_index(p->rows, i)];
+        longest_row = FM_MAX(longest_row, l->lengths[i]);
+        total_size += fabs(target), total_cost += p->costs[i];
     }
+    fit->target_scale = total_size / (double)p->n_rows;
+    fit->total_cost = total_cost, fit->longest_row = longest_row;
     return fit;
 }
 
@@ -90,14 +99,6 @@ bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *fa
     return p.is_last;
 }
 
-bool fm_fit_squared_norms(fm_fit *fit, double *squared_norms) {
-    piece p = next_piece(fit, fit->problem->rows, fit->n_rows);
-    for (size_t i = 0; i < p.count; i++)
-        squared_norms[p.first + i] =
-            fm_simd_for(p.X.dtype)->row_norm(fm_row_of(&p.X, fm_index(p.rows, i)), NULL, false);
-    return p.is_last;
-}
-
 bool fm_fit_errors(fm_fit *fit) {
     const fm_losses *l = &fit->losses;
     if (!fm_fit_dots(fit, fit->problem->rows, fit->n_rows, fit->w, l->errors)) return false;
@@ -120,39 +121,53 @@ static double kkt_violation(const fm_losses *l, size_t n_rows) {
     return 2 * worst;
 }
 
-double fm_fit_measure(fm_fit *fit, const double *pull, double known_excess) {
+/* With a free intercept, only dual coefficients that sum to zero bound the optimum. Shrinking those
+ * of the heavier sign by this share makes them so. That moves the pull by at most share * reach,
+ * and, as each row's part of the gap is convex in its multiplier, adds at most share * loss. */
+static double balancing_share(const fm_fit *fit) {
+    const double imbalance = fabs(fit->sums.total);
+    if (!fm_has_free_intercept(fit->options) || imbalance == 0) return 0;
+    return 2 * imbalance / (fit->sums.size + imbalance);
+}
+
+/* The dual objective under an L1 penalty, at the multipliers scaled down until they are feasible:
+ * until the pull is at most 1 on every weight. */
+static double l1_dual(const fm_fit *fit, const double *pull) {
+    const fm_loss_sums sums = fit->sums;
+    const double rho = fit->options->intercept_penalty, share = balancing_share(fit);
+    double strongest = rho > 0 ? fabs(sums.total) / sqrt(rho) : 0;
+    for (size_t j = 0; j < fit->n_cols; j++) strongest = FM_MAX(strongest, fabs(pull[j]));
+    strongest = FM_MAX(1, strongest + share * sums.reach);
+    return (sums.linear - (share > 0) * fabs(sums.total) - sums.quadratic / strongest) / strongest;
+}
+
+double fm_fit_measure(fm_fit *fit, const double *pull) {
     const fm_linear_options *options = fit->options;
     fm_linear_problem *p = fit->problem;
     const fm_loss_sums sums = fit->sums = fm_simd_for(FM_FLOAT64)->sum_losses(&fit->losses);
     const double *w = fit->w, b = w[fit->n_cols], rho = options->intercept_penalty;
-    double penalty = 0, excess = 0, imbalance = 0;
+    double excess, mismatch = 0; /* the latter bounds |w - pull| */
     if (options->l1) {
-        /* The dual is feasible once the pull is at most 1 on every weight. */
-        double strongest = rho > 0 ? FM_MAX(1, fabs(sums.total) / sqrt(rho)) : 1;
-        for (size_t j = 0; j < fit->n_cols; j++)
-            penalty += fabs(w[j]), strongest = FM_MAX(strongest, fabs(pull[j]));
-        penalty += sqrt(rho) * fabs(b);
-        excess = penalty + sums.loss - (sums.linear - sums.quadratic / strongest) / strongest -
-                 sums.complementarity;
-        if (fm_has_free_intercept(options)) excess += b * sums.total / strongest;
+        p->objective = sums.loss + sqrt(rho) * fabs(b);
+        for (size_t j = 0; j < fit->n_cols; j++) p->objective += fabs(w[j]);
+        excess = p->objective - l1_dual(fit, pull) - sums.complementarity;
     } else {
-        penalty = (fm_dot(w, w, fit->n_cols) + rho * b * b) / 2;
+        const double share = balancing_share(fit);
+        p->objective = sums.loss + (fm_dot(w, w, fit->n_cols) + rho * b * b) / 2;
         for (size_t j = 0; pull != w && j < fit->n_cols; j++)
-            excess += (w[j] - pull[j]) * (w[j] - pull[j]) / 2;
+            mismatch += (w[j] - pull[j]) * (w[j] - pull[j]);
+        mismatch = sqrt(mismatch) + share * sums.reach;
+        excess = mismatch * mismatch / 2 + share * sums.loss;
         if (rho > 0) excess += (rho * b - sums.total) * (rho * b - sums.total) / (2 * rho);
     }
-    /* Coefficients that do not add up to zero bound the optimum only for intercepts near this one.
-     */
-    if (fm_has_free_intercept(options)) imbalance = fabs(sums.total) * fit->target_scale;
-    excess = known_excess >= 0 ? known_excess : excess + imbalance;
-    p->objective = penalty + sums.loss;
-    p->duality_gap = p->objective == 0 ? 0 : fabs(sums.complementarity + excess) / p->objective;
+    /* No objective is below 0, so a gap is never above 1. */
+    p->duality_gap =
+        p->objective == 0 ? 0 : fmin(fabs(sums.complementarity + excess) / p->objective, 1);
     p->base.distance = p->duality_gap;
-    if (options->stops_on_kkt) {
-        /* The dual coefficients have to give the same model as the weights do. */
-        double mismatch = p->objective == 0 ? 0 : 1e3 * excess / p->objective;
-        double violation = kkt_violation(&fit->losses, fit->n_rows);
-        p->base.distance = FM_MAX(violation, FM_MAX(mismatch, p->duality_gap));
+    if (p->score_unit > 0) {
+        const double apart = fit->longest_row * (mismatch - SUM_ROUNDING * sums.reach);
+        const double violation = FM_MAX(kkt_violation(&fit->losses, fit->n_rows), 2 * apart);
+        p->base.distance = FM_MAX(violation / p->score_unit, p->duality_gap);
     }
     return excess;
 }

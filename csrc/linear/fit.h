@@ -15,7 +15,7 @@ typedef struct {
     double *w; /* the problem's weights: w[n_cols] is the intercept */
     fm_losses losses;
     fm_loss_sums sums;
-    double target_scale;
+    double target_scale, total_cost, longest_row;
     size_t cursor; /* of the pass under way */
 } fm_fit;
 
@@ -31,14 +31,18 @@ void fm_fit_finish(void *fit);
  * that runs out of memory shows in the arena. */
 bool fm_fit_dots(fm_fit *fit, const int32_t *rows, size_t count, const double *w, double *dots);
 bool fm_fit_add(fm_fit *fit, const int32_t *rows, size_t count, const double *factors, double *sum);
-bool fm_fit_squared_norms(fm_fit *fit, double *squared_norms);
 /* A pass that computes the errors afresh from the weights. */
 bool fm_fit_errors(fm_fit *fit);
 
 /* Sets `sums` and the problem's objective, gap and distance, given `pull`, the sum of the rows
  * times their dual coefficients. Returns the part of the gap that is due to w and b not being
- * the best for those coefficients; `known_excess`, unless negative, stands in for it. */
-double fm_fit_measure(fm_fit *fit, const double *pull, double known_excess);
+ * the best for those coefficients. */
+double fm_fit_measure(fm_fit *fit, const double *pull);
+
+FM_INLINE double fm_squared_norm(const fm_fit *fit, size_t i) {
+    const double length = fit->options->row_lengths[fm_index(fit->problem->rows, i)];
+    return length * length;
+}
 
 FM_INLINE bool fm_has_free_intercept(const fm_linear_options *options) {
     return options->fit_intercept && options->intercept_penalty == 0;

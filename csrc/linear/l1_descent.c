@@ -33,7 +33,7 @@ static bool measure(fm_descent *d) {
                 l->costs[i] * (l->multipliers[i] = 2 * slack_of(l, i, l->errors[i]));
     }
     s->is_measuring = !fm_fit_add(fit, NULL, fit->n_rows, s->coefficients, s->pull);
-    if (!s->is_measuring) fm_fit_measure(fit, s->pull, -1);
+    if (!s->is_measuring) fm_fit_measure(fit, s->pull);
     return !s->is_measuring;
 }
 

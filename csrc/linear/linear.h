@@ -11,15 +11,14 @@
 
 typedef struct {
     fm_matrix X;
-    fm_matrix transposed; /* for fm_l1_descent_solver only: sparse, with double values */
+    fm_matrix transposed;      /* for fm_l1_descent_solver only: sparse, with double values */
+    const double *row_lengths; /* (X.n_rows): each row's Euclidean norm */
     bool classifies, squared, l1;
     double epsilon;
     bool fit_intercept;
     double intercept_penalty; /* 0 leaves it free */
-    bool stops_on_kkt;        /* `tol` bounds the KKT violation as well as the gap */
     bool factorises;          /* Newton steps may use Cholesky's method */
     size_t n_classes;         /* for fm_crammer_singer_solver only */
-    int64_t max_iter;
     uint64_t seed;
 } fm_linear_options;
 
@@ -27,6 +26,10 @@ typedef struct {
     fm_problem base;
     const fm_linear_options *options;
     double tol;
+    /* Unless this is 0, `tol` times it also bounds the KKT violation, and how far the scores of the
+     * dual coefficients are from those of the weights. */
+    double score_unit;
+    int64_t max_iter;
     const int32_t *rows; /* NULL for all */
     size_t n_rows;
     const double *targets, *costs;
@@ -45,7 +48,7 @@ extern const fm_solver fm_newton_solver;
 extern const fm_solver fm_dual_descent_solver, fm_l1_descent_solver;
 
 /* Crammer and Singer's machine. The targets are class numbers, `weights` is (n_classes, n_cols + 1)
- * and `multipliers` (n_rows, n_classes). */
+ * and `multipliers` (n_rows, n_classes). With free intercepts its gap is an estimate. */
 extern const fm_solver fm_crammer_singer_solver;
 
 #endif

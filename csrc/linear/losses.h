@@ -14,13 +14,16 @@ typedef struct {
     double epsilon, softness;
     double *targets, *costs, *lower, *upper;
     double *errors, *multipliers;
+    double *lengths; /* of the rows */
 } fm_losses;
 
 typedef struct {
     double loss;            /* sum of cost * loss */
     double complementarity; /* that less the same sum at the multipliers, instead of the maximum */
-    double linear, quadratic,
-        total; /* sums of cost * (a t - epsilon |a|), cost * softness a^2 / 2, cost * a */
+    double linear;          /* sum of cost * (a t - epsilon |a|) */
+    double quadratic;       /* sum of cost * softness a^2 / 2 */
+    double total, size;     /* sums of cost * a and of cost * |a| */
+    double reach;           /* sum of cost * |a| * length */
 } fm_loss_sums;
 
 /* The loss smoothed around earlier multipliers, by a further term -(a - earlier)^2 / (2 sigma):

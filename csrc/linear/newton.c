@@ -1,7 +1,9 @@
 /* The rounds of the augmented Lagrangian. Each smooths the loss around the current multipliers,
  * less than the last round did, and minimises that by Newton steps with a line search. A squared
  * loss is smooth already, and with Cholesky's method takes one round. */
+#include <float.h>
 #include <math.h>
+#include <string.h>
 
 #include "../simd/simd.h"
 #include "newton_state.h"
@@ -21,7 +23,11 @@
 /* A round ends when its own error is this share of the gap that smoothing leaves. */
 #define ROUND_SHARE 1
 #define MAX_SEARCH_STEPS 50
+/* A line search ends where the slope is this share of what it was at the start. */
+#define SLOPE_SHARE 0.05
 #define PATIENCE 150
+/* The share of the tolerance that the rounding of updates may take up unchecked. */
+#define ROUNDING_SHARE 1e-2
 
 static void *start(fm_problem *base, size_t n_threads) {
     newton_state *s = fm_fit_new((fm_linear_problem *)base, sizeof *s, n_threads);
@@ -64,6 +70,10 @@ static void move(newton_state *s, double step) {
     double *old = l->multipliers;
     l->multipliers = s->proposed;
     s->proposed = old;
+    const size_t d = s->fit.n_cols;
+    const double length = sqrt(fm_dot(s->direction, s->direction, d));
+    s->updated +=
+        s->fit.longest_row * (s->fit.sums.reach + step * length) + step * fabs(s->direction[d]);
 }
 
 static double next_sigma(const newton_state *s) {
@@ -84,7 +94,8 @@ static void open_round(newton_state *s) {
         for (size_t i = 0; i < l->count; i++) s->offsets[i] = inverse * l->multipliers[i];
     } else {
         for (size_t i = 0; i < s->fit.n_rows; i++) {
-            const double least = l->costs[i] * s->squared_norms[i] / (MAX_ROW_CURVATURE * s->sigma);
+            const double least =
+                l->costs[i] * fm_squared_norm(&s->fit, i) / (MAX_ROW_CURVATURE * s->sigma);
             const double own = FM_MAX(inverse, least - l->softness);
             s->offsets[i] = own * l->multipliers[i];
             s->gains[i] = 1 / (l->softness + own);
@@ -142,32 +153,43 @@ static double search_line(newton_state *s) {
             ->slope_of_losses(&s->fit.losses, s->smoothing, s->changes, step, &loss_slope,
                               &loss_curvature);
         slope += loss_slope;
+        curvature += loss_curvature;
+        /* A slope that is slightly positive may have been so for a long way, unless the curvature
+         * puts the minimum close by. */
+        const double most = SLOPE_SHARE * FM_MIN(s->decrement, curvature * step);
         /* Only a whole step leaves L1's zeros exact. */
-        if (fabs(slope) <= 0.05 * s->decrement || (l1 && step == 1 && slope < 0)) break;
+        if (slope <= most && (slope >= -SLOPE_SHARE * s->decrement || (l1 && step == 1)))
+            return step;
         *(slope < 0 ? &low : &high) = step;
-        step -= slope / (curvature + loss_curvature);
+        step -= slope / curvature;
         if (!(step > low && step < high))
             step = high == INFINITY ? 4 * low : low == 0 ? high / 8 : (low + high) / 2;
-        if (high - low < 1e-3 * low) return low;
+        if (high - low < 1e-3 * low) break;
     }
-    return step;
+    return low;
 }
 
 static fm_status verdict(newton_state *s) {
     fm_linear_problem *p = s->fit.problem;
-    /* After exact steps on one piece of the objective, what is left of the gradient is rounding,
-     * magnified by the columns' scale. The fall that the last step promised is the true measure. */
-    bool is_exact = s->n_settled >= 2 && !s->smoothing.gains && !s->fit.options->l1;
-    s->excess = fm_fit_measure(&s->fit, s->pull, is_exact ? FM_MAX(s->decrement, 0) : -1);
+    s->excess = fm_fit_measure(&s->fit, s->pull);
     if (s->fit.arena.failed) return FM_NO_MEMORY;
     if (!isfinite(p->objective)) return FM_DIVERGED;
     if (p->base.distance <= p->tol) return FM_CONVERGED;
     if (p->base.distance < s->best_distance / 2)
         s->best_distance = p->base.distance, s->best_iteration = p->base.iterations;
-    if (p->base.iterations >= s->fit.options->max_iter) return FM_MAX_ITER;
+    if (p->base.iterations >= p->max_iter) return FM_MAX_ITER;
+    if (s->fit.options->l1 && s->n_inner == FM_MAX_L1_SWEEPS) return FM_STALLED;
     bool is_stuck = s->n_settled >= 2 && p->base.iterations > s->best_iteration + PATIENCE;
     return is_stuck || p->base.iterations > s->best_iteration + 10 * PATIENCE ? FM_STALLED
                                                                               : FM_RUNNING;
+}
+
+/* Whether the updates' rounding could show in the verdict. */
+static bool has_drifted(const newton_state *s) {
+    const fm_fit *fit = &s->fit;
+    double scale = FM_MIN(fit->target_scale, fit->problem->objective / fit->total_cost);
+    if (fit->problem->score_unit > 0) scale = FM_MIN(scale, fit->problem->score_unit);
+    return DBL_EPSILON * s->updated > ROUNDING_SHARE * fit->problem->tol * scale;
 }
 
 static fm_status step(void *state) {
@@ -176,11 +198,17 @@ static fm_status step(void *state) {
     fm_status status;
     FM_RESUME(s->place) {
         if (fm_dot(fit->w, fit->w, fit->n_cols + 1) != 0) FM_UNTIL(s->place, fm_fit_errors(fit));
-        if (!s->factorises) FM_UNTIL(s->place, fm_fit_squared_norms(fit, s->squared_norms));
         list_changes(s, NULL, fit->losses.multipliers);
         for (;;) {
             FM_UNTIL(s->place, fm_fit_add(fit, s->listed, s->n_listed, s->factors, s->pull));
-            if ((status = verdict(s)) != FM_RUNNING) return status;
+            if ((status = verdict(s)) != FM_RUNNING && status != FM_NO_MEMORY && has_drifted(s)) {
+                s->updated = 0;
+                FM_UNTIL(s->place, fm_fit_errors(fit));
+                memset(s->pull, 0, fit->n_cols * sizeof(double));
+                list_changes(s, NULL, fit->losses.multipliers);
+                continue;
+            }
+            if (status != FM_RUNNING) return status;
             FM_PAUSE(s->place);
             if (is_round_over(s)) {
                 open_round(s);

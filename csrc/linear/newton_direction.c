@@ -18,7 +18,6 @@
  * kinks on dense rows, where they would soon have to give way. */
 #define TRIAL_CONJUGATE_STEPS 12
 #define MIN_TRIAL_COLUMNS 200
-#define MAX_L1_SWEEPS 3000
 
 static size_t steps_per_factorisation(const fm_fit *fit, size_t n_free) {
     /* In a factorisation's multiply-adds: a stored value in a step, and a term of the Gram sums. */
@@ -46,7 +45,6 @@ void fm_newton_prepare(newton_state *s) {
         s->factorises = !tries_conjugate_gradients(fit);
         if (s->factorises) return;
     }
-    s->squared_norms = fm_empty(&fit->arena, fit->n_rows, sizeof(double));
     s->gains = FM_NEW(&fit->arena, double, fit->losses.count);
     s->scales = FM_NEW(&fit->arena, double, fit->n_cols + 1);
     s->conjugate = FM_NEW(&fit->arena, double, fit->n_cols + 1);
@@ -136,7 +134,7 @@ static fm_status factorised_direction(newton_state *s) {
         if (s->fit.options->l1) {
             memcpy(s->residual, s->gradient, size * sizeof(double));
             s->residual_goal = sweep_l1(s) / 100;
-            for (s->n_inner = 0; s->n_inner < MAX_L1_SWEEPS && sweep_l1(s) > s->residual_goal;
+            for (s->n_inner = 0; s->n_inner < FM_MAX_L1_SWEEPS && sweep_l1(s) > s->residual_goal;
                  s->n_inner++)
                 FM_PAUSE(s->direction_place);
         } else {

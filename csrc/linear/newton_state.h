@@ -6,6 +6,10 @@
 #include "fit.h"
 #include "gram.h"
 
+/* A direction that needs more sweeps than this belongs to a problem too ill-conditioned for them.
+ */
+enum { FM_MAX_L1_SWEEPS = 1000 };
+
 /* Vectors over the features have the intercept's entry last. */
 typedef struct {
     fm_fit fit;
@@ -27,9 +31,13 @@ typedef struct {
     bool factorises; /* for good, once conjugate gradients have proved dearer */
     fm_gram gram;
     double *scales, *residual, *conjugate, *product, *dots;
-    double *squared_norms, *gains;
+    double *gains;
     double residual_size, residual_goal;
     size_t n_inner, max_inner;
+
+    /* The errors and the pull are kept by updates. This sums the updates' sizes, in units of the
+     * scores, since both were last computed afresh. */
+    double updated;
 
     double excess, decrement;
     int n_settled, round_steps;

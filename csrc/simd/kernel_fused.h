@@ -33,7 +33,9 @@ FM_INLINE void fused_tile(const fm_kernel_block *block, fused_targets *targets, 
         kernel_function(function, results, rows_at_once * n_vectors, pack->kernel->degree);
         UNROLL for (int i = 0; i < rows_at_once * n_vectors; i++) {
             const size_t row = t + first + i / n_vectors, at = i % n_vectors * LANES;
-            if (summing) targets->sums[row] += results[i] * load(weights + at);
+            if (summing)
+                targets->sums[row] =
+                    multiply_add(results[i], load(weights + at), targets->sums[row]);
             else store(targets->values[row] + s + at, results[i]);
         }
     }

@@ -20,9 +20,8 @@ FM_INLINE size_t tag_of(real score) {
 /* The gradient is in units of the opening gap, so that float32 suits any scale. A barrier is 0
  * where a variable of the group may move that way and -FAR_AWAY elsewhere. */
 typedef struct {
-    _Alignas(64) real gradient[FM_MAX_WORKING_SET], diagonal[FM_MAX_WORKING_SET];
-    real rise_barriers[FM_MAX_GROUPS][FM_MAX_WORKING_SET];
-    real fall_barriers[FM_MAX_GROUPS][FM_MAX_WORKING_SET];
+    real *gradient, *diagonal;
+    real *rise_barriers[FM_MAX_GROUPS], *fall_barriers[FM_MAX_GROUPS];
     size_t width;
 } working_state;
 
@@ -75,6 +74,11 @@ static int64_t iterate_pairs(fm_subproblem *p, int64_t max_iter) {
     working_state w;
     const real *kernel = p->kernel;
     w.width = fm_round_up(p->size, LANES);
+    w.gradient = (real *)(void *)p->pair_state, w.diagonal = w.gradient + w.width;
+    for (size_t g = 0; g < FM_MAX_GROUPS; g++) {
+        w.rise_barriers[g] = w.gradient + (2 + 2 * g) * w.width;
+        w.fall_barriers[g] = w.rise_barriers[g] + w.width;
+    }
     for (size_t i = 0; i < w.width; i++) {
         for (size_t g = 0; g < p->n_groups; g++)
             w.rise_barriers[g][i] = w.fall_barriers[g][i] = -FAR_AWAY;

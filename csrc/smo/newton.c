@@ -27,7 +27,7 @@ typedef struct {
     bool *is_stopped;
     fm_square U;
     double *basis; /* (n_constraints, n): the constraints' directions, orthonormal */
-    double *remainder, *move;
+    double *remainder, *move, *overlaps;
 } path;
 
 static void factorise(path *w, double *panel) {
@@ -47,7 +47,7 @@ static double *next_constraint(const path *w) { return w->basis + w->n_constrain
 static void impose(path *w) {
     double *q = next_constraint(w);
     fm_solve_lower(w->U, q);
-    double overlaps[FM_MAX_WORKING_SET];
+    double *overlaps = w->overlaps;
     fm_dots(q, w->n, w->basis, w->n, w->n_constraints, overlaps);
     for (size_t c = 0; c < w->n_constraints; c++)
         fm_add_multiple(q, -overlaps[c], w->basis + c * w->n, w->n);
@@ -125,6 +125,7 @@ bool fm_newton_on_free(fm_subproblem *p) {
     w.is_stopped = FM_NEW(&arena, bool, w.n);
     w.basis = FM_NEW(&arena, double, max_stops(w.n) * w.n);
     w.remainder = FM_NEW(&arena, double, w.n);
+    w.overlaps = FM_NEW(&arena, double, max_stops(w.n) + FM_UNIT_PADDING);
     w.move = FM_NEW(&arena, double, w.n);
     const bool has_memory = !arena.failed;
     if (has_memory) {

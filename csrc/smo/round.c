@@ -31,8 +31,7 @@ static double *moves_of(const smo_state *s, size_t version) {
 /* The block has the members' values against each other, so these need not be computed again. */
 static void update_members(const round_of_work *r, const fm_subproblem *inner, size_t version) {
     const smo_state *s = r->s;
-    double sums[FM_MAX_WORKING_SET];
-    fm_block_times(inner, moves_of(s, version), sums);
+    const double *sums = fm_block_times(inner, moves_of(s, version));
     for (size_t i = 0; i < s->size; i++) {
         bool is_second_of_row = s->members[i] != r->rows[i] && s->is_member[r->rows[i]];
         if (!is_second_of_row) s->versions[version].scores[r->rows[i]] += sums[i];
@@ -45,44 +44,30 @@ static void optimise_version(void *context, size_t version, size_t thread) {
     const smo_state *s = r->s;
     const fm_smo_version *p = &s->versions[version];
     const extremes *e = &s->extremes[version];
-    double beta[FM_MAX_WORKING_SET], lower[FM_MAX_WORKING_SET], upper[FM_MAX_WORKING_SET];
-    double gradient[FM_MAX_WORKING_SET];
-    uint8_t groups[FM_MAX_WORKING_SET];
+    fm_subproblem inner = s->subproblems[version];
     const double overshoot = s->kind == SET_ON_TOUR ? OVERSHOOT_ON_TOUR : 1;
     for (size_t i = 0; i < s->size; i++) {
         size_t v = (size_t)s->members[i], group = group_of(s, p, v);
         double middle = (e->lowest_riser[group] + e->highest_faller[group]) / 2;
-        beta[i] = p->beta[v], lower[i] = p->lower[v], upper[i] = p->upper[v];
-        gradient[i] =
+        inner.beta[i] = p->beta[v], inner.lower[i] = p->lower[v], inner.upper[i] = p->upper[v];
+        inner.gradient[i] =
             overshoot * (gradient_of(p, (size_t)r->rows[i], v) - (isfinite(middle) ? middle : 0));
-        groups[i] = (uint8_t)group;
+        inner.groups[i] = (uint8_t)group;
     }
     const fm_smo_options *options = s->problem->options;
-    fm_subproblem inner = {
-        .size = s->size,
-        .n_threads = s->source.n_threads,
-        .dtype = s->source.dtype,
-        .ridge = s->source.dtype == FM_FLOAT32 ? 4 * options->rounding_error
-                                               : 1e-12 * options->kernel_bound,
-        .kernel = s->block,
-        .stride = r->stride,
-        .beta = beta,
-        .lower = lower,
-        .upper = upper,
-        .gradient = gradient,
-        .groups = groups,
-        .n_groups = s->n_groups,
-        .gap = e->gap,
-        .tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2),
-        .max_iter = options->max_iter - s->problem->base.iterations,
-    };
+    inner.size = s->size, inner.n_groups = s->n_groups, inner.n_threads = s->source.n_threads;
+    inner.dtype = s->source.dtype, inner.kernel = s->block, inner.stride = r->stride;
+    inner.ridge =
+        inner.dtype == FM_FLOAT32 ? 4 * options->rounding_error : 1e-12 * options->kernel_bound;
+    inner.gap = e->gap, inner.tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2);
+    inner.max_iter = options->max_iter - s->problem->base.iterations;
     r->has_memory[version] =
         e->gap <= s->target ||
         fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_versions, 2));
     r->iterations[version] = inner.iterations, r->gains[version] = inner.gain;
     for (size_t i = 0; i < s->size; i++) {
-        moves_of(s, version)[i] = beta[i] - p->beta[s->members[i]];
-        p->beta[s->members[i]] = beta[i];
+        moves_of(s, version)[i] = inner.beta[i] - p->beta[s->members[i]];
+        p->beta[s->members[i]] = inner.beta[i];
     }
     if (!s->source.has_cache) update_members(r, &inner, version);
 }

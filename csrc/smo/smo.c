@@ -38,6 +38,9 @@ static bool set_capacity(smo_state *s, size_t capacity) {
     s->candidates = fm_empty(memory, 4 * capacity, sizeof(candidate));
     s->block = fm_empty(memory, most * fm_values_stride(most), sizeof(double));
     s->moves = fm_empty(memory, most * s->n_versions, sizeof(double));
+    s->subproblems = fm_empty(memory, s->n_versions, sizeof *s->subproblems);
+    for (size_t k = 0; k < s->n_versions && !memory->failed; k++)
+        s->subproblems[k] = fm_subproblem_new(memory, most);
     return !memory->failed;
 }
 
@@ -208,7 +211,10 @@ static void finish(void *state) {
         sum_up(s, p);
     }
     s->problem->stale = s->level || fm_source_busy(&s->source);
-    s->problem->noise = fm_smo_noise(s);
+    /* A sample may have narrowed the bound, but says nothing of the rows that matter next time. */
+    s->problem->noise =
+        FM_MAX(fm_smo_noise(s), (s->error_per_move > 0) * ERROR_MARGIN *
+                                    s->problem->options->rounding_error * sqrt(s->travel));
     fm_source_free(&s->source);
     fm_arena_free(&s->set_arena);
     fm_arena_free(&s->arena);

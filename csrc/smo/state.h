@@ -61,8 +61,9 @@ typedef struct {
     uint8_t *is_member;
     candidate *candidates;
     void *block;
-    double *moves;            /* (n_versions, whole_capacity): each member's in the last round */
-    size_t n_lopsided_rounds; /* in a row, in which the versions had little work to share */
+    fm_subproblem *subproblems; /* (n_versions) */
+    double *moves;              /* (n_versions, whole_capacity): each member's in the last round */
+    size_t n_lopsided_rounds;   /* in a row, in which the versions had little work to share */
     tour tour;
 
     /* Rounding in float32. A score's error grows with the root of the squared moves since it was

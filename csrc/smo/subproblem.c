@@ -8,9 +8,22 @@
 /* For each member: enough to free the variables that a Newton step has left violating. */
 #define ITERATIONS_AFTER_NEWTON 2
 
-void fm_block_times(const fm_subproblem *p, const double *moves, double *product) {
-    const void *rows[FM_MAX_WORKING_SET];
-    double weights[FM_MAX_WORKING_SET];
+fm_subproblem fm_subproblem_new(fm_arena *arena, size_t capacity) {
+    fm_subproblem p = {0};
+    const size_t width = fm_round_up(capacity, 16);
+    double **arrays[] = {&p.beta,    &p.lower, &p.upper,   &p.gradient,
+                         &p.earlier, &p.moves, &p.changes, &p.weights};
+    for (size_t k = 0; k < sizeof arrays / sizeof *arrays; k++)
+        *arrays[k] = fm_empty(arena, width, sizeof(double));
+    p.pair_state = fm_empty(arena, (2 + 2 * FM_MAX_GROUPS) * width, sizeof(double));
+    p.rows = fm_empty(arena, width, sizeof *p.rows);
+    p.groups = fm_empty(arena, width, sizeof *p.groups);
+    return p;
+}
+
+const double *fm_block_times(const fm_subproblem *p, const double *moves) {
+    const void **rows = p->rows;
+    double *weights = p->weights;
     size_t n_moved = 0;
     for (size_t i = 0; i < p->size; i++) {
         rows[n_moved] = fm_at(p->kernel, p->dtype, i * p->stride);
@@ -18,18 +31,19 @@ void fm_block_times(const fm_subproblem *p, const double *moves, double *product
         n_moved += moves[i] != 0;
     }
     fm_simd_for(p->dtype)->combine_rows(rows, weights, 1, n_moved, 0, fm_round_up(p->size, 16),
-                                        product);
+                                        p->changes);
+    return p->changes;
 }
 
 /* Brings the gradient up to date with the move from `earlier`, unless that move raised the
  * objective, in which case it is undone. Returns the objective's fall. */
-static double accept(fm_subproblem *p, const double *earlier, bool may_undo) {
-    double moves[FM_MAX_WORKING_SET], changes[FM_MAX_WORKING_SET], gain = 0;
-    for (size_t i = 0; i < p->size; i++) moves[i] = p->beta[i] - earlier[i];
-    fm_block_times(p, moves, changes);
+static double accept(fm_subproblem *p, bool may_undo) {
+    double *moves = p->moves, gain = 0;
+    for (size_t i = 0; i < p->size; i++) moves[i] = p->beta[i] - p->earlier[i];
+    const double *changes = fm_block_times(p, moves);
     for (size_t i = 0; i < p->size; i++) gain -= moves[i] * (p->gradient[i] + changes[i] / 2);
     if (may_undo && !(gain > 0)) {
-        memcpy(p->beta, earlier, p->size * sizeof(double));
+        memcpy(p->beta, p->earlier, p->size * sizeof(double));
         return 0;
     }
     for (size_t i = 0; i < p->size; i++) p->gradient[i] += changes[i];
@@ -54,20 +68,20 @@ static bool iterate(fm_subproblem *p, double n_iterations, double *work_left) {
 }
 
 bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
-    double earlier[FM_MAX_WORKING_SET], work_left = work;
+    double *earlier = p->earlier, work_left = work;
     const size_t bytes = p->size * sizeof(double);
     for (double n_iterations = FM_ITERATIONS_PER_MEMBER * (double)p->size;;
          n_iterations = ITERATIONS_AFTER_NEWTON * (double)p->size) {
         memcpy(earlier, p->beta, bytes);
         if (!iterate(p, n_iterations, &work_left)) return true;
-        accept(p, earlier, false);
+        accept(p, false);
         const double cost = newton_cost(p);
         if (cost > work * 0.8) break;
         if (work_left < cost) return true;
         memcpy(earlier, p->beta, bytes);
         if (!fm_newton_on_free(p)) return false;
         work_left -= cost;
-        const double gain = accept(p, earlier, true);
+        const double gain = accept(p, true);
         p->gain += gain;
         if (gain == 0) break;
     }

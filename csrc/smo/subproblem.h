@@ -2,7 +2,7 @@
 #ifndef FM_SUBPROBLEM_H
 #define FM_SUBPROBLEM_H
 
-#include "../runtime/common.h"
+#include "../runtime/arena.h"
 
 enum { FM_MAX_WORKING_SET = 2048, FM_MAX_GROUPS = 2 };
 /* SMO gets this many before a Newton step. A well-conditioned set needs about one. */
@@ -14,16 +14,22 @@ typedef struct {
     const void *kernel; /* (size, stride), finite up to a whole number of vectors */
     size_t stride;
     double ridge; /* on the diagonal, it outweighs the kernel's rounding */
-    double *beta;
-    const double *lower, *upper;
+    double *beta, *lower, *upper;
     double *gradient; /* less a constant for each group, so that it is of the size of `gap` */
-    const uint8_t *groups;
+    uint8_t *groups;
     size_t n_groups;
     double gap, tol;
     int64_t max_iter;
     int64_t iterations; /* out: pairs moved */
     double gain;        /* out: how far the objective fell */
+
+    /* Working memory, which would not fit on a small stack. */
+    double *earlier, *moves, *changes, *weights, *pair_state;
+    const void **rows;
 } fm_subproblem;
+
+/* With all its arrays, for at most `capacity` variables. Lack of memory shows in the arena. */
+fm_subproblem fm_subproblem_new(fm_arena *arena, size_t capacity);
 
 FM_INLINE bool fm_is_free_member(const fm_subproblem *p, size_t i) {
     return (p->lower[i] < p->beta[i]) & (p->beta[i] < p->upper[i]);
@@ -34,8 +40,8 @@ FM_INLINE bool fm_is_free_member(const fm_subproblem *p, size_t i) {
  * `gradient`. Returns false if memory is short. */
 bool fm_optimise_subproblem(fm_subproblem *p, double work);
 
-/* product = K moves, with room for FM_MAX_WORKING_SET values. */
-void fm_block_times(const fm_subproblem *p, const double *moves, double *product);
+/* Returns K moves, in `changes`. */
+const double *fm_block_times(const fm_subproblem *p, const double *moves);
 
 /* newton.c. Moves the free variables towards their optimum, which an indefinite kernel may turn
  * into a move for the worse. Returns false if memory is short. */

@@ -3,15 +3,16 @@
 cdef extern from "linear/linear.h":
     ctypedef struct fm_linear_options:
         fm_matrix X, transposed
-        c_bool classifies, squared, l1, fit_intercept, stops_on_kkt, factorises
+        const double *row_lengths
+        c_bool classifies, squared, l1, fit_intercept, factorises
         double epsilon, intercept_penalty
         size_t n_classes
-        int64_t max_iter
         uint64_t seed
     ctypedef struct fm_linear_problem:
         fm_problem base
         const fm_linear_options *options
-        double tol, objective, duality_gap
+        double tol, score_unit, objective, duality_gap
+        int64_t max_iter
         const int32_t *rows
         size_t n_rows
         const double *targets
@@ -26,16 +27,16 @@ cdef extern from "linear/linear.h":
 cdef class Linear(Solver):
     cdef fm_linear_options options
 
-    def __init__(self, X, list problems, objective, str method, *, bint stops_on_kkt,
-                 int64_t max_iter, uint64_t seed, size_t n_threads, transposed=None):
+    def __init__(self, X, row_lengths, list problems, objective, str method, *,
+                 list max_iters, uint64_t seed, size_t n_threads, transposed=None):
         cdef fm_linear_options *o = &self.options
         cdef fm_linear_problem *p = <fm_linear_problem *>self.allocate(len(problems), sizeof(fm_linear_problem))
-        self.held = [view_of(X, &o.X), problems]
+        self.held = [view_of(X, &o.X), row_lengths, problems]
+        o.row_lengths = doubles(row_lengths, o.X.n_rows)
         o.classifies, o.squared, o.l1 = objective.classifies, objective.squared, objective.l1
         o.epsilon, o.n_classes = objective.epsilon, objective.n_joint_classes
         o.fit_intercept, o.intercept_penalty = objective.fit_intercept, objective.intercept_penalty
-        o.stops_on_kkt, o.max_iter, o.seed = stops_on_kkt, max_iter, seed
-        o.factorises = method == "cholesky"
+        o.seed, o.factorises = seed, method == "cholesky"
         cdef const fm_solver *solver = &fm_newton_solver
         if o.n_classes:
             solver = &fm_crammer_singer_solver
@@ -48,8 +49,8 @@ cdef class Linear(Solver):
         elif method == "descent":
             solver = &fm_dual_descent_solver
         cdef size_t n_units = max(o.n_classes, 1)
-        for problem in problems:
-            p.options, p.tol = o, problem.tol
+        for problem, max_iter in zip(problems, max_iters, strict=True):
+            p.options, p.tol, p.score_unit, p.max_iter = o, problem.tol, problem.score_unit, max_iter
             p.n_rows = o.X.n_rows if problem.rows is None else len(problem.rows)
             if p.n_rows == 0 or (o.n_classes and not 0 <= problem.targets.min() <= problem.targets.max() < n_units):
                 raise ValueError("a problem needs rows, and its classes must be in range")

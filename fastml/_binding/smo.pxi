@@ -75,7 +75,7 @@ cdef class Smo(Solver):
     cdef tuple versions
     cdef size_t n_chosen, n_together
 
-    def __init__(self, Points points not None, tuple versions, chosen, bint together, *,
+    def __init__(self, Points points not None, tuple versions, aims, chosen, bint together, *,
                  double rounding_error, double typical_norm, double kernel_bound, size_t cache_bytes,
                  int64_t max_iter, bint shrinking, bint groups_by_sign, size_t n_threads):
         cdef const fm_matrix *X = &points.points.X
@@ -90,7 +90,7 @@ cdef class Smo(Solver):
                       sizeof(numbered_problem) + self.n_together * sizeof(fm_smo_version))
         cdef double largest = 1
         for k, duals in enumerate(versions):
-            largest = max(largest, self.pose(duals, k, chosen, X.n_rows))
+            largest = max(largest, self.pose(duals, k, aims, chosen, X.n_rows))
         # A problem's share of the cache must not depend on the threads, or its bits would.
         cdef size_t share = <size_t>min(<double>cache_bytes / min(self.count, 2), 8 * largest)
         self.options = fm_smo_options(
@@ -103,7 +103,7 @@ cdef class Smo(Solver):
     cdef numbered_problem *entry(self, size_t i, size_t k):
         return <numbered_problem *>(self.problems + (k // self.n_together * self.n_chosen + i) * self.stride)
 
-    cdef double pose(self, duals, size_t k, chosen, size_t n_points) except -1:
+    cdef double pose(self, duals, size_t k, aims, chosen, size_t n_points) except -1:
         """Fills in version k of the problems, and returns the most values that one's cache holds."""
         first = self.versions[0]
         cdef size_t i, n_sides, count = len(first), n = len(first.beta)
@@ -111,7 +111,7 @@ cdef class Smo(Solver):
         cdef size_t n_rows = starts[count]
         cdef const int32_t *rows = indices_below(first.rows, n_rows, n_points)
         cdef const int32_t *numbers = indices_below(chosen, self.n_chosen, count)
-        cdef const double *tols = doubles(duals.tol, count)
+        cdef const double *tols = doubles(aims, count)
         cdef const double *noise = doubles(duals.noise, count)
         cdef const double *n_iter = doubles(duals.n_iter, count)
         cdef fm_smo_version whole
