@@ -75,11 +75,19 @@ class Smo(Solver):
     def __init__(
         self,
         points: Points,
-        versions: tuple[Any, ...],
-        aims: Array,
-        chosen: Array | None,
-        together: bool,
+        starts: Array,
+        rows: Array,
+        n_folds: int,
         *,
+        linear: Array,
+        lower: Array,
+        upper: Array,
+        beta: Array,
+        known: Array,
+        scores: Array,
+        tols: Array,
+        noise: Array,
+        n_iter: Array,
         rounding_error: float,
         typical_norm: float,
         kernel_bound: float,
@@ -89,24 +97,39 @@ class Smo(Solver):
         groups_by_sign: bool,
         n_threads: int,
     ) -> None: ...
-    def write_results(self) -> None:
-        """Into each version's Duals."""
+    def results(self) -> tuple[Array, Array, Array, Array, Array, Array]:
+        """Status, iterations, KKT violation, the scores' noise, and the two groups' levels."""
 
 class Linear(Solver):
     def __init__(
         self,
         X: Matrix,
         row_lengths: Array,
-        problems: list[Any],
-        objective: Any,
+        starts: Array,
+        rows: Array | None,
         method: str,
         *,
-        max_iters: list[int],
+        targets: Array,
+        costs: Array,
+        weights: Array,
+        coef: Array,
+        scores: Array | None,
+        tol: float,
+        score_units: Array,
+        max_iters: Array,
+        classifies: bool,
+        squared: bool,
+        l1: bool,
+        epsilon: float,
+        n_classes: int,
+        fit_intercept: bool,
+        intercept_penalty: float,
+        transposed: Matrix | None,
         seed: int,
         n_threads: int,
-        transposed: Matrix | None = None,
-    ) -> None: ...
-    def results(self) -> list[tuple[str, int, float, float, float]]:
+    ) -> None:
+        """Writes to `weights`, whose last column is the intercept, to `coef` and to `scores`."""
+    def results(self) -> tuple[Array, Array, Array, Array, Array]:
         """Status, iterations, distance, objective, relative gap."""
 
 class Network:
@@ -145,6 +168,9 @@ class Epoch(Solver):
         shuffle: bool = False,
         seed: int = 0,
         n_steps: int = 0,
+        column_units: Array | None = None,
+        target_scales: Array | None = None,
+        output_losses: Array | None = None,
     ) -> None:
         """`step` is the optimiser, its rate, its two momenta and its epsilon."""
     def result(self) -> tuple[str, float, float, int, int]:

@@ -1,6 +1,6 @@
 """Column statistics, row blocks and splits, alike for dense and sparse samples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from scipy import sparse
@@ -14,6 +14,13 @@ _COPIED_VALUES = 1 << 18
 
 def dense(X: Matrix) -> Array:
     return X.toarray() if type(X) is not np.ndarray and sparse.issparse(X) else X
+
+
+def stacked(parts: Sequence[Matrix]) -> Matrix:
+    """One below the other, sparse if any is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.concatenate(parts)
+    return sparse.vstack(list(map(sparse.csr_array, parts)), "csr")
 
 
 def stored_per_row(X: Matrix) -> float:

@@ -17,7 +17,7 @@ from fastml._typing import Array, Data
 from fastml._validation import check_matrix, check_targets
 from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor
 from fastml.svm._linear_machines import LinearSVC
-from fastml.svm._one_vs_one import OneVsOneMachine
+from fastml.svm._machine import KernelClassifier
 
 __all__ = ["decision_boundary", "error_surface", "learning_curve", "search_grid"]
 
@@ -65,7 +65,7 @@ def decision_boundary(
         if lead.max() > 0:
             ax.contourf(*mesh, lead, [0, lead.max()], colors=[colour], alpha=0.15, zorder=0)
     handles += _lines(ax, mesh, leads[1:], 0, "boundary", "-", 1.2)
-    if isinstance(machine, (OneVsOneMachine, LinearSVC)) and len(classes) == 2:
+    if isinstance(machine, (KernelClassifier, LinearSVC)) and len(classes) == 2:
         handles += _lines(ax, mesh, leads, 1, "margins", "--", 0.8)
     if len(support := points[_support(model, X, None if y is None else labels)]):
         rings = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}

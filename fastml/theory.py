@@ -10,22 +10,25 @@ Most functions take `intercept_scaling`, which says how the halfspace ``w @ x + 
 y must have two classes. The second in sorted order lies on the positive side.
 """
 
+import warnings
 from math import ceil, log, sqrt
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
 
 from fastml import _core
+from fastml._budget import Budget
 from fastml._labels import encode_labels
 from fastml._linear import linear_scores
 from fastml._parameters import NON_NEGATIVE, NONE, POSITIVE, Rule, integer, number
+from fastml._solvers.hard_margin import separate_scaled
+from fastml._solvers.problems import Loss, Status
 from fastml._statistics import column_mean_and_variance, shifted, sparing_shift
 from fastml._threads import thread_count
-from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
+from fastml._typing import Array, Data
 from fastml._validation import check_matrix
-from fastml.svm._duals import Duals, classification
-from fastml.svm._hard_margin import HardMarginSVC
-from fastml.svm._proving import UNBOUNDED, ProvingSolver, is_separable_when_scaled
+from fastml.linear_model._perceptron import intercept_step
+from fastml.svm._task import KernelTask, Settings
 
 __all__ = [
     "distance",
@@ -54,19 +57,19 @@ def _check(**arguments: float | None) -> None:
         _RULES[name].check(name, value, "fastml.theory")
 
 
-def _signs(y: Data, n_rows: int) -> tuple[Array, Array]:
+def _signs(y: Data, n_rows: int) -> Array:
     classes, labels = encode_labels(y, n_rows)
     if len(classes) != 2:
         raise ValueError(f"A margin lies between two classes, but y has {len(classes)}.")
-    return classes, 2.0 * labels - 1
+    return 2.0 * labels - 1
 
 
-def _separation_problem(X: Data, y: Data) -> tuple[Training, Matrix, Array, Duals]:
-    X = check_matrix(X)
-    classes, signs = _signs(y, X.shape[0])
-    rows = np.arange(len(signs), dtype=np.int32)
-    dual = classification(rows, signs, np.full(len(rows), UNBOUNDED), 1e-6)
-    return Training(HardMarginSVC()), X, classes, dual
+def _separation(X: Data, y: Data, intercept_scaling: float | None) -> tuple[KernelTask, Budget]:
+    _check(intercept_scaling=intercept_scaling)
+    X, budget = check_matrix(X), Budget(thread_count(None))
+    _signs(y, X.shape[0])
+    settings = Settings(C=np.inf, tol=1e-6, intercept_scaling=intercept_scaling)
+    return KernelTask(settings, Loss.HINGE, X, y, None, budget.n_threads), budget
 
 
 def _outputs(X: Data, coef: Data, intercept: Data) -> tuple[Array, Array, float]:
@@ -82,9 +85,9 @@ def is_separable(X: Data, y: Data, *, intercept_scaling: float | None = None) ->
 
     The columns' scales do not matter. Classes within about 1e-7 of their spread touch.
     """
-    _check(intercept_scaling=intercept_scaling)
-    training, X, _, dual = _separation_problem(X, y)
-    return is_separable_when_scaled(training, X, dual, intercept_scaling)
+    task, budget = _separation(X, y, intercept_scaling)
+    _, problem = next(task.pose(np.inf, None))
+    return bool(separate_scaled(task.rows, problem, budget)[0].status != Status.INFEASIBLE)
 
 
 def margin(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float:
@@ -92,11 +95,11 @@ def margin(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float
 
     Assumes separable classes, and raises `NotSeparableError` otherwise.
     """
-    _check(intercept_scaling=intercept_scaling)
-    training, X, classes, dual = _separation_problem(X, y)
-    with training:
-        ProvingSolver(training, X, classes, intercept_scaling=intercept_scaling).solve(dual)
-    return 1 / sqrt(dual.squared_norm[0])
+    task, budget = _separation(X, y, intercept_scaling)
+    solved = task.solve(*next(task.pose(np.inf, None)), None, budget)
+    if complaint := task.complaint(solved).complaint:
+        warnings.warn(f"The search for the margin {complaint}", ConvergenceWarning, stacklevel=2)
+    return 1 / sqrt(solved.solutions.squared_norm[0])
 
 
 def radius(X: Data, *, intercept_scaling: float | None = None) -> float:
@@ -140,17 +143,19 @@ def slack(X: Data, y: Data, coef: Data, intercept: Data = 0.0) -> Array:
     1 is a misclassified row.
     """
     outputs = _outputs(X, coef, intercept)[0]
-    return np.maximum(0, 1 - _signs(y, len(outputs))[1] * outputs)
+    return np.maximum(0, 1 - _signs(y, len(outputs)) * outputs)
 
 
-def perceptron_mistake_bound(X: Data, y: Data, *, intercept_scaling: float = 1.0) -> float:
+def perceptron_mistake_bound(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float:
     """The most updates that the perceptron can make on these rows: ``(radius / margin) ** 2``.
 
     Assumes separable classes, and a perceptron that starts from zero, with no penalty or weights;
-    the order of the rows and the learning rate do not matter. The default suits `Perceptron`, whose
-    intercept is the weight of a feature of value 1. Pass 0 for ``fit_intercept=False``.
+    the order of the rows and the learning rate do not matter. None suits `Perceptron`, whose
+    intercept is the weight of a feature of value 1, or of 0.1 among many rare features. Pass 0 for
+    ``fit_intercept=False``.
     """
-    NON_NEGATIVE.check("intercept_scaling", intercept_scaling, "perceptron_mistake_bound")
+    if intercept_scaling is None:
+        intercept_scaling = sqrt(intercept_step(check_matrix(X)))
     return (
         radius(X, intercept_scaling=intercept_scaling)
         / margin(X, y, intercept_scaling=intercept_scaling)

@@ -202,6 +202,7 @@ def test_every_parameter_is_checked_and_documented(model):
     single=st.booleans(),
     container=st.sampled_from([np.asarray, sparse.csr_array]),
 )
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.FitFailedWarning")
 def test_extreme_data_gives_finite_scores_or_a_value_error(
     model, n_rows, n_columns, scale, weight, flaw, single, container
 ):

@@ -19,7 +19,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
 
 import fastml
-from fastml import _core, _threads, _training
+from fastml import _budget, _core, _threads
 from tests.estimators import ESTIMATORS, each
 from tests.support import D, Y, classification, problem_for, run_python, scores
 
@@ -62,7 +62,7 @@ def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, 
     X = sparse.csr_array(X) if density < 1 else X
     results = []
     for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001)]:
-        monkeypatch.setattr(_training, "SLICE_SECONDS", seconds)
+        monkeypatch.setattr(_budget, "SLICE_SECONDS", seconds)
         results.append(scores(model.set_params(n_jobs=n_jobs).fit(X, y), X))
     for result in results[1:]:
         assert_array_equal(result, results[0])
@@ -102,16 +102,16 @@ def test_a_fit_with_no_time_at_all_still_predicts(model, shape):
 
 def test_a_fit_leaves_time_to_copy_its_support_vectors(monkeypatch):
     X, y = classification(3000, 4, 2)
-    monkeypatch.setattr(_training, "SLICE_SECONDS", 0)
+    monkeypatch.setattr(_budget, "SLICE_SECONDS", 0)
     assert fastml.SVC(max_time=1e6).fit(X, y).fit_status_ == 0
-    monkeypatch.setattr("fastml.svm._smo._COPY_SECONDS", 1e6)
+    monkeypatch.setattr("fastml._solvers.smo._COPY_SECONDS", 1e6)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         assert len(fastml.SVC(max_time=1e6).fit(X, y).support_) > 0
 
 
 @each([fastml.SVC(probability=True), fastml.SVC(kernel="linear"), fastml.HardMarginSVC()])
 def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
-    monkeypatch.setattr("fastml.svm._pairs._BATCH_ROWS", 500)
+    monkeypatch.setattr("fastml.svm._task._BATCH_ROWS", 500)
     X, y = problem_for(model, 3000, 4, 6)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.set_params(max_time=1e-9).fit(X, y)

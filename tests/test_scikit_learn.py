@@ -84,7 +84,11 @@ def test_signatures_extend_those_of_scikit_learn(model):
             for kind in (type(model), counterpart(model))
         )
         assert list(ours)[: len(theirs)] == list(theirs)
-        for name in theirs.keys() - {"intercept_scaling"}:
+        own_defaults = {
+            "intercept_scaling",
+            type(model) is fastml.Perceptron and "n_iter_no_change",
+        }
+        for name in theirs.keys() - own_defaults:
             assert (ours[name].default, ours[name].kind) == (
                 theirs[name].default,
                 theirs[name].kind,

@@ -104,7 +104,7 @@ def test_the_error_bound_has_the_published_form():
         (lambda: theory.hard_svm_error_bound(1, 2, 10), "exceed"),
         (lambda: theory.hard_svm_sample_complexity(1, 0.1, 0.1, delta=2), "delta"),
         (
-            lambda: theory.perceptron_mistake_bound(D, Y, intercept_scaling=None),
+            lambda: theory.perceptron_mistake_bound(D, Y, intercept_scaling=-1),
             "intercept_scaling",
         ),
     ],

@@ -13,7 +13,7 @@ from joblib import Parallel, delayed, parallel_config
 
 import fastml
 from bench.audit.cases import ESTIMATORS, draw_case, draw_estimator
-from bench.audit.real import real_case, real_keys
+from bench.audit.real import real_case, real_estimator, real_keys
 from bench.audit.verdicts import VERDICTS, Outcome, outcome_of
 
 DEFAULT_CONVEX = "Default fits of convex models"
@@ -46,7 +46,8 @@ def chosen_numbers(arguments: argparse.Namespace) -> Iterable[int]:
     if arguments.seed is not None:
         return [arguments.seed]
     if arguments.real:
-        numbers: Iterable[int] = range(len(real_keys()))
+        names = (real_estimator(key)[0] for key in real_keys())
+        numbers: Iterable[int] = [i for i, name in enumerate(names) if name in arguments.estimators]
     else:
         first = secrets.randbelow(10**9) if arguments.first_seed is None else arguments.first_seed
         print(f"Seeds from {first} on.")

@@ -73,10 +73,14 @@ def real_keys() -> list[tuple[str, str, Any, int]]:
     return keys
 
 
+def real_estimator(key: tuple[str, str, Any, int]) -> tuple[str, dict[str, Any]]:
+    return (_REGRESSORS if key[2] is None else _CLASSIFIERS)[key[3]]
+
+
 def real_case(key: tuple[str, str, Any, int]) -> Case:
-    name, scaling, positive, number = key
+    name, scaling, positive, _ = key
     X, y, container = _table(name, scaling)
-    estimator, params = (_REGRESSORS if positive is None else _CLASSIFIERS)[number]
+    estimator, params = real_estimator(key)
     words = [f"{scaling} {name}"]
     if positive is not None:
         y, words = 1 * (y == positive), [*words, f"class {positive}"]

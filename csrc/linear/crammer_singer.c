@@ -1,6 +1,6 @@
 /* Coordinate descent on the dual of Crammer and Singer's machine, one row at a time:
  *     minimise sum_m |w_m|^2 / 2 + sum_i cost_i (max_m (s_im + [m != y_i]) - s_iy).
- * A row's multipliers are [m == y] - p_m, for a distribution p over the classes. */
+ * A row's coefficients are its cost times [m == y] - p_m, for a distribution p over the classes. */
 #include <math.h>
 #include <string.h>
 
@@ -52,8 +52,7 @@ static bool begin(fm_descent *d) {
     }
     for (size_t end = piece_end(d); fit->cursor < end; fit->cursor++) {
         for (size_t m = 0; m < k; m++) {
-            double coefficient =
-                fit->problem->costs[fit->cursor] * fit->problem->multipliers[fit->cursor * k + m];
+            double coefficient = fit->problem->coef[fit->cursor * k + m];
             if (coefficient != 0) add_to_class(s, row_of(s, fit->cursor), m, coefficient);
         }
     }
@@ -67,12 +66,12 @@ typedef struct {
 static standing score_row(joint_state *s, size_t i) {
     const fm_linear_problem *p = s->descent.fit.problem;
     const size_t k = s->n_classes, y = (size_t)p->targets[i];
-    const double *a = p->multipliers + i * k;
+    const double *coef = p->coef + i * k, cost = FM_MAX(p->costs[i], 1e-300);
     double *scores = s->scores;
     s->simd->unit_dots(row_of(s, i), &s->units, scores);
     for (size_t m = 0; m < k; m++) scores[m] += s->intercepts[m] + 1;
     scores[y] -= 1;
-    return (standing){largest(scores, k), scores[y], scores[y] - fm_dot(a, scores, k)};
+    return (standing){largest(scores, k), scores[y], scores[y] - fm_dot(coef, scores, k) / cost};
 }
 
 static bool measure(fm_descent *d) {
@@ -119,7 +118,7 @@ static bool visit(fm_descent *d, size_t i) {
     const size_t k = s->n_classes, y = (size_t)p->targets[i];
     const double cost = p->costs[i];
     if (cost == 0) return false;
-    double *a = p->multipliers + i * k;
+    double *coef = p->coef + i * k;
     const standing row = score_row(s, i);
     const double violation = row.highest - row.mean;
     if (violation <= 1e-14) {
@@ -131,17 +130,19 @@ static bool visit(fm_descent *d, size_t i) {
     d->violation = FM_MAX(d->violation, violation);
     d->gap += cost * violation;
 
-    const double ease = 1 / (cost * (fm_squared_norm(&d->fit, i) + s->intercept_feature) + 1e-100);
-    for (size_t m = 0; m < k; m++) s->proposed[m] = (s->scores[m] - row.highest) * ease - a[m];
+    const double ease = 1 / (fm_squared_norm(&d->fit, i) + s->intercept_feature + 1e-100),
+                 per_cost = 1 / cost;
+    for (size_t m = 0; m < k; m++)
+        s->proposed[m] = ((s->scores[m] - row.highest) * ease - coef[m]) * per_cost;
     s->proposed[y] += 1;
     const double top = largest(s->proposed, k);
     for (size_t m = 0; m < k; m++) s->proposed[m] -= top;
     const double level = simplex_level(s->proposed, k);
     for (size_t m = 0; m < k; m++) {
-        double next = (m == y) - FM_MAX(s->proposed[m] - level, 0);
-        if (next == a[m]) continue;
-        add_to_class(s, row_of(s, i), m, cost * (next - a[m]));
-        a[m] = next;
+        double next = cost * ((m == y) - FM_MAX(s->proposed[m] - level, 0));
+        if (next == coef[m]) continue;
+        add_to_class(s, row_of(s, i), m, next - coef[m]);
+        coef[m] = next;
     }
     return true;
 }

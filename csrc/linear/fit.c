@@ -3,7 +3,6 @@
 
 #include <float.h>
 #include <math.h>
-#include <string.h>
 
 #include "../runtime/passes.h"
 #include "../simd/simd.h"
@@ -42,7 +41,9 @@ void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
         l->costs[i] = p->costs[i];
         l->lower[i] = -limit * (!options->classifies | (target < 0));
         l->upper[i] = limit * (!options->classifies | (target > 0));
-        l->multipliers[i] = fm_clip(p->multipliers[i], l->lower[i], l->upper[i]);
+        l->multipliers[i] = p->coef[i] == 0 || p->costs[i] == 0
+                                ? 0
+                                : fm_clip(p->coef[i] / p->costs[i], l->lower[i], l->upper[i]);
         l->lengths[i] = options->row_lengths[fm_index(p->rows, i)];
         longest_row = FM_MAX(longest_row, l->lengths[i]);
         total_size += fabs(target), total_cost += p->costs[i];
@@ -62,9 +63,10 @@ void fm_fit_finish(void *state) {
     fm_fit *fit = state;
     const fm_losses *l = &fit->losses;
     fm_linear_problem *p = fit->problem;
-    if (l->count) memcpy(p->multipliers, l->multipliers, fit->n_rows * sizeof(double));
+    for (size_t i = 0; l->count && i < fit->n_rows; i++)
+        p->coef[i] = l->costs[i] * l->multipliers[i];
     for (size_t i = 0; l->count && p->scores && i < fit->n_rows; i++)
-        p->scores[i] = l->targets[i] - l->errors[i];
+        p->scores[i] = l->targets[i] - l->errors[i] - fit->w[fit->n_cols];
     fm_arena_free(&fit->arena);
 }
 
@@ -165,6 +167,8 @@ double fm_fit_measure(fm_fit *fit, const double *pull) {
         p->objective == 0 ? 0 : fmin(fabs(sums.complementarity + excess) / p->objective, 1);
     p->base.distance = p->duality_gap;
     if (p->score_unit > 0) {
+        /* The caller balances the coefficients by moving a free one, which may be any row's. */
+        mismatch += fm_has_free_intercept(options) * fabs(sums.total) * fit->longest_row;
         const double apart = fit->longest_row * (mismatch - SUM_ROUNDING * sums.reach);
         const double violation = FM_MAX(kkt_violation(&fit->losses, fit->n_rows), 2 * apart);
         p->base.distance = FM_MAX(violation / p->score_unit, p->duality_gap);

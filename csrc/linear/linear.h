@@ -33,9 +33,9 @@ typedef struct {
     const int32_t *rows; /* NULL for all */
     size_t n_rows;
     const double *targets, *costs;
-    double *weights;     /* in and out: w, then b */
-    double *multipliers; /* in and out */
-    double *scores;      /* out, unless NULL */
+    double *weights; /* in and out: w, then b */
+    double *coef;    /* in and out: the dual coefficients */
+    double *scores;  /* out, unless NULL: without the intercept */
     double objective, duality_gap;
 } fm_linear_problem;
 
@@ -48,7 +48,7 @@ extern const fm_solver fm_newton_solver;
 extern const fm_solver fm_dual_descent_solver, fm_l1_descent_solver;
 
 /* Crammer and Singer's machine. The targets are class numbers, `weights` is (n_classes, n_cols + 1)
- * and `multipliers` (n_rows, n_classes). With free intercepts its gap is an estimate. */
+ * and `coef` (n_rows, n_classes). With free intercepts its gap is an estimate. */
 extern const fm_solver fm_crammer_singer_solver;
 
 #endif

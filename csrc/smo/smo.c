@@ -191,25 +191,11 @@ static fm_status step(void *state) {
     return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->verdict;
 }
 
-static void sum_up(const smo_state *s, fm_smo_version *p) {
-    p->objective = p->duality_gap = p->squared_norm = 0;
-    for (size_t v = 0; v < s->n_variables; v++) {
-        size_t row = row_of(s, v);
-        double excess = gradient_of(p, row, v) - p->levels[group_of(s, p, v)];
-        p->squared_norm += p->beta[v] * p->scores[row];
-        p->objective += p->beta[v] * (p->scores[row] / 2 + p->linear[v]);
-        p->duality_gap += excess * (p->beta[v] - (excess > 0 ? p->lower[v] : p->upper[v]));
-    }
-}
-
 static void finish(void *state) {
     smo_state *s = state;
     fm_smo_abandon_verifying(s);
     fm_smo_find_extremes(s);
-    FOR_VERSIONS(s) {
-        fm_smo_levels(s, k, p->levels);
-        sum_up(s, p);
-    }
+    FOR_VERSIONS(s) fm_smo_levels(s, k, p->levels);
     s->problem->stale = s->level || fm_source_busy(&s->source);
     /* A sample may have narrowed the bound, but says nothing of the rows that matter next time. */
     s->problem->noise =

@@ -33,7 +33,6 @@ typedef struct {
     double *scores;
 
     double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
-    double objective, duality_gap, squared_norm; /* the last is beta' K beta */
 } fm_smo_version;
 
 /* Versions of a problem, such as its folds, go through the rounds together, so that each kernel

@@ -9,9 +9,9 @@ from sklearn.exceptions import NotFittedError
 
 from fastml import _core
 from fastml._base import Estimator
+from fastml._budget import Budget
 from fastml._statistics import in_row_blocks
 from fastml._threads import thread_count
-from fastml._training import run_to_end
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import FLOATS, check_samples
 from fastml.neural_network._data import Layers
@@ -78,7 +78,7 @@ def require_finite(layers: Layers) -> None:
 def _outputs(network: _core.Network, X: Matrix, n_threads: int) -> Array:
     outputs = np.empty((X.shape[0], network.sizes[-1]), network.dtype)
     X = X.astype(network.dtype, copy=False)
-    run_to_end(_core.Epoch(network, X, n_threads, outputs=outputs))
+    Budget(n_threads).run(_core.Epoch(network, X, n_threads, outputs=outputs))
     return outputs
 
 

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from fastml._models.attributes import kernel_of
+from fastml._solvers.kernels import FUNCTIONS
 from fastml._statistics import column_medians, dense, sample_rows, shifted
 from fastml.onnx import _pairs, _rows
 from fastml.onnx._graph import Graph
-from fastml.svm._kernels import FUNCTIONS
 
 
 def _gelu(g: Graph, z: str) -> str:
@@ -55,7 +56,7 @@ def network(g: Graph, X: str, model: Any) -> str:
 
 
 def _kernel_values(g: Graph, X: str, model: Any) -> str:
-    form, vectors = model._form(), model.support_vectors_
+    form, vectors = kernel_of(model.__dict__), model.support_vectors_
     if form.metric == "squared":
         # Expanding the square cancels badly far from the origin.
         shift = column_medians(sample_rows(vectors))

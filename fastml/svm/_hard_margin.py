@@ -1,15 +1,13 @@
 """The hard-margin support vector classifier."""
 
-from typing import Any
-
-import numpy as np
+from math import inf
 
 from fastml._parameters import NONE, POSITIVE
-from fastml.svm._one_vs_one import OneVsOneMachine
+from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier, ScoreShape
 from fastml.svm._rules import KERNEL_RULES
 
 
-class HardMarginSVC(OneVsOneMachine):
+class HardMarginSVC(KernelClassifier):
     """The maximum-margin classifier: minimise ``|w|**2 / 2`` subject to ``y * (w @ x + b) >= 1``.
 
     More than two classes are separated in pairs. `fit` raises `NotSeparableError`, with a proof,
@@ -26,28 +24,24 @@ class HardMarginSVC(OneVsOneMachine):
         )
     }
 
-    # What the kernel classifiers' shared code asks of options that a hard margin does not have.
-    class_weight = None
-    probability = break_ties = False
+    C = inf
+    break_ties = False
 
     def __init__(
         self,
         *,
-        kernel: Any = "linear",
+        kernel: KernelChoice = "linear",
         degree: int = 3,
-        gamma: Any = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         intercept_scaling: float | None = None,
         tol: float = 1e-3,
         cache_size: float = 200,
         max_iter: int = -1,
-        decision_function_shape: str = "ovr",
+        decision_function_shape: ScoreShape = "ovr",
         warm_start: bool = False,
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: int = False,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _cost(self) -> float:
-        return np.inf

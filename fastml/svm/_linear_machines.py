@@ -1,23 +1,81 @@
 """The linear support vector machines."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
 
 from fastml._labels import weigh_classes
-from fastml._linear import LinearClassifier, LinearRegressor
-from fastml._parameters import (
-    CLASS_WEIGHT,
-    NON_NEGATIVE,
-    one_of,
-)
+from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
+from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, one_of
+from fastml._solvers.problems import Loss, Objective
+from fastml._solvers.routes import Options
 from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
-from fastml._validation import check_samples, check_targets, check_weights
-from fastml.svm._costs import costs_of_rows
-from fastml.svm._linear_training import LINEAR_RULES, LinearMachine
-from fastml.svm._rules import KERNEL_RULES
+from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
+from fastml._validation import check_samples, check_targets, check_weights, seed_from
+from fastml.svm._linear_task import Earlier, fit_linear
+from fastml.svm._rules import KERNEL_RULES, LINEAR_RULES
+from fastml.svm._scales import costs_of_rows, level_of
+
+
+def _refuse(combination: str) -> None:
+    raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
+
+
+class LinearMachine(LinearModel):
+    C: float
+    tol: float
+    loss: str
+    dual: bool | Literal["auto"]
+    fit_intercept: bool
+    intercept_scaling: float | None
+    max_iter: int
+    random_state: Seed
+    warm_start: bool
+    objective_: Any
+    duality_gap_: Any
+    n_iter_: int
+
+    def _objective(self, loss: Loss) -> Objective:
+        return Objective(
+            loss,
+            is_squared=self.loss.startswith("squared"),
+            intercept_scaling=self.intercept_scaling if self.fit_intercept else 0,
+            shows_dual=False,
+        )
+
+    def _solve(
+        self,
+        training: Training,
+        X: Matrix,
+        objective: Objective,
+        n_problems: int,
+        pose: Callable[[Array], tuple[Array, Array]],
+        level: float = 0.0,
+    ) -> None:
+        """`pose` is as for `fit_linear`, and has subtracted `level` from the targets."""
+        earlier = None
+        if self.warm_start and "coef_" in vars(self):
+            coef, intercepts = self._weights()
+            intercepts = (intercepts - level) * self.fit_intercept
+            earlier = Earlier(coef, intercepts, vars(self).get("_multipliers"))
+        seed = 0 if self.random_state is None else seed_from(self.random_state)
+        options = Options(self.max_iter, dual=self.dual, seed=seed)
+        self.__dict__.update(
+            fit_linear(
+                training,
+                X,
+                objective,
+                options,
+                self.tol,
+                n_problems,
+                pose,
+                earlier,
+                self.warm_start,
+            )
+        )
+        self.intercept_ += level
 
 
 class LinearSVC(LinearClassifier, LinearMachine):
@@ -54,22 +112,22 @@ class LinearSVC(LinearClassifier, LinearMachine):
 
     penalty: str
     multi_class: str
-    class_weight: Any
+    class_weight: ClassWeight
 
     def __init__(
         self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
+        penalty: Literal["l2", "l1"] = "l2",
+        loss: Literal["squared_hinge", "hinge"] = "squared_hinge",
         *,
-        dual: Any = "auto",
+        dual: bool | Literal["auto"] = "auto",
         tol: float = 1e-4,
         C: float = 1.0,
-        multi_class: str = "ovr",
+        multi_class: Literal["ovr", "crammer_singer"] = "ovr",
         fit_intercept: bool = True,
         intercept_scaling: float | None = None,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         warm_start: bool = False,
         max_time: float | None = None,
@@ -79,76 +137,67 @@ class LinearSVC(LinearClassifier, LinearMachine):
 
     @with_callbacks
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the machine. A row of weight k counts as k rows."""
-        with Training(self, (X, y)) as training:
+        """Fit to X (n_samples, n_features) and the labels y (n_samples,).
+
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows.
+        """
+        with Training(self, (X, y, sample_weight)) as training:
             self._check_combination()
             X = check_samples(self, X, training.n_threads, reset=True)
             weights = check_weights(sample_weight, X.shape[0])
             self.classes_, factors, labels = weigh_classes(
                 y, X.shape[0], weights, self.class_weight
             )
-            costs = costs_of_rows(self, self.C, weights, X.shape[0]) * (labels >= 0)
+            costs = costs_of_rows(self.C, weights, X.shape[0]) * (labels >= 0)
             if self.multi_class == "crammer_singer":
                 self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
             else:
                 self._fit_each_class(training, X, labels, costs, factors)
-            squared_norms = (
-                np.square(self.coef_).sum(1)
-                + self._objective(classifies=True).intercept_penalty * self.intercept_**2
-            )
+            intercept_weights = self.intercept_ / (self.intercept_scaling or np.inf)
             with np.errstate(divide="ignore"):
-                self.margin_ = 1 / np.sqrt(squared_norms)
+                self.margin_ = (
+                    np.einsum("ij,ij->i", self.coef_, self.coef_) + intercept_weights**2
+                ) ** -0.5
         return self
 
     def _check_combination(self) -> None:
         if self.multi_class == "crammer_singer":
             return
         if self.penalty == "l1" and self.loss == "hinge":
-            self._refuse("penalty='l1' and loss='hinge'")
+            _refuse("penalty='l1' and loss='hinge'")
         if self.dual != "auto" and self.dual and self.penalty == "l1":
-            self._refuse("penalty='l1' and dual=True")
+            _refuse("penalty='l1' and dual=True")
         if not self.dual and self.loss == "hinge":
-            self._refuse("loss='hinge' and dual=False")
+            _refuse("loss='hinge' and dual=False")
 
     def _fit_each_class(
         self, training: Training, X: Matrix, labels: Array, costs: Array, factors: Array
     ) -> None:
         is_binary = len(factors) == 2
 
-        def task(positive: int) -> tuple[Array, Array]:
-            is_own = labels == positive
+        def pose(numbers: Array) -> tuple[Array, Array]:
+            positives = numbers[:, None] + is_binary
+            is_own = labels == positives
+            signs = np.array([-1.0, 1.0]).take(is_own)
             if self.class_weight is None:
-                return is_own * 2.0 - 1, costs
+                return signs, np.tile(costs, len(numbers))
             # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
-            return is_own * 2.0 - 1, costs * np.where(
-                is_own, factors[positive], factors[0] if is_binary else 1
+            return signs, costs * np.where(
+                is_own, factors[positives], factors[0] if is_binary else 1
             )
 
-        positives = [1] if is_binary else range(len(factors))
-        objective = self._objective(classifies=True, l1=self.penalty == "l1")
-        self._solve(
-            training,
-            X,
-            objective,
-            *self._start((len(positives), X.shape[1] + 1)),
-            map(task, positives),
-        )
+        objective = self._objective(Loss.HINGE)._replace(is_l1=self.penalty == "l1")
+        self._solve(training, X, objective, 1 if is_binary else len(factors), pose)
 
     def _fit_jointly(self, training: Training, X: Matrix, labels: Array, costs: Array) -> None:
-        n_classes = len(self.classes_)
-        weights, earlier = self._start((1 if n_classes == 2 else n_classes, X.shape[1] + 1))
-        objective = self._objective(classifies=True)._replace(squared=False)
-        if n_classes > 2:
-            tasks = iter([(labels.astype(np.float64), costs)])
-            self._solve(
-                training, X, objective._replace(n_joint_classes=n_classes), weights, earlier, tasks
-            )
+        hinge = self._objective(Loss.HINGE)._replace(is_squared=False)
+        if len(self.classes_) > 2:
+            joint = hinge._replace(loss=Loss.CRAMMER_SINGER, n_units=len(self.classes_))
+            self._solve(training, X, joint, 1, lambda _: (1.0 * labels, costs))
         else:
             # The two classes' weights are opposite; their difference is a hinge machine at 2 C.
-            self._solve(
-                training, X, objective, weights, earlier, iter([(labels * 2.0 - 1, 2 * costs)])
-            )
-            self.objective_ = self.objective_ / 2
+            self._solve(training, X, hinge, 1, lambda _: (2.0 * labels - 1, 2 * costs))
+            self.objective_ /= 2
 
 
 class LinearSVR(LinearRegressor, LinearMachine):
@@ -182,12 +231,12 @@ class LinearSVR(LinearRegressor, LinearMachine):
         epsilon: float = 0.0,
         tol: float = 1e-4,
         C: float = 1.0,
-        loss: str = "epsilon_insensitive",
+        loss: Literal["epsilon_insensitive", "squared_epsilon_insensitive"] = "epsilon_insensitive",
         fit_intercept: bool = True,
         intercept_scaling: float | None = None,
-        dual: Any = "auto",
+        dual: bool | Literal["auto"] = "auto",
         verbose: int = 0,
-        random_state: Any = None,
+        random_state: Seed = None,
         max_iter: int = 1000,
         warm_start: bool = False,
         max_time: float | None = None,
@@ -197,17 +246,20 @@ class LinearSVR(LinearRegressor, LinearMachine):
 
     @with_callbacks
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the machine. A row of weight k counts as k rows."""
-        with Training(self, (X, y)) as training:
+        """Fit to X (n_samples, n_features) and the targets y (n_samples,).
+
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows.
+        """
+        with Training(self, (X, y, sample_weight)) as training:
             if not self.dual and self.loss == "epsilon_insensitive":
-                self._refuse("loss='epsilon_insensitive' and dual=False")
+                _refuse("loss='epsilon_insensitive' and dual=False")
             X = check_samples(self, X, training.n_threads, reset=True)
             y = check_targets(y, X.shape[0], multi_output=False)
-            costs = costs_of_rows(self, self.C, check_weights(sample_weight, len(y)), len(y))
-            objective = self._objective(classifies=False, epsilon=self.epsilon)
-            self._solve(
-                training, X, objective, *self._start((1, X.shape[1] + 1)), iter([(y, costs)])
-            )
+            weights = check_weights(sample_weight, len(y))
+            costs = costs_of_rows(self.C, weights, len(y))
+            objective = self._objective(Loss.TUBE)._replace(epsilon=self.epsilon)
+            level = level_of(y, weights) if objective.intercept_scaling is None else 0.0
+            self._solve(training, X, objective, 1, lambda _: (y - level, costs), level)
             self.coef_ = self.coef_[0]
             self.objective_, self.duality_gap_ = self.objective_.item(), self.duality_gap_.item()
         return self

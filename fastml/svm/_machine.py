@@ -1,221 +1,103 @@
-"""What all kernel machines share: their input, their kernel and their support vectors."""
+"""What the kernel machines share, and what their classifiers add to that."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import ClassifierMixin
 from sklearn.callback import with_callbacks
+from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from fastml import _core
 from fastml._base import Estimator
-from fastml._statistics import column_mean_and_variance, dense, rows_in_float64
+from fastml._lazy import lazy
+from fastml._models.attributes import checked, refreshed, with_model
+from fastml._models.decision import KernelDecision, LinearDecision
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
-from fastml._validation import check_matrix, check_samples
-from fastml.svm._costs import costs_of_rows
-from fastml.svm._duals import Duals
-from fastml.svm._expansion import Expansion
-from fastml.svm._feature_weights import LinearExpansion, feature_weights
-from fastml.svm._kernels import KERNELS, Form
+from fastml.svm._fitting import calibrates, fit_machine, kernel_input
 from fastml.svm._rules import KERNEL_RULES
-from fastml.svm._smo import SmoSolver
 
-
-def scale_gamma(X: Matrix, weights: Array | None, n_threads: int) -> float:
-    """1 / (n_features * the variance of all entries), with rows counted by their weights."""
-    means, variances = column_mean_and_variance(X, weights, n_threads)
-    with np.errstate(over="ignore"):
-        total_variance = variances.sum() + np.square(means - means.mean()).sum()
-    return float(1 / total_variance) if total_variance > 1e-300 else 1.0
+KernelName: TypeAlias = Literal["rbf", "laplacian", "linear", "poly", "sigmoid"]
+KernelChoice: TypeAlias = KernelName | Literal["precomputed"] | Callable[[Data, Data], Data]
+Gamma: TypeAlias = float | Literal["scale", "auto"]
+Precision: TypeAlias = Literal["auto", "float32", "float64"]
+ScoreShape: TypeAlias = Literal["ovr", "ovo"]
 
 
 class KernelMachine(Estimator):
     _rules = KERNEL_RULES
 
-    kernel: Any
-    degree: int
-    gamma: Any
-    coef0: float
-    tol: float
-    shrinking: bool
-    cache_size: float
-    max_iter: int
-    warm_start: bool
-    precision: str
-
+    kernel: KernelChoice
     support_: Array
-    support_vectors_: Any
+    support_vectors_: Matrix
     n_support_: Array
-    dual_coef_: Any
+    dual_coef_: Matrix
     intercept_: Array
-    shape_fit_: tuple[int, ...]
-    _gamma: float
-    #: The kernel of the last fit: its name, gamma, coef0 and degree.
-    _fitted_kernel: tuple[str, float, float, int]
-    #: The C of the last fit, by which a warm start scales its coefficients.
-    _fitted_cost: float
-    _linear_coef: Matrix | None
-    _expansion: Expansion | LinearExpansion
+    n_iter_: Any
+    fit_status_: int
+    shape_fit_: tuple[int, int]
 
     @with_callbacks
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit the machine. A row of weight k counts as k rows."""
-        with Training(self, (X, y)) as training:
-            self._fit(training, X, y, sample_weight)
+        """Fit to X (n_samples, n_features) and y (n_samples,).
+
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows.
+        """
+        with Training(self, (X, y, sample_weight)) as training:
+            fit_machine(self, training, X, y, sample_weight)
         return self
 
-    def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
-        raise NotImplementedError
+    def _current_state(self) -> dict[str, Any]:
+        """The attributes, with all that the user has assigned to them taken in."""
+        state = self.__dict__
+        if "_model" not in state:
+            check_is_fitted(self, "_model")
+        if (current := refreshed(state)) is not state:
+            state.update(current)
+        return state
 
-    def _form(self) -> Form:
-        name, gamma, coef0, degree = self._fitted_kernel
-        return KERNELS[name](gamma, coef0, degree)
+    def _prepared(self, X: Data) -> tuple[KernelDecision | LinearDecision, Matrix, int]:
+        """The decision function, the checked samples, and the threads to use."""
+        state, n_threads = self._current_state(), thread_count(self.n_jobs)
+        X = kernel_input(self, X, state.get("_training_objects"), n_threads)
+        return state["_model"].decision, X, n_threads
 
-    def _gram(self, X: Data, Z: Data, n_threads: int) -> Array:
-        return check_matrix(dense(self.kernel(X, Z)), "the kernel's result", n_threads)
-
-    def _training_samples(self, training: Training, X: Data) -> Matrix:
-        if callable(self.kernel):
-            self._training_objects = X
-            X = self._gram(X, X, training.n_threads)
-        else:
-            self._refuse_sparse_gram(X)
-            X = check_samples(self, X, training.n_threads, reset=True)
-        if self._kernel_name() == "precomputed" and X.shape[0] != X.shape[1]:
-            raise ValueError(f"Precomputed matrix must be a square matrix, got shape {X.shape}.")
-        return X
-
-    def _kernel_name(self) -> str:
-        return "precomputed" if callable(self.kernel) else self.kernel
-
-    def _refuse_sparse_gram(self, X: Data) -> None:
-        if self.kernel == "precomputed" and sparse.issparse(X):
-            raise TypeError("Sparse precomputed kernels are not supported; pass a dense array.")
-
-    def _choose_kernel(self, training: Training, X: Matrix, weights: Array | None) -> None:
-        name = self._kernel_name()
-        if name in ("linear", "precomputed"):
-            self._gamma = 0.0
-        elif self.gamma == "scale":
-            self._gamma = scale_gamma(X, weights, training.n_threads)
-        else:
-            self._gamma = 1 / X.shape[1] if self.gamma == "auto" else float(self.gamma)
-        self._fitted_kernel = name, self._gamma, float(self.coef0), int(self.degree)
-
-    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        return SmoSolver(
-            training,
-            self._form(),
-            X,
-            rows,
-            precision=self.precision,
-            cache_size=self.cache_size,
-            shrinking=self.shrinking,
-            max_iter=self.max_iter,
+    def _figure(self, name: str) -> Any:
+        if "_figures" not in vars(self):
+            raise AttributeError(f"{name} is only available after a fit")
+        figures = vars(self)["_figures"].attributes(
+            self._current_state(), thread_count(self.n_jobs)
         )
+        self.__dict__.update(figures)
+        return figures[name]
 
-    def _cost(self) -> float:
-        return float(getattr(self, "C", 1.0))
+    @lazy
+    def objective_(self) -> Any:
+        """The dual objective as LIBSVM reports it; at the optimum, minus the primal."""
+        return self._figure("objective_")
 
-    def _bounds(self, weights: Array | None, n_rows: int) -> Array:
-        """The bound on each row's coefficient."""
-        return costs_of_rows(self, self._cost(), weights, n_rows)
-
-    def _earlier_coef(self, n_rows: int) -> Array | None:
-        """For a warm start: the last coefficients, a column for each row, scaled to the new C."""
-        if not (self.warm_start and "support_" in vars(self) and self.shape_fit_[0] == n_rows):
-            return None
-        coef = np.zeros((self.dual_coef_.shape[0], n_rows))
-        growth = self._cost() / self._fitted_cost
-        coef[:, self.support_] = dense(self.dual_coef_) * (growth if 0 < growth < np.inf else 1)
-        return coef
-
-    def _keep_model(
-        self,
-        X: Matrix,
-        support: Array,
-        n_support: Array,
-        coef: Array,
-        intercepts: Array,
-        linear_coef: Matrix | None,
-    ) -> None:
-        self.support_, self.n_support_ = support.astype(np.int32), n_support.astype(np.int32)
-        is_precomputed = self._fitted_kernel[0] == "precomputed"
-        self.support_vectors_ = np.empty((0, 0)) if is_precomputed else rows_in_float64(X, support)
-        self.dual_coef_ = np.ascontiguousarray(coef) if isinstance(X, np.ndarray) else type(X)(coef)
-        self.intercept_ = intercepts
-        self._linear_coef = linear_coef
-        self.shape_fit_, self._fitted_cost = X.shape, self._cost()
-        self._build_expansion()
-
-    def _keep_single(self, X: Matrix, dual: Duals) -> None:
-        """The model of a machine with one problem."""
-        coef = dual.coef()
-        used = coef.nonzero()[0]
-        self._keep_model(
-            X,
-            dual.rows[used],
-            np.array([len(used)]),
-            coef[None, used],
-            dual.intercept.copy(),
-            dense(feature_weights(X, dual)) if self._fitted_kernel[0] == "linear" else None,
-        )
-        self.n_iter_: Any = int(dual.n_iter[0])
-        self.objective_: Any = dual.objective.item()
-        self.duality_gap_: Any = dual.duality_gap.item()
-        self.fit_status_ = int(dual.status[0] != "converged")
-
-    def _orientation(self) -> float:
-        """The sign that makes the public coefficients positive for the first class of a pair."""
-        return -1.0 if len(self.n_support_) == 2 else 1.0
-
-    def _build_expansion(self) -> None:
-        sign = self._orientation()
-        if self._linear_coef is not None:
-            n_classes = max(len(self.n_support_), 2)
-            self._expansion = LinearExpansion(
-                self._linear_coef if sign > 0 else -self._linear_coef,
-                sign * self.intercept_,
-                n_classes,
-            )
-            return
-        vectors, rows = self.support_vectors_, np.arange(len(self.support_))
-        if self._fitted_kernel[0] == "precomputed":
-            vectors, rows = np.empty((0, self.shape_fit_[0])), self.support_
-        self._expansion = Expansion(
-            self._form(),
-            vectors,
-            rows,
-            self.n_support_,
-            dense(self.dual_coef_) if sign > 0 else -dense(self.dual_coef_),
-            sign * self.intercept_,
-        )
-
-    def _new_samples(self, X: Data) -> tuple[Matrix, int]:
-        """Checked samples to predict for, and the threads to do it with."""
-        n_threads = thread_count(self.n_jobs)
-        if "support_" not in vars(self):
-            check_is_fitted(self, "support_")
-        if callable(self.kernel):
-            return self._gram(X, self._training_objects, n_threads), n_threads
-        self._refuse_sparse_gram(X)
-        X = check_samples(self, X, n_threads)
-        if not isinstance(X, np.ndarray) and isinstance(self.dual_coef_, np.ndarray):
-            raise ValueError(
-                f"cannot use sparse input in {type(self).__name__!r} trained on dense data"
-            )
-        return X, n_threads
+    @lazy
+    def duality_gap_(self) -> Any:
+        """The gap between the primal and the dual, relative to their size."""
+        return self._figure("duality_gap_")
 
     @property
-    def coef_(self) -> Any:
+    def coef_(self) -> Matrix:
         """The weights of the features, for the linear kernel. Read-only."""
         if self.kernel != "linear" or vars(self).get("_linear_coef") is None:
             raise AttributeError("coef_ is only available after a fit with a linear kernel")
+        weights = self._current_state()["_linear_coef"]
         if sparse.issparse(self.dual_coef_):
-            return type(self.dual_coef_)(self._linear_coef, copy=True)
-        coef = np.asarray(self._linear_coef).view()
+            coef = type(self.dual_coef_)(weights, copy=True)
+            coef.data.flags.writeable = False
+            return coef
+        coef = np.asarray(weights).view()
         coef.flags.writeable = False
         return coef
 
@@ -226,11 +108,74 @@ class KernelMachine(Estimator):
         return tags
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in super().__getstate__().items() if name != "_expansion"
-        }
+        if "_model" in vars(self) and "objective_" not in self._current_state():
+            self._figure("objective_")
+        return {k: v for k, v in super().__getstate__().items() if k not in ("_model", "_figures")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         if "support_" in state:
-            self._build_expansion()
+            self.__dict__.update(with_model(checked(self.__dict__)))
+
+
+class KernelClassifier(ClassifierMixin, KernelMachine):
+    """Has a machine for each pair of classes."""
+
+    decision_function_shape: ScoreShape
+    break_ties: bool
+    classes_: Array
+    class_weight_: Array
+    probA_: Array
+    probB_: Array
+
+    @lazy
+    def margin_(self) -> Array:
+        """``1 / |w|``, for each pair."""
+        return self._figure("margin_")
+
+    def _has_probabilities(self) -> bool:
+        if not calibrates(self):
+            raise AttributeError("predict_proba is not available when probability=False")
+        return True
+
+    def decision_function(self, X: Data) -> Array:
+        """Scores (n_samples, n_classes), or (n_samples, n_pairs) with the shape 'ovo'.
+
+        For two classes they are (n_samples,), and positive for the second.
+        """
+        decision, X, n_threads = self._prepared(X)
+        n_classes = len(self.classes_)
+        if n_classes == 2:
+            return decision.values(X, n_threads)[:, 0]
+        if self.decision_function_shape == "ovo":
+            return decision.values(X, n_threads)
+        return decision.values(X, n_threads, lambda values: _core.vote(values, n_classes)[0])
+
+    def predict(self, X: Data) -> Array:
+        """For X (n_samples, n_features), the classes (n_samples,) with the highest 'ovr' score."""
+        decision, X, n_threads = self._prepared(X)
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        return self.classes_.take(decision.labels(X, n_threads))
+
+    @available_if(_has_probabilities)
+    def predict_proba(self, X: Data) -> Array:
+        """Calibrated probabilities (n_samples, n_classes). The likeliest need not be the label."""
+        decision, X, n_threads = self._prepared(X)
+        if len(self.probA_) == 0:
+            raise NotFittedError(
+                "predict_proba is not available when fitted with probability=False"
+            )
+        n_classes, sigmoids = len(self.classes_), np.array([self.probA_, self.probB_], np.float64)
+
+        def probabilities(values: Array) -> Array:
+            values = -values if n_classes == 2 else values
+            return _core.couple(values, n_classes, sigmoids[0], sigmoids[1], n_threads)
+
+        return decision.values(X, n_threads, probabilities)
+
+    @available_if(_has_probabilities)
+    def predict_log_proba(self, X: Data) -> Array:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))

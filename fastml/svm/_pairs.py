@@ -7,12 +7,9 @@ import numpy as np
 
 from fastml._typing import Array
 
-# Pairs are solved in batches of at most about this many rows, which bounds their memory.
-_BATCH_ROWS = 1 << 19
-
 
 class Pairs(NamedTuple):
-    """Pairs laid end to end, as in Duals. Each has its first class's rows, then its second's."""
+    """Pairs laid end to end, as in Problems. Each has its first class's rows, then its second's."""
 
     numbers: slice  # among all the pairs
     classes: Array  # (n_pairs, 2)
@@ -24,26 +21,32 @@ class Pairs(NamedTuple):
 
 
 class Pairing:
-    """All pairs of classes. Rows with the label -1 are left out."""
+    """All pairs of classes, in batches of about `batch_rows` rows. The label -1 is left out.
 
-    def __init__(self, labels: Array, n_classes: int) -> None:
+    A lone class, which is how the machines without classes see their rows, makes one problem.
+    """
+
+    def __init__(self, labels: Array, n_classes: int, batch_rows: int) -> None:
         counts = np.bincount(labels + 1, minlength=n_classes + 1)
-        # Short integers sort by counting.
-        order = (labels.astype(np.int16) if n_classes < 2**15 else labels).argsort(kind="stable")
+        order = labels.astype(np.int16).argsort(kind="stable")  # short integers sort by counting
         #: Grouped by class, in these sizes and from these places.
         self.rows, self.sizes = order[counts[0] :].astype(np.int32), counts[1:]
-        self.starts = self.sizes.cumsum() - self.sizes
+        self.starts, self.batch_rows = self.sizes.cumsum() - self.sizes, batch_rows
 
     def __len__(self) -> int:
-        return len(self.sizes) * (len(self.sizes) - 1) // 2
+        return max(len(self.sizes) * (len(self.sizes) - 1) // 2, 1)
 
     def __iter__(self) -> Iterator[Pairs]:
-        numbers = np.arange(len(self.sizes))
+        numbers, n_rows = np.arange(len(self.sizes)), len(self.rows)
+        if len(self) == 1:
+            # As in `dual_coef_`, the second of two classes is the positive one.
+            signs = np.array([-1.0, 1.0])[-len(numbers) :].repeat(self.sizes)
+            starts, lines = np.array([0, n_rows]), np.zeros(n_rows, np.intp)
+            yield Pairs(slice(0, 1), numbers[None], starts, self.rows, signs, lines)
+            return
         classes = np.array((numbers[:, None] < numbers).nonzero()).T
-        cuts = []
-        if len(self.rows) * (len(numbers) - 1) > _BATCH_ROWS:
-            batches = self.sizes[classes].sum(1).cumsum() // _BATCH_ROWS
-            cuts = (np.flatnonzero(np.diff(batches)) + 1).tolist()
+        batches = self.sizes[classes].sum(1).cumsum() // self.batch_rows
+        cuts = (np.flatnonzero(np.diff(batches)) + 1).tolist()
         for span in map(slice, [0, *cuts], [*cuts, len(classes)]):
             yield self._pairs(span, classes[span])
 

@@ -1,45 +1,18 @@
 """The kernel regressors."""
 
-from typing import Any
-
-import numpy as np
 from sklearn.base import RegressorMixin
 
-from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
-from fastml._validation import check_targets, check_weights
-from fastml.svm import _duals
-from fastml.svm._costs import rows_with_weight
-from fastml.svm._duals import Duals
-from fastml.svm._linear_kernel import LinearDualSolver
-from fastml.svm._machine import KernelMachine
+from fastml._typing import Array, Data
+from fastml.svm._machine import Gamma, KernelChoice, KernelMachine, Precision
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):
     C: float
 
-    def _solve(
-        self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Duals:
-        raise NotImplementedError
-
-    def _fit(self, training: Training, X: Data, y: Data, sample_weight: Data) -> None:
-        X = self._training_samples(training, X)
-        n_rows = X.shape[0]
-        y = check_targets(y, n_rows, multi_output=False)
-        weights = check_weights(sample_weight, n_rows)
-        rows, earlier = rows_with_weight(weights, n_rows), self._earlier_coef(n_rows)
-        self._choose_kernel(training, X, weights)
-        bounds = self._bounds(weights, n_rows)[rows]
-        start = None if earlier is None else earlier[0, rows]
-        self._keep_single(
-            X, self._solve(self._solver(training, X, rows), rows, y[rows], bounds, start)
-        )
-
     def predict(self, X: Data) -> Array:
-        """The predicted values, of shape (n_samples,)."""
-        X, n_threads = self._new_samples(X)
-        return self._expansion.values(X, n_threads)[:, 0]
+        """For X (n_samples, n_features), the predicted values (n_samples,)."""
+        decision, X, n_threads = self._prepared(X)
+        return decision.values(X, n_threads)[:, 0]
 
 
 class SVR(KernelRegressor):
@@ -66,9 +39,9 @@ class SVR(KernelRegressor):
     def __init__(
         self,
         *,
-        kernel: Any = "rbf",
+        kernel: KernelChoice = "rbf",
         degree: int = 3,
-        gamma: Any = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         tol: float = 1e-3,
         C: float = 1.0,
@@ -78,25 +51,11 @@ class SVR(KernelRegressor):
         verbose: int = False,
         max_iter: int = -1,
         warm_start: bool = False,
-        precision: str = "auto",
+        precision: Precision = "auto",
         max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _solver(self, training: Training, X: Matrix, rows: Array) -> Any:
-        if self.kernel == "linear":
-            return LinearDualSolver(training, X, self.epsilon, self.max_iter, self.cache_size)
-        return super()._solver(training, X, rows)
-
-    def _solve(
-        self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Duals:
-        dual = _duals.regression(rows, targets, bounds, self.epsilon, self.tol)
-        if earlier is not None:
-            dual.start_from(earlier)
-        solver.solve(dual)
-        return dual
 
 
 class NuSVR(KernelRegressor):
@@ -114,9 +73,9 @@ class NuSVR(KernelRegressor):
         *,
         nu: float = 0.5,
         C: float = 1.0,
-        kernel: Any = "rbf",
+        kernel: KernelChoice = "rbf",
         degree: int = 3,
-        gamma: Any = "scale",
+        gamma: Gamma = "scale",
         coef0: float = 0.0,
         shrinking: bool = True,
         tol: float = 1e-3,
@@ -124,17 +83,8 @@ class NuSVR(KernelRegressor):
         verbose: int = False,
         max_iter: int = -1,
         warm_start: bool = False,
-        precision: str = "auto",
+        precision: Precision = "auto",
         max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _solve(
-        self, solver: Any, rows: Array, targets: Array, bounds: Array, earlier: Array | None
-    ) -> Duals:
-        dual = _duals.nu_regression(rows, targets, bounds, self.nu, self.tol)
-        if earlier is not None:
-            dual.start_each_sign_from(np.tile(earlier, 2), dual.sums(np.abs(dual.beta)) / 2)
-        solver.solve(dual, by_sign=True)
-        return dual

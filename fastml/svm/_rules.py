@@ -1,4 +1,4 @@
-"""The parameters of the kernel machines."""
+"""The parameters of the support vector machines."""
 
 from math import inf
 
@@ -9,13 +9,14 @@ from fastml._parameters import (
     COMMON,
     FINITE,
     NON_NEGATIVE,
+    NONE,
     POSITIVE,
     RANDOM_STATE,
     integer,
     number,
     one_of,
 )
-from fastml.svm._kernels import KERNELS
+from fastml._solvers.kernels import KERNELS
 
 KERNEL_RULES = COMMON | {
     "C": number("(]", 0, inf).means("The cost of each unit of slack. Larger fits more closely."),
@@ -32,7 +33,10 @@ KERNEL_RULES = COMMON | {
         "'auto' is 1 / n_features."
     ),
     "coef0": FINITE.means("The constant in the 'poly' and 'sigmoid' kernels."),
-    "tol": POSITIVE.means("The largest violation of the optimality conditions that may remain."),
+    "tol": POSITIVE.means(
+        "The largest violation of the optimality conditions that may remain. Where the targets or "
+        "the scores are smaller than 1, it shrinks with them."
+    ),
     "shrinking": BOOLEAN.means("Set rows aside while they are settled. It changes only the speed."),
     "cache_size": POSITIVE.means("Megabytes for kernel values that are costly to compute again."),
     "max_iter": integer(-1).means("The most iterations for each problem; -1 sets no limit."),
@@ -52,4 +56,25 @@ KERNEL_RULES = COMMON | {
         "`predict` always breaks ties by the 'ovr' scores. True only refuses the shape 'ovo'."
     ),
     "random_state": RANDOM_STATE.means("Seeds the folds of `probability`."),
+}
+
+LINEAR_RULES = COMMON | {
+    "C": POSITIVE.means(KERNEL_RULES["C"].meaning),
+    "tol": POSITIVE.means("The relative duality gap at which the fit ends."),
+    "dual": (one_of("auto") | BOOLEAN).means(
+        "True starts with coordinate descent on the dual, and False with Newton's method; 'auto' "
+        "chooses by the shape of X. All end at the same optimum."
+    ),
+    "fit_intercept": BOOLEAN.means("Learn an intercept."),
+    "intercept_scaling": (NONE | POSITIVE).means(
+        "None leaves the intercept free. A number gives the homogeneous form: the intercept is the "
+        "weight, penalised as any other, of one more feature with this value."
+    ),
+    "max_iter": integer(0).means("The most Newton steps and passes of descent, for each problem."),
+    "random_state": RANDOM_STATE.means(
+        "Seeds the order of coordinate descent. None is a fixed order."
+    ),
+    "warm_start": BOOLEAN.means(
+        "Start from the last solution. The model then keeps a value for each row."
+    ),
 }

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastml import _core
-from fastml.svm._kernels import KERNELS
+from fastml._solvers.kernels import KERNELS
 from tests.support import gram, samples
 
 EDGES = st.sampled_from([1, 2, 3, 4, 5, 6, 7, 8, 9, 15, 16, 17, 25, 31, 33, 63, 64, 65, 97, 129])

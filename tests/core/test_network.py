@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import sparse
 
 from fastml import _core
-from fastml._training import run_to_end
+from fastml._budget import Budget
 from tests.neural_network.reference import (
     ACTIVATIONS,
     LOSSES,
@@ -43,7 +43,7 @@ def loss_and_gradient(layers, X, targets, activation, loss, weights=None, **opti
         alpha=0.3,
         **options,
     )
-    run_to_end(epoch)
+    Budget(2).run(epoch)
     _, data_loss, penalty, n_rows, _ = epoch.result()
     of_weights, of_biases = network.read("gradient")
     return (data_loss + penalty) / n_rows, of_weights + of_biases

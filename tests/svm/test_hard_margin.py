@@ -11,7 +11,7 @@ from scipy.optimize import LinearConstraint, linprog, minimize
 from sklearn import svm
 
 from fastml import SVC, HardMarginSVC, NotSeparableError
-from fastml.svm._smo import SmoSolver
+from fastml._solvers.smo import SmoTrial
 from fastml.theory import is_separable
 from tests.support import T_LABELS, D, T, Y, classification, gram, problem_for, samples
 
@@ -128,8 +128,7 @@ def test_the_proof_names_the_pair_of_classes():
 def test_a_margin_hidden_by_the_scale_of_other_columns_is_not_denied():
     X = np.column_stack([D[:, 1:] * 1e12, Y])
     assert is_separable(X, Y)
-    with pytest.raises(ValueError, match=r"are separable.*Standardise"):
-        HardMarginSVC().fit(X, Y)
+    assert HardMarginSVC().fit(X, Y).margin_[0] == pytest.approx(0.5, rel=1e-3)
     assert HardMarginSVC().fit(X / [1e8, 1e8, 1], Y).margin_[0] == pytest.approx(0.5)
 
 
@@ -159,16 +158,16 @@ def test_warm_start_reaches_the_same_margin():
 
 
 def test_overlap_is_reported_before_every_pair_has_been_tried(monkeypatch):
-    attempt, tried = SmoSolver.attempt, []
+    solve, tried = SmoTrial.solve, []
 
-    def counting(self, duals, aim):
-        tried.append(len(duals))
-        return attempt(self, duals, aim)
+    def counting(self, rows, problems, *others):
+        tried.append(len(problems))
+        return solve(self, rows, problems, *others)
 
-    monkeypatch.setattr(SmoSolver, "attempt", counting)
+    monkeypatch.setattr(SmoTrial, "solve", counting)
     with pytest.raises(NotSeparableError):
         HardMarginSVC().fit(np.random.default_rng(0).normal(size=(6000, 3)), np.arange(6000) % 20)
-    assert 0 < sum(tried) < 10
+    assert 0 < sum(tried) < 20
 
 
 @pytest.mark.parametrize("offset", [0, 1e6])

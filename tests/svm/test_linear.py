@@ -336,7 +336,9 @@ def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
 
 
 def test_pairs_that_smo_gives_up_are_solved_while_others_are_tightened(monkeypatch):
-    monkeypatch.setattr("fastml.svm._smo._FLOAT64_ROUNDING", 1e-10)  # too much for the near pair
+    monkeypatch.setattr(
+        "fastml._solvers.smo._FLOAT64_ROUNDING", 1e-10
+    )  # too much for the near pair
     X, y = classification(60, 60, 2, noise=1)
     X, y = np.vstack([X / 10, X[:40] + 3]), np.r_[y, np.full(40, 2)]
     options = {"kernel": "linear", "decision_function_shape": "ovo"}

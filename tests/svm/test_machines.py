@@ -189,10 +189,8 @@ def test_a_tube_that_holds_every_row_needs_no_support_vector():
     ("call", "error", "message"),
     [
         (lambda: NuSVC(nu=0.9).fit(D, np.arange(60) < 5), ValueError, "infeasible"),
-        (lambda: NuSVC(nu=0.01, kernel="linear").fit(D, Y), ValueError, "no margin"),
         (lambda: SVC(kernel="precomputed").fit(D, Y), ValueError, "square"),
         (lambda: SVC(kernel="precomputed").fit(sparse.eye_array(60), Y), TypeError, "[Ss]parse"),
-        (lambda: SVC().fit(D, Y).predict(sparse.csr_array(D)), ValueError, "sparse"),
         (lambda: SVC(kernel="poly", degree=400, gamma=9).fit(D, Y), ValueError, "overflow"),
         (
             lambda: SVC(break_ties=True, decision_function_shape="ovo").fit(D, Y).predict(D),

@@ -97,7 +97,7 @@ def test_caching_quantising_and_sparse_paths_reach_the_optimum(name, n_columns, 
 @pytest.mark.parametrize("n_rows", [95, 96, 97, 290])
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
 def test_few_long_rows_reach_the_optimum(name, n_rows, kernel, monkeypatch):
-    monkeypatch.setattr("fastml.svm._table._BLOCK_COST", 130 * 96 * 100)
+    monkeypatch.setattr("fastml._solvers.rows.BLOCK_COST", 130 * 96 * 100)
     model = machine(name, C=5, kernel=kernel)
     X, y = problem_for(model, n_rows, 100)
     assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
@@ -173,7 +173,7 @@ def test_an_indefinite_kernel_ends_at_a_stationary_point():
 def test_batches_of_pairs_give_the_model_of_one_batch(name, kernel, monkeypatch):
     X, y = classification(300, 4, 5)
     whole = machine(name, kernel=kernel, tol=1e-8).fit(X, y)
-    monkeypatch.setattr("fastml.svm._pairs._BATCH_ROWS", 250)
+    monkeypatch.setattr("fastml.svm._task._BATCH_ROWS", 250)
     assert_same_model(machine(name, kernel=kernel, tol=1e-8).fit(X, y), whole, X, atol=1e-5)
 
 

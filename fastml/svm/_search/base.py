@@ -19,7 +19,7 @@ from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix, check_samples, check_weights
-from fastml.svm._machine import scale_gamma
+from fastml.svm._fitting import fit_machine
 from fastml.svm._search.folds import Fold, Rows, batches_that_share, count_rows, make_folds
 from fastml.svm._search.grid import NO_AXIS, Axis, Grid, default_Cs, default_gammas, given_axis
 from fastml.svm._search.metadata import Metadata, route, router_for
@@ -35,6 +35,7 @@ from fastml.svm._search.steps import (
 )
 from fastml.svm._search.tasks import run_tasks
 from fastml.svm._search.trials import Plan, checked_targets
+from fastml.svm._task import scale_gamma
 
 # This share of the time left is kept for the refit.
 _REFIT_SHARE = 0.2
@@ -248,7 +249,7 @@ class Search(Estimator):
     def _refit(self, training: Training, machine: Any, prepared: Prepared) -> None:
         started = time.perf_counter()
         machine.set_params(**self.best_params_)
-        machine._fit(training, prepared.X, prepared.y, prepared.weights)
+        fit_machine(machine, training, prepared.X, prepared.y, prepared.weights)
         self.best_estimator_ = with_machine(prepared.steps, machine)
         self.refit_time_, self.n_iter_ = time.perf_counter() - started, machine.n_iter_
 

@@ -16,7 +16,7 @@ from fastml._parameters import (
     integer,
     one_of,
 )
-from fastml.svm._kernels import KERNELS
+from fastml._solvers.kernels import KERNELS
 from fastml.svm._rules import KERNEL_RULES
 from fastml.svm._search.scoring import has_several
 

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
 from traceback import format_exc
 from typing import Any, NamedTuple
 
@@ -11,9 +10,11 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing  # public, despite its name
 
 from fastml._labels import check_labels
+from fastml._lazy import lazy
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_targets
+from fastml.svm._fitting import fit_machine
 from fastml.svm._search.folds import Fold, count_rows
 from fastml.svm._search.grid import Candidate
 from fastml.svm._search.path import Path
@@ -73,7 +74,8 @@ class _Fitter:
         y: Data,
         weights: Array | None,
     ) -> None:
-        self.training, self.machine = training, training.estimator
+        self.training = training
+        self.machine: Any = training.estimator
         if len(folds) > 1:  # they share all the rows, and each weighs its own
             self.rows = Prepared([], X, y, weights)
             fold_weights: list[Any] = [fold.training_weights(weights, len(y)) for fold in folds]
@@ -97,7 +99,7 @@ class _Fitter:
         """Calibration costs several fits, beside which a warm start would save little."""
         machine = clone(self.machine).set_params(C=C)
         if self.training.has_time():
-            machine._fit(self.training, self.rows.X, self.rows.y, self.rows.weights)
+            fit_machine(machine, self.training, self.rows.X, self.rows.y, self.rows.weights)
         return [machine] if self.training.has_time() else []
 
 
@@ -108,7 +110,7 @@ class _Examiner:
         self.plan, self.fold, self.steps = plan, fold, steps
         self.X, self.y = plan.rows_of(X, fold.test, fold), _safe_indexing(y, fold.test)
 
-    @cached_property
+    @lazy
     def _transformed(self) -> Data:
         return transformed(self.steps, self.X, self.fold.transform)
 

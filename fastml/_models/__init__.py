@@ -1,0 +1,1 @@
+"""What fitted support vector machines compute, from their public attributes."""

@@ -1,0 +1,166 @@
+"""The decision functions of fitted kernel machines: a value for each pair of classes.
+
+A regressor has one group of support vectors and one value. With two classes the value is positive
+for the second, and with more for the first of each pair.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _core
+from fastml._lazy import lazy
+from fastml._linear import linear_scores
+from fastml._solvers.kernels import Kernel
+from fastml._solvers.rows import (
+    BLOCK_COST,
+    FLOAT32_ROUNDING,
+    Columns,
+    Layout,
+    float32_error,
+    typical_norm,
+)
+from fastml._statistics import in_row_blocks, stored_per_row
+from fastml._typing import Array, Matrix
+from fastml._validation import plain_array
+
+# float32 repays its checks from this many multiply-adds and rows on.
+_SCREENING_COST, _SCREENING_ROWS = 1e6, 64
+_BLOCK_VALUES = 1 << 21
+# A stored value of a sparse row costs at most about this many multiply-adds.
+_SPARSE_COST = 4
+# A value in float32 is allowed this many times its typical error, and at least that many times the
+# worst error that is seen, among this many evenly spaced rows and all those in doubt.
+_ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 5, 12
+
+Then = Callable[[Array], Array]
+
+
+def pair_matrix(coef: Array, n_support: Array) -> Matrix:
+    """`dual_coef_` as a sparse matrix with a row for each pair."""
+    k = len(n_support)
+    lines, vectors = coef.nonzero()
+    own = np.arange(k).repeat(n_support)[vectors]
+    other = lines + (lines >= own)
+    first, second = np.minimum(own, other), np.maximum(own, other)
+    pairs = (first * (2 * k - first - 1) // 2 + second - first - 1) * (k > 1)
+    shape = max(k * (k - 1) // 2, 1), coef.shape[1]
+    return sparse.csr_array((coef[lines, vectors], (pairs, vectors)), shape)
+
+
+def votes(values: Array, n_groups: int, errors: Array | None = None) -> Array:
+    """The class numbers that the values vote for, or -1 where `errors` leave that in doubt."""
+    return _core.vote(-values if n_groups == 2 else values, max(n_groups, 2), errors)[1]
+
+
+class LinearDecision:
+    def __init__(self, weights: Matrix, intercepts: Array, n_groups: int) -> None:
+        self.columns, self.intercepts, self.n_groups = Columns(weights), intercepts, n_groups
+        weights = self.columns.narrowed(weights)
+        # By columns, the transpose is ready for a sparse product.
+        self.weights = weights.tocsc() if sparse.issparse(weights) else plain_array(weights, float)
+
+    def values(self, X: Matrix, n_threads: int, then: Then = lambda values: values) -> Array:
+        return linear_scores(
+            self.columns.narrowed(X), self.weights, self.intercepts, n_threads, then
+        )
+
+    def labels(self, X: Matrix, n_threads: int) -> Array:
+        return self.values(X, n_threads, lambda values: votes(values, self.n_groups))
+
+
+class KernelDecision:
+    """The support vectors are `rows` of `vectors`. They are packed on first use."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        vectors: Matrix,
+        rows: Array,
+        n_support: Array,
+        coef: Array,
+        intercepts: Array,
+    ) -> None:
+        self.kernel, self.vectors, self.rows = kernel, vectors, rows
+        self.n_support, self.coef, self.intercepts = n_support, coef, intercepts
+        product_cost = stored_per_row(vectors) * (_SPARSE_COST if sparse.issparse(vectors) else 1)
+        value_cost = product_cost * (kernel.metric != "lookup") + 12 + len(n_support)
+        self.row_cost = (len(rows) + 16) * value_cost
+        self._predictors: dict[type, _core.Predictor] = {}
+
+    @lazy
+    def layout(self) -> Layout:
+        return Layout(self.kernel, self.vectors)
+
+    @lazy
+    def points(self) -> _core.Points:
+        return self.layout.points(self.vectors, 1, may_quantise=True)
+
+    def _values(self, targets: _core.Points, n_threads: int, dtype: type = np.float64) -> Array:
+        if dtype not in self._predictors:
+            rows, sizes = plain_array(self.rows, np.int32), plain_array(self.n_support, np.int32)
+            coef = plain_array(self.coef, float)
+            predictor = _core.Predictor(self.points, rows, sizes, coef, np.dtype(dtype), n_threads)
+            self._predictors[dtype] = predictor
+        return self._predictors[dtype].pair_values(targets, self.intercepts, n_threads)
+
+    def _exact_values(self, X: Matrix, n_threads: int) -> Array:
+        return self._values(self.layout.points(X, n_threads), n_threads)
+
+    def _in_blocks(self, function: Callable[[Matrix], Array], X: Matrix) -> Array:
+        densified = 0 if isinstance(X, np.ndarray) or self.layout.is_sparse else X.shape[1]
+        most_rows = _BLOCK_VALUES / max(len(self.intercepts), densified)
+        return in_row_blocks(function, X, min(BLOCK_COST / self.row_cost, most_rows))
+
+    def values(self, X: Matrix, n_threads: int, then: Then = lambda values: values) -> Array:
+        """`then` of the values (n_rows, n_pairs), in float64, a block at a time."""
+        return self._in_blocks(lambda block: then(self._exact_values(block, n_threads)), X)
+
+    def labels(self, X: Matrix, n_threads: int) -> Array:
+        """The class numbers that the values in float64 vote for."""
+        return self._in_blocks(lambda block: self._labels(block, n_threads), X)
+
+    def _labels(self, X: Matrix, n_threads: int) -> Array:
+        """Float32 decides the rows whose vote its error cannot change, and float64 the others."""
+        n_rows, n_groups = X.shape[0], len(self.n_support)
+        if (
+            n_rows * self.row_cost < _SCREENING_COST
+            or n_rows < _SCREENING_ROWS
+            or not len(self.rows)
+        ):
+            return votes(self._exact_values(X, n_threads), n_groups)
+        targets = self.layout.points(X, n_threads, may_quantise=True)
+        error = max(float32_error(self.kernel, part, X) for part in (self.points, targets))
+        growths, sizes = self._error_growths
+        errors = _ERROR_MARGIN * error * growths + 2 * FLOAT32_ROUNDING * sizes
+        if not errors.mean() < 0.25:
+            return votes(self._values(targets, n_threads), n_groups)
+        rough = self._values(targets, n_threads, np.float32)
+        is_far = targets.norms > 2 + 3 * typical_norm(self.kernel, targets)
+        labels, is_exact = votes(rough, n_groups, errors), np.zeros(n_rows, bool)
+        in_doubt = is_far | (labels < 0)
+        in_doubt[:: n_rows // _MEASURED_ROWS] = True
+        while len(chosen := np.flatnonzero(in_doubt & ~is_exact)):
+            exact = self._exact_values(X[chosen], n_threads)
+            labels[chosen], is_exact[chosen] = votes(exact, n_groups), True
+            seen = np.abs(exact - rough[chosen])[~is_far[chosen]].max(0, initial=0)
+            if not (_MEASURED_MARGIN * seen <= errors).all():
+                errors = np.maximum(errors, 2 * _MEASURED_MARGIN * seen)
+                in_doubt = votes(rough, n_groups, errors) < 0
+        return labels
+
+    @lazy
+    def _error_growths(self) -> tuple[Array, Array]:
+        """For each pair, the factors on the errors of the kernel's values and of their sum.
+
+        Independent errors add in squares. But vectors of equal norm, as copies and rows of few
+        distinct values are, round alike, and so does the row that they are all compared with.
+        """
+        pairs = pair_matrix(self.coef, self.n_support)
+        kinds = np.unique(self.points.norms, return_inverse=True)[1]
+        by_kind = abs(pairs) @ sparse.csr_array(
+            (np.ones(len(kinds)), (np.arange(len(kinds)), kinds))
+        )
+        growths = np.sqrt(by_kind.power(2).sum(1)) + np.abs(pairs.sum(1)) / 4
+        return growths + 1e-12, by_kind.sum(1)

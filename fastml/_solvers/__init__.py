@@ -1,0 +1,1 @@
+"""The solvers of the support vector machines: problems in, solutions out."""

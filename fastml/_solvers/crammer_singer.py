@@ -1,0 +1,97 @@
+"""Crammer and Singer's joint problem: its true duality gap, and its pieces for the central path.
+
+A row's loss is max_k(score_k + [k != own]) - score_own. Its coefficient for another class is minus
+that piece's multiplier, and its coefficients sum to 0.
+"""
+
+import numpy as np
+
+from fastml._budget import Budget
+from fastml._solvers.problems import Problems, Solutions, Status
+from fastml._solvers.rows import BLOCK_COST, Rows
+from fastml._statistics import dense
+from fastml._typing import Array, Matrix
+
+
+def _balanced(multipliers: Array, costs: Array, excess: Array) -> Array:
+    """Multipliers (n_rows, n_classes) whose columns' sums are greater by `excess`.
+
+    Each moves in proportion to itself, and each row keeps its sum.
+    """
+    shares = multipliers / costs[:, None]
+    coupling = multipliers.T @ shares
+    np.fill_diagonal(coupling, 0)
+    levels = np.linalg.lstsq(np.diag(coupling.sum(1)) - coupling, excess, 1e-14)[0]
+    return multipliers * (1 + levels - (shares @ levels)[:, None])
+
+
+def certified(rows: Rows, problem: Problems, solution: Solutions) -> Solutions:
+    """The solution with the gap between its weights and a feasible form of its coefficients."""
+    scaling, costs = problem.objective.intercept_scaling, problem.costs
+    own = np.arange(len(costs)), problem.targets.astype(np.intp)
+    weights, intercepts = dense(solution.weights), solution.intercepts
+    scores = rows.X @ weights.T + (intercepts + 1)
+    scores[own] -= 1
+    primal = costs @ (scores.max(1) - scores[own]) + np.square(weights).sum() / 2
+    coef = solution.coef.copy()
+    if scaling is None:
+        multipliers = -coef
+        multipliers[own] += costs
+        coef = -_balanced(multipliers.clip(0), np.where(costs > 0, costs, 1), coef.sum(0)).clip(0)
+    coef[own] = 0
+    coef[own] = -coef.sum(1)
+    totals = coef.sum(0)
+    dual = coef[own].sum() - np.square(rows.X.T @ coef).sum() / 2
+    if scaling:
+        primal += np.square(intercepts / scaling).sum() / 2
+        dual -= np.square(scaling * totals).sum() / 2
+    is_unbalanced = scaling is None and np.abs(totals).sum() > 1e-11 * coef[own].sum()
+    if is_unbalanced or not dual > 0 or (coef[own] > costs * (1 + 1e-12)).any():
+        dual = 0.0
+    gap = np.array([max(primal - dual, 0)])
+    status = np.where(solution.status == Status.CONVERGED, Status.STALLED, solution.status)
+    return solution._replace(
+        status=np.where(gap <= problem.tol * primal, Status.CONVERGED, status),
+        violation=gap / primal,
+        objective=gap - primal,
+        gap=gap,
+    )
+
+
+class JointPieces:
+    """The unknowns are each class's weights of these features, in turn."""
+
+    def __init__(self, features: Matrix, ridge: Array, labels: Array, costs: Array, n_classes: int):
+        self.features, self.costs, self.n_classes = features, costs, n_classes
+        self.ridge, self.linear = np.tile(ridge, n_classes), np.zeros(n_classes * len(ridge))
+        self.own = labels, np.arange(len(labels))
+        self.offsets = 1.0 * (np.arange(n_classes)[:, None] != labels)
+        self.is_squared = np.zeros(len(labels), bool)
+
+    def changes(self, z: Array) -> Array:
+        scores = np.ascontiguousarray((self.features @ z.reshape(self.n_classes, -1).T).T)
+        return scores - scores[self.own]
+
+    def coef(self, multipliers: Array) -> Array:
+        coef = -multipliers * self.offsets
+        coef[self.own] = -coef.sum(0)
+        return coef
+
+    def forces(self, multipliers: Array) -> Array:
+        return -(self.coef(multipliers) @ self.features).ravel()
+
+    def hessian(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
+        k, width = self.n_classes, self.features.shape[1]
+        roots, matrix = (stiffness / np.sqrt(stiffness.sum(0))).T, np.zeros((k * width, k * width))
+        step = int(min(BLOCK_COST / matrix.size, 2**20 / len(matrix))) + 1
+        for first in range(0, len(roots), step):
+            if budget.has_time():
+                span = slice(first, first + step)
+                block = roots[span, :, None] * dense(self.features[span])[:, None]
+                block = block.reshape(-1, k * width)
+                matrix -= block.T @ block
+        # Each diagonal block is minus the sum of the others in its row, which does not cancel.
+        blocks, classes = matrix.reshape(k, width, k, width), np.arange(k)
+        blocks[classes, :, classes] = 0
+        blocks[classes, :, classes] = -blocks.sum(2)
+        return matrix

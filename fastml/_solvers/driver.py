@@ -1,0 +1,194 @@
+"""Takes problems along their route until they are solved, and says why if they are not."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._budget import Budget
+from fastml._solvers import routes
+from fastml._solvers.intercepts import best_intercept, with_suitable_intercepts
+from fastml._solvers.kernels import LINEAR, Kernel
+from fastml._solvers.problems import Loss, Objective, Problems, Solutions, Status
+from fastml._solvers.routes import Options
+from fastml._solvers.rows import Rows
+from fastml._typing import Array, Matrix
+
+# Scores cannot be told apart more finely than this share of their largest possible size.
+_RESOLUTION = 1e-14
+_MAX_TIGHTENINGS = 8
+# One tightening asks for at most this many more digits' worth.
+_MAX_FALL = 1000
+# While a nu's margin has yet to show, a tightening gets this many iterations, and this many a row.
+_SEARCH_ITERATIONS, _SEARCH_ITERATIONS_PER_ROW = 20_000, 30
+# One class's tolerance follows its scores' level down to this share of the problem's unit.
+_LOWEST_LEVEL = 1e-3
+
+
+def lay_out(
+    X: Matrix,
+    kernel: Kernel,
+    objective: Objective,
+    options: Options,
+    n_threads: int,
+    used: Array | None = None,
+) -> Rows:
+    """The rows in the form that suits the route. `used` lists those that count, if not all do."""
+    if kernel != LINEAR:
+        in_float32 = options.precision != "float64" and not objective.is_hard
+        is_large = options.precision == "float32" or X.shape[0] >= routes.MIN_FLOAT32_ROWS
+        return Rows(X, kernel, n_threads, used, may_quantise=in_float32 and is_large)
+    # Coefficients that sum to zero do not mind the origin.
+    may_shift = objective.intercept_scaling is None and objective.loss is not Loss.ONE_CLASS
+    return Rows.linear(
+        X, n_threads, may_shift, lambda X: routes.starts_with_descent(X, objective, options)
+    )
+
+
+def _follow_route(
+    rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
+) -> Solutions:
+    first, *others = routes.route(rows, problems, options)
+    solutions = first.solve(rows, problems, start, budget)
+    for stage in others:
+        is_left = (solutions.status != Status.CONVERGED) & (solutions.n_iter < options.max_iter)
+        if budget.timed_out or not is_left.any() or (solutions.status == Status.INFEASIBLE).any():
+            break
+        left = np.flatnonzero(is_left)
+        further = stage.solve(rows, problems.take(left), solutions.take(problems, left), budget)
+        solutions = solutions.replaced(problems, left, further)
+    return solutions
+
+
+def _constant_losses(problems: Problems) -> Array:
+    """The objective of each problem's best constant model."""
+    if problems.objective.loss is Loss.HINGE:
+        return problems.sums(problems.costs) - np.abs(
+            problems.sums(problems.costs * problems.targets)
+        )
+    margin, losses = problems.objective.fixed_margin, []
+    for problem in map(problems.take, np.arange(len(problems))[:, None]):
+        level = best_intercept(problem, 0 * problem.targets, margin, 0)
+        losses.append((problem.costs * problem.slack(level + 0 * problem.targets, margin)).sum())
+    return np.array(losses)
+
+
+def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> Array | float:
+    """What the solutions themselves show to be needed, where that is less than was asked for."""
+    objective, tol, violation = problems.objective, problems.tol, solutions.violation
+    if objective.loss is Loss.ONE_CLASS:
+        return tol * np.maximum(np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units)
+    if objective.learns_margin:
+        # A classifier's scores are divided by the margin in the end.
+        return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf
+    primal = solutions.gap - solutions.objective
+    is_loose = solutions.gap > tol * primal * (1 if rows.is_linear else 0.5)
+    if objective.is_hard or not objective.shows_dual or not is_loose.any():
+        return np.inf
+    if not rows.is_linear:
+        # Errors of `tol` in many rows can add up to more than a rare class's whole loss.
+        is_loose &= primal > _constant_losses(problems) * (1 + tol / 2)
+    return np.where(is_loose, violation * tol * primal / np.fmax(solutions.gap, 1e-300) / 4, np.inf)
+
+
+def _tighten(
+    rows: Rows, problems: Problems, solutions: Solutions, budget: Budget, options: Options
+) -> Solutions:
+    """Goes on with the solutions whose scale the tolerance turns out to swamp."""
+    seeks_margin = problems.objective.seeks_margin
+    for _ in range(_MAX_TIGHTENINGS):
+        needed = _needed_violation(rows, problems, solutions)
+        is_loose = (solutions.status == Status.CONVERGED) & (solutions.violation > needed)
+        if not is_loose.any() or not budget.has_time():
+            break
+        resolution = _RESOLUTION * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
+        is_loose &= rows.is_linear | (solutions.violation > resolution)
+        limited = options
+        if (
+            seeks_margin
+            and (is_unseen := is_loose & (solutions.margins <= solutions.violation)).any()
+        ):
+            effort = _SEARCH_ITERATIONS + _SEARCH_ITERATIONS_PER_ROW * problems.sizes.max()
+            limit = min(options.max_iter, int(solutions.n_iter[is_unseen].max() + effort))
+            is_loose, limited = (
+                is_unseen,
+                options if rows.is_linear else options._replace(max_iter=limit),
+            )
+        if not len(loose := np.flatnonzero(is_loose)):
+            break
+        units = np.maximum(needed, solutions.violation / _MAX_FALL)[loose] / (2 * problems.tol)
+        stricter = replace(problems.take(loose), units=units)
+        start = solutions.take(problems, loose).with_status(Status.UNFINISHED)
+        further = _follow_route(rows, stricter, start, budget, limited)
+        if limited != options:
+            is_seen = (further.status == Status.MAX_ITER) & (further.margins > further.violation)
+            further = further._replace(status=np.where(is_seen, Status.CONVERGED, further.status))
+        solutions = solutions.replaced(problems, loose, further)
+    else:
+        needed = _needed_violation(rows, problems, solutions)
+    if not (seeks_margin or is_loose.any()):
+        return solutions
+    status = solutions.status.copy()
+    is_loose = (status == Status.CONVERGED) & (solutions.violation > needed)
+    status[is_loose] = Status.UNFINISHED if budget.timed_out else Status.STALLED
+    if seeks_margin:
+        resolution = _RESOLUTION * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
+        has_ended = (status != Status.UNFINISHED) & (solutions.n_iter < options.max_iter)
+        is_flat = solutions.margins <= np.maximum(
+            solutions.violation, resolution * (not rows.is_linear)
+        )
+        status[has_ended & is_flat] = Status.NO_MARGIN
+    return solutions._replace(status=status)
+
+
+def solve(
+    rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
+) -> Solutions:
+    """The one way in to the solvers."""
+    solutions = start
+    if not budget.timed_out:
+        solutions = _follow_route(rows, problems, start, budget, options)
+        solutions = _tighten(rows, problems, solutions, budget, options)
+    weights = (
+        solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
+    )
+    if (solutions.status == Status.DIVERGED).any() or not np.isfinite(weights).all():
+        raise ValueError("The solver overflowed: C, the weights or the data are too large.")
+    return with_suitable_intercepts(rows, problems, solutions, budget)
+
+
+class Shortfall(NamedTuple):
+    """Of the problem that ended furthest from its tolerance. The worst of several is their max."""
+
+    distance: float
+    complaint: str | None
+
+
+NO_SHORTFALL = Shortfall(-np.inf, None)
+
+
+def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Options) -> Shortfall:
+    is_short = (solutions.status == Status.MAX_ITER) | (solutions.status == Status.STALLED)
+    if not is_short.any():
+        return NO_SHORTFALL
+    units = problems.units
+    if problems.objective.seeks_margin:
+        units = np.where(solutions.margins > 0, solutions.margins, units)
+    distances = np.where(is_short, np.nan_to_num(solutions.violation / units, nan=np.inf), -1)
+    worst = distances.argmax()
+    measure = "KKT violation" if problems.objective.shows_dual else "duality gap"
+    state = f"with a {measure} of {distances[worst]:.2g} (tol={problems.tol:g})"
+    if solutions.n_iter[worst] >= options.max_iter:
+        complaint = f"stopped at max_iter={options.max_iter} {state}. Raise max_iter, or scale X."
+    elif problems.objective.seeks_margin:
+        complaint = f"stalled {state}: the margin is too narrow for float64. Raise nu, or scale X."
+    elif problems.objective.is_hard:
+        complaint = f"stalled {state}: the margin is too narrow for float64 beside X. Scale X."
+    else:
+        complaint = (
+            f"stalled {state}: the problem is too ill-conditioned for float64, with kernel values "
+            f"up to {rows.kernel_bound:.2g} and coefficients up to "
+            f"{np.abs(solutions.coef).max():.2g}. Scale the data, lower C, gamma or degree, or "
+            "raise tol."
+        )
+    return Shortfall(distances[worst], complaint)

@@ -1,0 +1,128 @@
+"""Newton's method and coordinate descent, which work among the columns of linear problems."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy import sparse
+
+from fastml import _core
+from fastml._budget import Budget
+from fastml._solvers import crammer_singer
+from fastml._solvers.problems import Loss, Problems, Solutions, Status, in_batches
+from fastml._solvers.rows import MAX_DENSE_WEIGHTS, Rows
+from fastml._statistics import dense
+from fastml._typing import Matrix
+
+
+def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
+    ones = [sparse.csr_array(np.ones((1, X.shape[0])))] * has_intercept
+    return sparse.vstack([sparse.csr_array(X.T), *ones], "csr", np.float64)
+
+
+@dataclass(frozen=True)
+class LinearSolver:
+    #: Newton's method, with steps by Cholesky's method or by conjugate gradients; or descent.
+    method: Literal["cholesky", "conjugate", "descent"]
+    #: The most iterations for each problem: in all, and in this call.
+    max_iter: int
+    n_iterations: int = 2**62
+    seed: int = 0
+    #: Problems whose relative gap is known to be larger are left as they are.
+    max_gap: float = 1.0
+
+    def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
+        if problems.objective.loss is Loss.CRAMMER_SINGER:
+            return self._solve_jointly(rows, problems, start, budget)
+
+        def solve(problems: Problems, start: Solutions) -> Solutions:
+            solutions = self._solve(rows, problems, start, budget, problems.tol)
+            return (
+                solutions
+                if is_dense
+                else solutions._replace(weights=sparse.csr_array(solutions.weights))
+            )
+
+        # The core's weights are dense, so those of wide rows are made a few at a time.
+        is_dense = rows.has_dense_weights(len(problems)) or not problems.objective.shows_dual
+        size = len(problems) if is_dense else MAX_DENSE_WEIGHTS // rows.X.shape[1]
+        return in_batches(solve, max(size, budget.n_threads), problems, start, budget)
+
+    def _solve_jointly(
+        self, rows: Rows, problem: Problems, start: Solutions, budget: Budget
+    ) -> Solutions:
+        """The core only estimates this gap, so it goes on until the true one is within `tol`."""
+        solution, aim = start, problem.tol
+        while True:
+            n_iter = solution.n_iter
+            solution = self._solve(rows, problem, solution, budget, aim)
+            if budget.timed_out or solution.status == Status.DIVERGED:
+                return solution
+            has_reached_aim = solution.status == Status.CONVERGED and aim > problem.tol / 1e4
+            solution = crammer_singer.certified(rows, problem, solution)
+            if (
+                solution.status == Status.CONVERGED
+                or not has_reached_aim
+                or n_iter >= self.n_iterations
+            ):
+                return solution
+            aim /= 10
+
+    def _solve(
+        self, rows: Rows, problems: Problems, start: Solutions, budget: Budget, tol: float
+    ) -> Solutions:
+        objective = problems.objective
+        is_promising = ~(start.gap > self.max_gap * (start.gap - start.objective))
+        weights = np.column_stack([dense(start.weights), start.intercepts])
+        coef, scores = start.coef.copy(), np.zeros(len(start.scores))
+        has_intercept = objective.intercept_scaling != 0
+        is_by_columns = objective.is_l1 and self.method == "descent"
+        solver = _core.Linear(
+            rows.X,
+            rows.lengths,
+            problems.starts,
+            problems.rows,
+            self.method,
+            targets=problems.targets,
+            costs=problems.costs,
+            weights=weights,
+            coef=coef,
+            scores=scores if objective.shows_dual else None,
+            tol=tol,
+            score_units=problems.units * objective.shows_dual,
+            max_iters=(self.max_iter - start.n_iter).clip(0, self.n_iterations) * is_promising,
+            classifies=objective.loss is not Loss.TUBE,
+            squared=objective.is_squared,
+            l1=objective.is_l1,
+            epsilon=objective.epsilon,
+            n_classes=objective.n_units * (objective.loss is Loss.CRAMMER_SINGER),
+            fit_intercept=has_intercept,
+            intercept_penalty=(objective.intercept_scaling or np.inf) ** -2,
+            transposed=_transposed(rows.X, has_intercept) if is_by_columns else None,
+            seed=self.seed,
+            n_threads=budget.n_threads,
+        )
+        budget.run(solver, "KKT violation" if objective.shows_dual else "duality gap")
+        status, n_iter, distance, primal, relative_gap = solver.results()
+        if (
+            objective.shows_dual
+            and objective.intercept_scaling is None
+            and (status == Status.CONVERGED).any()
+        ):
+            balanced = problems.per_row(problems.feasible_terms(coef))
+            coef = np.where(problems.spread(status == Status.CONVERGED), balanced, coef)
+        squared_norm = np.square(weights[:, :-1]).sum(1)
+        return Solutions(
+            coef,
+            scores,
+            weights[:, :-1],
+            weights[:, -1],
+            start.margins,
+            noise=np.where(status == Status.UNFINISHED, np.inf, 0),
+            status=status,
+            n_iter=start.n_iter + n_iter,
+            violation=distance * problems.units,
+            objective=primal * (relative_gap - 1),
+            gap=primal * relative_gap,
+            squared_norm=squared_norm,
+        )

@@ -1,0 +1,177 @@
+"""Every choice among the solvers, and the thresholds behind it. bench/thresholds.py times them."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
+from fastml._solvers.interior_point import InteriorPoint
+from fastml._solvers.linear import LinearSolver
+from fastml._solvers.problems import Loss, Objective, Problems, Solver
+from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
+from fastml._solvers.smo import Smo, SmoTrial
+from fastml._statistics import stored_per_row
+from fastml._typing import Matrix
+
+NO_LIMIT = 2**62
+
+#: A problem of fewer rows is over before float32 has repaid its verification.
+MIN_FLOAT32_ROWS = 200
+#: This many pairs, of at most that many rows, would compute the values within a class over and
+#: over. If rows are also this long, one table of all the values is cheaper.
+TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 10, 400, 96
+
+#: Cholesky's method takes a tenth of a second on this many columns, and cannot be interrupted.
+MAX_FACTORISED_COLUMNS = 2500
+#: Up to this many columns it is cheap however few the rows.
+FEW_COLUMNS = 200
+#: Beyond that, a factorisation may cost as much as this many passes over the rows.
+PASSES_PER_FACTORISATION = 300
+#: Coordinate descent gets a trial of this many passes, and that many more if its gap is promising.
+TRIAL_PASSES, FURTHER_PASSES, PROMISING_GAP = 20, 130, 0.3
+#: After this many Newton steps, or passes of Crammer and Singer's descent, the central path is the
+#: shorter way.
+NEWTON_STEPS, JOINT_PASSES = 300, 400
+
+#: SMO gets a trial on the linear kernel for many problems of up to this many rows each.
+FEW_ROWS = 120
+#: It also gets one on up to this many rows, if they hold this many values, and at least this
+#: share of their number: the other solvers work among the columns.
+MAX_LONG_ROWS, LONG_ROW_SIZE, LONG_ROW_SHARE = 4096, 50, 1 / 3
+#: On rows this long a brief trial pays, since classes far apart need few support vectors.
+BRIEF_ROW_SIZE, BRIEF_ITERATIONS = 200, 600
+#: A trial allows for each row several times what a well-conditioned problem needs, and up to the
+#: second number for many or long rows, where the other methods are dear.
+TRIAL_ITERATIONS_PER_ROW = (60, 200)
+#: For a hard margin SMO beats the active set, which costs the cube of the support vectors, unless
+#: the problem is linear, with more rows than this and than this many for each column.
+TALL_ROWS, TALL_ROWS_PER_COLUMN = 2000, 10
+
+
+class Options(NamedTuple):
+    """What a user may ask of the solvers."""
+
+    max_iter: int = NO_LIMIT
+    precision: str = "float64"
+    cache_bytes: int = 200 << 20
+    shrinking: bool = True
+    dual: bool | str = "auto"
+    seed: int = 0
+
+
+def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bool:
+    """For a linear problem on rows of this shape."""
+    n_rows, n_columns = X.shape
+    can_factorise = n_columns <= MAX_FACTORISED_COLUMNS
+    if objective.is_hard or objective.nu is not None:
+        return False
+    if objective.loss is Loss.CRAMMER_SINGER or (objective.is_l1 and not can_factorise):
+        return True
+    if options.dual != "auto" and not objective.is_l1:
+        return bool(options.dual)
+    is_small_and_sparse = not isinstance(X, np.ndarray) and n_rows * n_columns < MIN_SPARSE_VALUES
+    is_cheap = n_columns <= FEW_COLUMNS and not is_small_and_sparse
+    is_narrow = n_columns**3 < PASSES_PER_FACTORISATION * n_rows * stored_per_row(X)
+    is_smooth_and_tall = objective.is_squared and not objective.is_l1 and n_rows >= 2 * n_columns
+    return not (is_cheap or (can_factorise and is_narrow) or is_smooth_and_tall)
+
+
+def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
+    n_rows = problems.sizes.max()
+    is_small = options.precision == "auto" and n_rows < MIN_FLOAT32_ROWS
+    precision = (
+        "float64"
+        if is_small or (rows.is_linear and problems.objective.nu is None)
+        else options.precision
+    )
+    tabulates = (
+        len(problems) >= TABLE_PAIRS * problems.n_folds
+        and n_rows <= TABLE_PAIR_ROWS
+        and rows.row_size >= TABLE_ROW_SIZE
+        and 8 * rows.X.shape[0] ** 2 <= options.cache_bytes
+    )
+    return Smo(options.max_iter, options.cache_bytes, precision, options.shrinking, tabulates)
+
+
+def _trial(
+    rows: Rows, problems: Problems, options: Options, aim: float, limit: float = np.inf
+) -> SmoTrial:
+    n_rows, (least, most) = problems.sizes.max(), TRIAL_ITERATIONS_PER_ROW
+    per_row = min(max(least, n_rows / 10, rows.row_size / 3), most)
+    smo = replace(_smo(rows, problems, options), aim=aim, precision="float64")
+    return SmoTrial(smo, min(limit, per_row * n_rows))
+
+
+def _hard_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
+    n_rows, n_columns = problems.sizes.max(), rows.X.shape[1]
+    is_tall = rows.is_linear and n_rows > max(TALL_ROWS, TALL_ROWS_PER_COLUMN * n_columns)
+    stages: list[Solver] = [ActiveSetSolver(options.max_iter, doubts_overlap=rows.is_linear)]
+    if (
+        problems.objective.intercept_scaling is None
+        and options.max_iter == NO_LIMIT
+        and not is_tall
+    ):
+        # It aims at a violation of 1e-8, to rival the active set's exact answer.
+        stages.insert(0, _trial(rows, problems, options, min(0.01, 1e-8 / problems.tol)))
+    if rows.is_linear:
+        can_factorise = n_columns <= MAX_FACTORISED_COLUMNS
+        soft = (
+            InteriorPoint(options.max_iter)
+            if can_factorise
+            else LinearSolver("conjugate", options.max_iter)
+        )
+        stages.append(ExactPenalty(soft))
+    return stages
+
+
+def _linear_trial(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
+    """SMO aims at a tenth of the tolerance, so that the duality gap is mostly within it too."""
+    n_rows, row_size = problems.sizes.max(), stored_per_row(rows.X)
+    if not problems.objective.shows_dual or options.max_iter < NO_LIMIT or n_rows > MAX_LONG_ROWS:
+        return []
+    is_long = row_size >= max(LONG_ROW_SIZE, LONG_ROW_SHARE * n_rows)
+    if is_long or (n_rows <= FEW_ROWS and len(problems) > 1):
+        return [_trial(rows, problems, options, 0.1)]
+    if row_size >= BRIEF_ROW_SIZE and problems.objective.loss is Loss.HINGE:
+        return [_trial(rows, problems, options, 0.1, BRIEF_ITERATIONS)]
+    return []
+
+
+def _linear_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
+    objective, max_iter = problems.objective, options.max_iter
+    n_unknowns = rows.X.shape[1] * objective.n_units
+    can_factorise = n_unknowns <= MAX_FACTORISED_COLUMNS
+    descent = LinearSolver("descent", max_iter, seed=options.seed)
+    if objective.loss is Loss.CRAMMER_SINGER and can_factorise:
+        first = replace(descent, n_iterations=max(JOINT_PASSES, min(n_unknowns, max_iter - 100)))
+        return [first, InteriorPoint(max_iter), descent]
+    if objective.loss is Loss.CRAMMER_SINGER or (objective.is_l1 and not can_factorise):
+        return [descent]
+    stages = _linear_trial(rows, problems, options)
+    if rows.descends:
+        stages.append(replace(descent, n_iterations=TRIAL_PASSES))
+        stages.append(replace(descent, n_iterations=FURTHER_PASSES, max_gap=PROMISING_GAP))
+    if not can_factorise:
+        return [*stages, LinearSolver("conjugate", max_iter)]
+    newton = LinearSolver("cholesky", max_iter)
+    return [*stages, replace(newton, n_iterations=NEWTON_STEPS), InteriorPoint(max_iter), newton]
+
+
+def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
+    """Each stage gets the problems that the last one left unsolved."""
+    if problems.objective.is_hard:
+        return _hard_route(rows, problems, options)
+    if rows.is_linear and problems.objective.nu is None:
+        return _linear_route(rows, problems, options)
+    if (
+        rows.is_linear
+        and rows.X.shape[1] <= MAX_FACTORISED_COLUMNS
+        and options.max_iter == NO_LIMIT
+    ):
+        return [
+            _trial(rows, problems, options, 1),
+            InteriorPoint(NO_LIMIT),
+            _smo(rows, problems, options),
+        ]
+    return [_smo(rows, problems, options)]

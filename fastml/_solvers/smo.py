@@ -1,0 +1,117 @@
+"""Block sequential minimal optimisation (SMO) of the dual, for any kernel."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from fastml import _core
+from fastml._budget import Budget
+from fastml._solvers.problems import Problems, Solutions, Status, measured
+from fastml._solvers.rows import Rows, float32_error, typical_norm
+
+# float32 is worth trying while one variable at its bound moves a score's error by less than this.
+_FLOAT32_LIMIT = 1e-2
+_FLOAT64_ROUNDING = 2.0**-53
+# To copy a value of a support vector into the model, if the memory for it is new to the process.
+_COPY_SECONDS = 6e-9
+
+
+@dataclass(frozen=True)
+class Smo:
+    max_iter: int
+    cache_bytes: int
+    precision: str = "float64"
+    shrinking: bool = True
+    #: All the kernel values are computed at once, unless the work is in float32.
+    tabulates: bool = False
+    #: The share of the tolerance to aim at.
+    aim: float = 1.0
+
+    def _rounding_error(self, rows: Rows, problems: Problems) -> float:
+        """That of a kernel value in float32 if that is to be used, else 0."""
+        if self.precision == "float64":
+            return 0.0
+        error, largest = float32_error(rows.kernel, rows.points, rows.X), problems.costs.max()
+        is_safe = error * largest <= _FLOAT32_LIMIT * problems.units.min()
+        is_possible = error < np.inf and 1e-15 < largest < 1e15
+        return error if is_possible and (is_safe or self.precision == "float32") else 0.0
+
+    def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
+        solutions = self._solve(rows, problems, start, budget)
+        if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.status == Status.SPLIT)):
+            apart = self._solve(rows, problems.take(split), solutions.take(problems, split), budget)
+            solutions = solutions.replaced(problems, split, apart)
+        return solutions
+
+    def _solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
+        objective, (signs, values, _), (lower, upper) = (
+            problems.objective,
+            problems.terms,
+            problems.bounds,
+        )
+        beta = problems.feasible_terms(start.coef)
+        error = self._rounding_error(rows, problems)
+        # Scores from float32 are no start for float64, which would never verify them.
+        is_known = start.noise < np.inf if error else start.noise == 0
+        known, scores, noise = start.coef, start.scores.copy(), start.noise
+        if not is_known.all():
+            known, scores = (np.where(problems.spread(is_known), x, 0) for x in (known, scores))
+            noise = np.where(is_known, noise, 0)
+        solver = _core.Smo(
+            rows.table(budget) if self.tabulates and not error else rows.points,
+            problems.starts,
+            problems.listed_rows,
+            problems.n_folds,
+            linear=-values - signs * objective.fixed_margin,
+            lower=lower,
+            upper=upper,
+            beta=beta,
+            known=known,
+            scores=scores,
+            tols=self.aim * problems.tol * problems.units,
+            noise=noise,
+            n_iter=start.n_iter,
+            rounding_error=error,
+            typical_norm=typical_norm(rows.kernel, rows.points) if error else 0,
+            kernel_bound=rows.kernel_bound,
+            cache_bytes=self.cache_bytes,
+            max_iter=self.max_iter,
+            shrinking=self.shrinking,
+            groups_by_sign=objective.learns_margin,
+            n_threads=budget.n_threads,
+        )
+
+        def copying_seconds() -> float:
+            return min(np.count_nonzero(beta), rows.X.shape[0]) * rows.row_size * _COPY_SECONDS
+
+        budget.run(solver, "KKT violation", copying_seconds)
+        status, n_iter, violation, noise, first_level, second_level = solver.results()
+        intercepts, margins = -first_level, start.margins
+        if objective.learns_margin:
+            intercepts, margins = (
+                -(first_level + second_level) / 2,
+                (first_level - second_level) / 2,
+            )
+        coef = problems.per_row(beta)
+        weights = rows.combined(problems.starts, problems.listed_rows, coef)
+        figures = intercepts, margins, noise, status, n_iter, violation
+        with np.errstate(over="ignore", invalid="ignore"):
+            return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
+
+
+@dataclass(frozen=True)
+class SmoTrial:
+    """Solves the problems that SMO finds easy, and leaves the others as they were."""
+
+    smo: Smo
+    n_iterations: float
+
+    def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
+        smo = replace(self.smo, max_iter=int(start.n_iter.max() + self.n_iterations))
+        solutions = smo.solve(rows, problems, start, budget)
+        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
+        is_exact = rounding < problems.tol * problems.units / 1000
+        is_hard = ~((solutions.status == Status.CONVERGED) & is_exact)
+        if budget.timed_out or not len(hard := np.flatnonzero(is_hard)):
+            return solutions
+        return solutions.replaced(problems, hard, start.take(problems, hard))

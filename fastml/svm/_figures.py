@@ -1,0 +1,54 @@
+"""The figures that a kernel machine reports of its problems: objective, duality gap and margin."""
+
+import numpy as np
+
+from fastml._models.attributes import Attributes, kernel_of
+from fastml._solvers.problems import Problems, Solutions, measured
+from fastml._solvers.rows import Rows
+
+NAMES = ("objective_", "duality_gap_", "margin_")
+
+
+class Figures:
+    """Scores from float32 would show in these. Making them exact can take half as long as the fit,
+    so that waits until they are wanted, and needs only the support vectors."""
+
+    def __init__(self, n_problems: int) -> None:
+        #: The dual objective, the gap and the squared norm of each problem.
+        self.sums = np.full((3, n_problems), np.nan)
+        self.rough: list[tuple[slice, Problems, Solutions]] = []
+
+    def add(self, numbers: slice, problems: Problems, solutions: Solutions) -> None:
+        self.sums[:, numbers] = solutions[-3:]
+        if not solutions.noise.any():
+            return
+        self.sums[:2, numbers][:, solutions.noise == np.inf] = np.nan
+        is_kept = solutions.coef != 0
+        is_kept[problems.starts[:-1]] = True  # no problem may be left empty
+        kept = solutions._replace(coef=solutions.coef[is_kept], scores=solutions.scores[is_kept])
+        self.rough.append((numbers, problems.part(is_kept), kept))
+
+    def _corrections(self, attributes: Attributes, n_threads: int) -> np.ndarray:
+        corrections, support = np.zeros(self.sums.shape), attributes["support_"]
+        kernel, places = kernel_of(attributes), np.zeros(attributes["shape_fit_"][0], np.int32)
+        if kernel.metric == "lookup" or not len(support):
+            return corrections
+        rows = Rows(attributes["support_vectors_"], kernel, n_threads)
+        places[support] = np.arange(len(support))
+        for numbers, problems, solutions in self.rough:
+            scores, vectors = solutions.scores.copy(), places[problems.listed_rows]
+            for first, end in zip(problems.starts, problems.starts[1:]):
+                if len(used := first + np.flatnonzero(solutions.coef[first:end])):
+                    scores[used] = rows.scores(vectors[used], vectors[used], solutions.coef[used])
+            corrections[:, numbers] = measured(problems, solutions._replace(scores=scores))[-3:]
+            corrections[:, numbers] -= measured(problems, solutions)[-3:]
+        return corrections
+
+    def attributes(self, fitted: Attributes, n_threads: int) -> Attributes:
+        sums = self.sums + self._corrections(fitted, n_threads) if self.rough else self.sums
+        objective, gap = sums[0], np.maximum(sums[1], 0)
+        gap = gap / (np.abs(objective) + gap + 1e-300)
+        if "classes_" not in fitted:
+            return {"objective_": objective.item(), "duality_gap_": gap.item()}
+        with np.errstate(divide="ignore"):
+            return dict(zip(NAMES, (objective, gap, np.fmax(sums[2], 0) ** -0.5)))

@@ -1,0 +1,208 @@
+"""One call of `fit` on a kernel machine, from its input to its attributes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import ClassifierMixin, RegressorMixin
+
+from fastml._base import Estimator
+from fastml._models.attributes import Attributes, refreshed
+from fastml._solvers.driver import NO_SHORTFALL, Shortfall
+from fastml._solvers.problems import Loss, Problems, Solutions, Status
+from fastml._solvers.starts import start_from_cheaper, warm_start
+from fastml._statistics import dense
+from fastml._training import Training
+from fastml._typing import Array, Data, Matrix
+from fastml._validation import check_matrix, check_samples, check_weights, seed_from
+from fastml.svm import _figures
+from fastml.svm._pairs import Pairs
+from fastml.svm._probability import fit_sigmoids
+from fastml.svm._scales import score_units, target_spread
+from fastml.svm._task import KernelTask, Settings, Solved
+
+# Shares of a precomputed kernel's largest value: the asymmetry that is no rounding, and that which
+# changes the model enough to be told.
+_SLIGHT_ASYMMETRY, _GREAT_ASYMMETRY = 1e-6, 1e-2
+_ROWS_TESTED_FOR_SYMMETRY = 24
+# An infinite C in regression rises from this, in units of the targets and the kernel, by that
+# factor and that many times.
+_FIRST_COST, _COST_GROWTH, _COST_STEPS = 1e3, 100, 7
+
+
+def loss_of(machine: Estimator) -> Loss:
+    if isinstance(machine, ClassifierMixin):
+        return Loss.HINGE
+    return Loss.TUBE if isinstance(machine, RegressorMixin) else Loss.ONE_CLASS
+
+
+def calibrates(machine: Estimator) -> bool:
+    probability = getattr(machine, "probability", False)
+    return probability != "deprecated" and bool(probability)
+
+
+def kernel_input(
+    machine: Estimator, X: Data, objects: Data, n_threads: int, reset: bool = False
+) -> Matrix:
+    """The checked samples, or for a callable kernel their values against the training objects."""
+    kernel = vars(machine)["kernel"]
+    if callable(kernel):
+        return check_matrix(np.asarray(dense(kernel(X, objects))), "the kernel's result", n_threads)
+    if kernel == "precomputed" and sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported; pass a dense array.")
+    return check_samples(machine, X, n_threads, reset=reset)
+
+
+def _symmetric(gram: Array, training: Training) -> Array:
+    """The dual objective depends only on a kernel matrix's symmetric part."""
+    if gram.shape[0] != gram.shape[1]:
+        raise ValueError(f"Precomputed matrix must be a square matrix, got shape {gram.shape}.")
+    tested = slice(None, None, 1 if len(gram) < 500 else len(gram) // _ROWS_TESTED_FOR_SYMMETRY)
+    asymmetry, size = np.abs(gram[tested] - gram[:, tested].T).max(), np.abs(gram[tested]).max()
+    if asymmetry > _GREAT_ASYMMETRY * size:
+        training.complain(
+            f"was given a kernel matrix that is not symmetric: K and K.T differ by {asymmetry:.2g} "
+            "or more. It was fitted to their mean. Check the order of its rows and columns."
+        )
+    return gram if asymmetry <= _SLIGHT_ASYMMETRY * size else np.add(gram, gram.T, order="C") / 2
+
+
+def _warm_start(
+    task: KernelTask, earlier: Attributes, pairs: Pairs, problems: Problems
+) -> Solutions:
+    """From the coefficients of an earlier fit to as many rows and classes, scaled to the new C."""
+    growth = task.settings.C / earlier["_fitted_cost"]
+    coef = np.zeros((earlier["dual_coef_"].shape[0], task.X.shape[0]))
+    coef[:, earlier["support_"]] = dense(earlier["dual_coef_"]) * (
+        growth if 0 < growth < np.inf else 1
+    )
+    weights, model = earlier["_linear_coef"], None
+    if task.rows.is_linear and weights is not None and weights.shape[1] == task.X.shape[1]:
+        at = pairs.numbers
+        model = task.rows.inwards(weights[at], earlier["intercept_"][at] - task.level)
+    return warm_start(task.rows, problems, coef[pairs.lines, pairs.rows], model)
+
+
+def _as_soft_margin(task: KernelTask, solved: Solved, training: Training) -> Solved:
+    """A nu classifier's solutions as those of SVC, whose free support vectors score 1 and -1."""
+    pairs, problems, solutions = solved
+    factors = 1 / np.where(solutions.margins > 0, solutions.margins, 1)
+    is_flat = solutions.status == Status.NO_MARGIN
+    factors[is_flat] = (problems.sizes / problems.sums(problems.costs))[is_flat]
+    each, objective = problems.spread(factors), problems.objective._replace(nu=None)
+    problems = replace(problems, objective=objective, costs=problems.costs * each)
+    problems = replace(problems, units=score_units(problems, task.rows.kernel_bound))
+    coef, squared_norm = solutions.coef * each, solutions.squared_norm * factors**2
+    solutions = solutions._replace(
+        coef=coef,
+        scores=solutions.scores * each,
+        weights=sparse.diags_array(factors) @ solutions.weights
+        if task.rows.is_linear
+        else solutions.weights,
+        intercepts=solutions.intercepts * factors,
+        margins=np.ones(len(factors)),
+        noise=solutions.noise * factors,
+        objective=squared_norm / 2 - problems.sums(np.abs(coef)),
+        gap=solutions.gap * factors**2,
+        squared_norm=squared_norm,
+    )
+    if len(flat := np.flatnonzero(is_flat)):
+        training.complain(
+            f"found no margin between two of the classes: nu={task.settings.nu} is below the share "
+            "of their rows that overlap. They were given the machine of SVC(C=1) instead. Raise nu."
+        )
+        instead = task.solve(pairs, problems.take(flat), None, training).solutions
+        solutions = solutions.replaced(problems, flat, instead.with_status(Status.NO_MARGIN))
+    return Solved(pairs, problems, solutions)
+
+
+def _enclosing(solved: Solved) -> Solved:
+    """Moves one class's boundary, within the tolerance, so that the rows on it count as inside.
+
+    Left to rounding, half of them would be outliers, and more than a share nu in all.
+    """
+    pairs, problem, solution = solved
+    if solution.status != Status.CONVERGED:
+        return solved
+    lowest = solution.scores.min(
+        initial=-solution.intercepts[0], where=solution.coef < problem.costs
+    )
+    unit = np.clip(abs(lowest), problem.units / 1000, problem.units)
+    intercepts = problem.tol * unit / 20 + 1e-14 * abs(lowest) - lowest
+    return Solved(pairs, problem, solution._replace(intercepts=intercepts))
+
+
+def _hard_tube(task: KernelTask, training: Training) -> Solved:
+    """Regression with an infinite C: it rises until no coefficient is at its bound."""
+    pairs, problem = next(
+        task.pose(1.0, None if task.weights is None else 1.0 * (task.weights > 0))
+    )
+    growth = _FIRST_COST * (target_spread(problem)[0] or 1) / (task.rows.kernel_bound or 1)
+    best, start = None, None
+    for _ in range(_COST_STEPS):
+        problem = replace(problem, costs=problem.costs * growth)
+        solved = task.solve(pairs, problem, start, training)
+        if solved.solutions.status != Status.CONVERGED:
+            break
+        if (np.abs(solved.solutions.coef) < problem.costs).all():
+            return solved
+        best, growth = solved, _COST_GROWTH
+        start = start_from_cheaper(problem, solved.solutions, growth)
+    training.complain(
+        "found no function that keeps every error within epsilon, as C=inf asks, and kept the one "
+        "of the largest C that it could solve. Use a finite C, or raise epsilon."
+    )
+    return (
+        solved
+        if best is None
+        else best._replace(solutions=best.solutions.with_status(Status.STALLED))
+    )
+
+
+def fit_machine(
+    machine: Estimator, training: Training, X: Data, y: Data, sample_weight: Data
+) -> None:
+    """Gives the machine its fitted attributes."""
+    state, settings, loss = machine.__dict__, Settings.of(machine), loss_of(machine)
+    earlier = refreshed(state).copy() if state["warm_start"] and "_model" in state else None
+    objects = {"_training_objects": X} if callable(settings.kernel) else {}
+    X = kernel_input(machine, X, X, training.n_threads, reset=True)
+    if objects or settings.kernel == "precomputed":
+        X = _symmetric(X, training)
+    weights = check_weights(sample_weight, X.shape[0])
+    task = KernelTask(settings, loss, X, y, weights, training.n_threads)
+    if earlier and (earlier["shape_fit_"][0], len(earlier["n_support_"])) != (
+        X.shape[0],
+        len(task.classes),
+    ):
+        earlier = None
+    sigmoids = np.tile([[-1.0], [0.0]], len(task.pairing)) if calibrates(machine) else None
+    seed = 0 if sigmoids is None else seed_from(state["random_state"])
+    shortfalls: list[Shortfall] = [NO_SHORTFALL]
+
+    def batches() -> Iterator[Solved]:
+        if loss is Loss.TUBE and np.inf == settings.C:
+            yield _hard_tube(task, training)
+            return
+        for pairs, problems in task.pose(settings.C, weights):
+            start = earlier and _warm_start(task, earlier, pairs, problems)
+            solved = task.solve(pairs, problems, start or None, training)
+            shortfalls.append(task.complaint(solved))
+            if loss is Loss.ONE_CLASS:
+                solved = _enclosing(solved)
+            elif task.objective.seeks_margin:
+                solved = _as_soft_margin(task, solved, training)
+            if sigmoids is not None:
+                sigmoids[:, pairs.numbers] = fit_sigmoids(task, solved, seed, training)
+            yield solved
+            if training.timed_out:
+                return
+
+    attributes = task.keep(settings.C, batches()) | objects
+    if sigmoids is not None:
+        attributes |= {"probA_": sigmoids[0], "probB_": sigmoids[1]}
+    training.complain(max(shortfalls, key=lambda each: each.distance).complaint)
+    for name in (*_figures.NAMES, "_figures", "_training_objects"):
+        state.pop(name, None)
+    state.update(attributes)

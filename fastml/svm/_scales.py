@@ -1,0 +1,61 @@
+"""The sizes of a problem's costs, targets and scores, in whatever units they come."""
+
+import numpy as np
+
+from fastml._solvers.problems import Loss, Problems
+from fastml._typing import Array
+
+# Beyond this spread of the targets, `tol` grows with them, or it would soon be below rounding.
+LARGEST_PLAIN_SPREAD = 1e6
+
+
+def costs_of_rows(C: float, weights: Array | None, n_rows: int) -> Array:
+    with np.errstate(over="ignore", invalid="ignore"):
+        costs = np.full(n_rows, float(C)) if weights is None else C * weights
+    if not 1e-150 < costs.max() < 1e150:
+        raise ValueError(
+            f"C times the weights must lie between 1e-150 and 1e150, but reaches {costs.max():g}."
+        )
+    return costs
+
+
+def level_of(y: Array, weights: Array | None) -> float:
+    """A typical target. Solving about it keeps an offset from using up the digits."""
+    y = y if weights is None else y[weights > 0]
+    sample = np.sort(y[:: len(y) // 1000 + 1])
+    return float(sample[len(sample) // 2])
+
+
+def target_spread(problems: Problems) -> Array:
+    """The mean distance of each regression's targets from their mean."""
+    shares = problems.costs / problems.spread(problems.sums(problems.costs))
+    means = problems.sums(shares * problems.targets)
+    return problems.sums(shares * np.abs(problems.targets - problems.spread(means)))
+
+
+def score_units(problems: Problems, kernel_bound: float) -> Array:
+    """The size of score in which `tol` is meant: 1, unless that would swamp the problem."""
+    objective = problems.objective
+    if objective.loss is Loss.TUBE:
+        sizes = target_spread(problems)
+        units = np.maximum(np.minimum(sizes, 1), sizes / LARGEST_PLAIN_SPREAD)
+        return np.where(units > 0, units, 1)
+    total = problems.sums(problems.costs)
+    # The coefficients of one sign sum to at most this, and no score can reach beyond their pull.
+    if objective.loss is Loss.ONE_CLASS:
+        largest = np.minimum((objective.nu or 0) * total, total / problems.sizes)
+    else:
+        positive, negative = (
+            problems.sums(problems.costs * (problems.targets == s)) for s in (1, -1)
+        )
+        largest = np.minimum(positive, negative)
+        if objective.nu is not None:
+            largest_nu = (2 * largest / total).min()
+            if objective.nu > largest_nu * (1 + 1e-12):
+                raise ValueError(
+                    f"specified nu is infeasible: for the weights of two of the classes, "
+                    f"nu={objective.nu} must be at most {largest_nu:.4g}."
+                )
+            largest = objective.nu * total / 2
+    reach = np.minimum(largest, 1 / (kernel_bound or 1)) * (kernel_bound or 1)
+    return np.where(reach > 1 - 1e-9, 1, reach)

@@ -1,0 +1,248 @@
+"""The steps of fitting a kernel machine: pose its problems, solve them, and keep the solutions."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from fastml._budget import Budget
+from fastml._labels import weigh_classes
+from fastml._models.attributes import Attributes, with_model
+from fastml._solvers import driver
+from fastml._solvers.hard_margin import UNBOUNDED
+from fastml._solvers.kernels import KERNELS
+from fastml._solvers.problems import Loss, Objective, Problems, Solutions, Status
+from fastml._solvers.routes import NO_LIMIT, Options
+from fastml._solvers.rows import Columns
+from fastml._solvers.starts import cold_start
+from fastml._statistics import (
+    column_mean_and_variance,
+    dense,
+    rows_in_float64,
+    stacked,
+    stored_per_row,
+)
+from fastml._typing import Array, Data, Matrix
+from fastml._validation import check_targets
+from fastml.svm._figures import Figures
+from fastml.svm._pairs import Pairing, Pairs
+from fastml.svm._scales import costs_of_rows, level_of, score_units
+from fastml.svm._separation import NotSeparableError
+
+#: The pairs of classes, and with them the time and the memory, grow with the square of this.
+MAX_CLASSES = 2000
+# Pairs are solved in batches of about this many rows, which bounds their memory. A hard margin's
+# are small, since SMO labours in vain on classes that overlap.
+_BATCH_ROWS, _HARD_BATCH_ROWS = 1 << 19, 1 << 13
+# From this share of stored values on, a linear model's weights are faster dense.
+_DENSE_SHARE = 0.15
+
+
+class Settings(NamedTuple):
+    """A kernel machine's parameters. The defaults stand for those that it does not have."""
+
+    kernel: Any = "linear"
+    degree: int = 3
+    gamma: float | str = "scale"
+    coef0: float = 0.0
+    tol: float = 1e-3
+    C: float = 1.0
+    nu: float | None = None
+    epsilon: float = 0.0
+    class_weight: Any = None
+    intercept_scaling: float | None = None
+    max_iter: int = -1
+    precision: str = "float64"
+    cache_size: float = 200
+    shrinking: bool = True
+
+    @classmethod
+    def of(cls, machine: object) -> "Settings":
+        return cls._make(getattr(machine, *each) for each in cls._field_defaults.items())
+
+
+class Solved(NamedTuple):
+    pairs: Pairs
+    problems: Problems
+    solutions: Solutions
+
+
+def scale_gamma(X: Matrix, weights: Array | None, n_threads: int) -> float:
+    """1 / (n_features * the variance of all entries), with rows counted by their weights."""
+    means, variances = column_mean_and_variance(Columns(X).narrowed(X), weights, n_threads)
+    with np.errstate(over="ignore"):
+        mean, n_unused = means.sum() / X.shape[1], X.shape[1] - len(means)
+        total = variances.sum() + np.square(means - mean).sum() + (n_unused and n_unused * mean**2)
+    # A spread of a few roundings is that of a constant.
+    return float(1 / total) if np.sqrt(total / X.shape[1]) > 1e-15 * abs(mean) + 1e-150 else 1.0
+
+
+class KernelTask:
+    """A machine's rows and targets, ready to be solved at any C and with any lesser weights.
+
+    X is checked, and is the matrix of its values if the kernel is a callable.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        loss: Loss,
+        X: Matrix,
+        y: Data,
+        weights: Array | None,
+        n_threads: int,
+    ) -> None:
+        self.settings, self.X, self.y, self.weights = settings, X, y, weights
+        is_hard = loss is Loss.HINGE and np.inf == settings.C
+        self.objective = Objective(
+            loss,
+            settings.epsilon,
+            settings.nu,
+            is_hard=is_hard,
+            intercept_scaling=settings.intercept_scaling,
+        )
+        self.classes, self.level = np.zeros(1), 0.0
+        labels = np.zeros(X.shape[0], np.intp) if weights is None else (weights > 0) - 1
+        if loss is Loss.HINGE:
+            self.classes, self.class_factors, labels = self._classes(weights)
+        if loss is Loss.TUBE:
+            self.y = check_targets(y, X.shape[0], multi_output=False)
+            self.level = level_of(self.y, weights)
+        self.labels = labels
+        self.pairing = Pairing(
+            labels, len(self.classes), _HARD_BATCH_ROWS if is_hard else _BATCH_ROWS
+        )
+        name = "precomputed" if callable(settings.kernel) else settings.kernel
+        self.kernel = (
+            name,
+            self._gamma(name, n_threads),
+            float(settings.coef0),
+            int(settings.degree),
+        )
+        self.options = Options(
+            NO_LIMIT if settings.max_iter < 0 else settings.max_iter,
+            settings.precision,
+            int(min(settings.cache_size * 2**20, 2**60)),
+            settings.shrinking,
+        )
+        kernel = KERNELS[name](*self.kernel[1:])
+        self.rows = driver.lay_out(
+            X, kernel, self.objective, self.options, n_threads, self.pairing.rows
+        )
+
+    def _classes(self, weights: Array | None) -> tuple[Array, Array, Array]:
+        found = weigh_classes(self.y, self.X.shape[0], weights, self.settings.class_weight)
+        if len(found[0]) > MAX_CLASSES:
+            raise ValueError(
+                f"y has {len(found[0]):,} classes, but a machine for each pair of them allows at "
+                f"most {MAX_CLASSES:,}. If y is a quantity, use SVR; otherwise use LinearSVC."
+            )
+        return found
+
+    def _gamma(self, name: str, n_threads: int) -> float:
+        if name in ("linear", "precomputed"):
+            return 0.0
+        if self.settings.gamma == "scale":
+            return scale_gamma(self.X, self.weights, n_threads)
+        return 1 / self.X.shape[1] if self.settings.gamma == "auto" else float(self.settings.gamma)
+
+    def _costs(self, C: float, weights: Array | None) -> Array:
+        if self.objective.loss is Loss.HINGE and self.settings.class_weight is not None:
+            factors = self.class_factors if weights is self.weights else self._classes(weights)[1]
+            weights = factors[self.labels] * (1 if weights is None else weights)
+        if self.objective.is_hard:
+            return np.full(len(self.labels), UNBOUNDED)
+        costs = costs_of_rows(C, weights, len(self.labels))
+        # Of a classifier with a nu, only their ratios matter.
+        return costs / costs.max() if self.objective.seeks_margin else costs
+
+    def pose(self, C: float, weights: Array | None) -> Iterator[tuple[Pairs, Problems]]:
+        costs, objective, tol = self._costs(C, weights), self.objective, self.settings.tol
+        for pairs in self.pairing:
+            targets = (
+                self.y[pairs.rows] - self.level if objective.loss is Loss.TUBE else pairs.signs
+            )
+            problems = Problems(
+                objective, pairs.starts, pairs.rows, targets, costs[pairs.rows], tol, np.empty(0)
+            )
+            yield pairs, replace(problems, units=score_units(problems, self.rows.kernel_bound))
+
+    def solve(
+        self, pairs: Pairs, problems: Problems, start: Solutions | None, budget: Budget
+    ) -> Solved:
+        """From `start`, or from nothing. Raises the proof that a hard margin does not exist."""
+        start = start or cold_start(self.rows, problems)
+        solutions = driver.solve(self.rows, problems, start, budget, self.options)
+        for number in np.flatnonzero(solutions.status == Status.INFEASIBLE)[:1, None]:
+            proof, classes = np.zeros(self.X.shape[0]), self.classes[pairs.classes[number[0]]]
+            proof[problems.take(number).rows] = np.abs(solutions.take(problems, number).coef)
+            raise NotSeparableError(
+                f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable: their "
+                "convex hulls meet, at the point that this error's `weights` give. Use SVC with a "
+                "finite C, or another kernel.",
+                proof,
+                classes,
+            )
+        return Solved(pairs, problems, solutions)
+
+    def complaint(self, solved: Solved) -> driver.Shortfall:
+        return driver.shortfall(self.rows, solved.problems, solved.solutions, self.options)
+
+    def _linear_coef(self, parts: list[Matrix]) -> Matrix:
+        """Pairs that time did not reach get zeros."""
+        n_missing = len(self.pairing) - sum(part.shape[0] for part in parts)
+        if n_missing:
+            parts = [
+                *parts,
+                self.rows.outwards(self.rows.zero_weights(n_missing), np.zeros(n_missing))[0],
+            ]
+        weights = parts[0] if len(parts) == 1 else stacked(parts)
+        is_dense = (
+            isinstance(self.X, np.ndarray)
+            or stored_per_row(weights) > _DENSE_SHARE * self.X.shape[1]
+        )
+        return np.ascontiguousarray(dense(weights)) if is_dense else weights
+
+    def keep(self, C: float, batches: Iterable[Solved]) -> Attributes:
+        """The fitted attributes. Pairs that are not among the batches have no support vectors."""
+        X, pairing, n_pairs = self.X, self.pairing, len(self.pairing)
+        coef = np.zeros((max(len(self.classes) - 1, 1), X.shape[0]))
+        is_used, figures, weights = np.zeros(X.shape[0], bool), Figures(n_pairs), []
+        intercepts, (n_iter, status) = np.zeros(n_pairs), np.zeros((2, n_pairs), np.int64)
+        for pairs, problems, solutions in batches:
+            at, used = pairs.numbers, solutions.coef.nonzero()[0]
+            coef[pairs.lines[used], pairs.rows[used]] = solutions.coef[used]
+            is_used[pairs.rows[used]] = True
+            own_weights, intercepts[at] = self.rows.outwards(
+                solutions.weights, solutions.intercepts
+            )
+            n_iter[at], status[at] = solutions.n_iter, solutions.status
+            weights.append(own_weights)
+            figures.add(at, problems, solutions)
+        is_used = is_used[pairing.rows]
+        support = pairing.rows[is_used]
+        coef = coef.take(support, axis=1)
+        attributes = {
+            "support_": support,
+            "n_support_": np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
+            "support_vectors_": np.empty((0, 0))
+            if self.kernel[0] == "precomputed"
+            else rows_in_float64(X, support),
+            "dual_coef_": type(X)(coef) if sparse.issparse(X) else coef,
+            "intercept_": intercepts + self.level,
+            "n_iter_": n_iter if len(self.classes) > 1 else n_iter.item(),
+            "fit_status_": int((status != Status.CONVERGED).any()),
+            "shape_fit_": X.shape,
+            "_gamma": self.kernel[1],
+            "_fitted_kernel": self.kernel,
+            "_fitted_cost": float(C),
+            "_linear_coef": self._linear_coef(weights) if self.rows.is_linear else None,
+        }
+        if len(self.classes) > 1:
+            attributes |= {"classes_": self.classes, "class_weight_": self.class_factors}
+            attributes |= {"probA_": np.empty(0), "probB_": np.empty(0)}
+        return with_model(attributes) | (
+            {"_figures": figures} if figures.rough else figures.attributes(attributes, 1)
+        )
