@@ -132,7 +132,7 @@ class KernelDecision:
             return votes(self._exact_values(X, n_threads), n_groups)
         targets = self.layout.points(X, n_threads, may_quantise=True)
         error = max(float32_error(self.kernel, part, X) for part in (self.points, targets))
-        growths, sizes = self._error_growths
+        growths, sizes = self._error_growths if error < np.inf else np.ones((2, 1))
         errors = _ERROR_MARGIN * error * growths + 2 * FLOAT32_ROUNDING * sizes
         if not errors.mean() < 0.25:
             return votes(self._values(targets, n_threads), n_groups)
