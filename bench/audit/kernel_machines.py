@@ -134,13 +134,18 @@ def _violation(
     return checks.least_over_intercepts(worst, 0, np.abs(errors).max()) if is_spent else worst(0)
 
 
-def _unit(case: Case, kernel: Kernel, machine: Machine) -> float:
+def target_unit(case: Case) -> float:
+    spread = np.sqrt(np.cov(case.y, aweights=case.weights, ddof=0))
+    return float(max(min(1.0, spread), 1e-6 * spread) or 1.0)
+
+
+def _unit(case: Case, model: Any, kernel: Kernel, machine: Machine) -> float:
     """The size in which `tol` is meant: 1, unless the targets or the scores are far from it."""
     reach = kernel.bound() * np.abs(machine.coef).sum()
-    if not case.is_regression:
-        return min(1.0, reach) or 1.0
-    spread = np.sqrt(np.cov(machine.targets, aweights=machine.weights, ddof=0))
-    return max(min(1.0, spread), 1e-6 * spread) or 1.0
+    if case.is_regression:
+        return target_unit(case)
+    level = abs(model.intercept_[0]) * (case.estimator == "OneClassSVM")
+    return max(min(1.0, reach), 1e-6 * level) or 1.0
 
 
 def _dual_objective(
@@ -158,7 +163,7 @@ def _judge_machine(
 ) -> None:
     products, rounding = kernel.times(machine.rows, machine.coef)
     intercept = machine.sign * model.intercept_[machine.number]
-    squared_norm, tol = machine.coef @ products, model.tol * _unit(case, kernel, machine)
+    squared_norm, tol = machine.coef @ products, model.tol * _unit(case, model, kernel, machine)
     noise = 8 * EPSILON * (np.abs(machine.targets) + min(abs(intercept), 1e10))
     if kernel.name == "linear":
         w = machine.sign * dense(model.coef_)[machine.number]
@@ -220,7 +225,11 @@ def judge(case: Case, model: Any, peer: Any, has_warned: bool) -> None:
             _dual_objective(case, model, kernel, each) for each in pair
         )
         # With a KKT violation of tol, a move of the coefficients gains at most tol times its size.
-        gain = model.tol * _unit(case, kernel, pair[0]) * np.abs(pair[0].coef - pair[1].coef).sum()
+        gain = (
+            model.tol
+            * _unit(case, model, kernel, pair[0])
+            * np.abs(pair[0].coef - pair[1].coef).sum()
+        )
         require_at_most(
             "the dual objective beside scikit-learn's", ours, theirs + gain + doubt + more
         )

@@ -8,7 +8,7 @@ from sklearn import linear_model, neural_network, svm
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from bench.audit.cases import KERNEL_MACHINES, Case
-from bench.audit.kernel_machines import Kernel
+from bench.audit.kernel_machines import Kernel, target_unit
 
 #: LIBSVM may never end, so it first gets this many iterations for each row.
 _ITERATIONS_PER_ROW = 20
@@ -26,6 +26,8 @@ def twin(case: Case, model: Any) -> Any:
         return None if is_endless else getattr(svm, name)(random_state=0, **params)
     if name in KERNEL_MACHINES and hasattr(svm, name):
         params["gamma"] = gamma = float(Kernel(case, model).gamma)
+        if case.is_regression:  # or on small targets it would return a constant at once
+            params["tol"] = 1e-3 * target_unit(case)
         if params["kernel"] == "laplacian":
             params["kernel"] = lambda X, Z: laplacian_kernel(X, Z, gamma)
         if params.get("class_weight") == "balanced":

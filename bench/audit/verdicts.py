@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from time import process_time
 from typing import Any, NamedTuple
 
@@ -20,7 +21,7 @@ _SLOW_RATIO = 10
 #: A fit that takes longer is stopped, and counts as warned.
 _PATIENCE_SECONDS = 20
 #: Classes that are this close, as a share of the kernel's radius, have no margin to speak of.
-_NO_MARGIN = 1e-5
+_NO_MARGIN = 1e-3
 
 
 class Outcome(NamedTuple):
@@ -108,6 +109,8 @@ def _require_same_in_other_units(case: Case, model: Any) -> None:
 
 def _has_no_margin(case: Case, model: Any) -> bool:
     """Whether LIBSVM confirms that, at this nu, the reduced hulls of two classes meet."""
+    if model.kernel == "linear":  # it keeps kernel values in float32, which an offset would swamp
+        case = replace(case, X=case.X - np.median(case.X, 0), container="float64")
     strict = peers.twin(case, model)
     strict.set_params(tol=1e-12, max_iter=20 * strict.max_iter)
     if (peer := peers.fit(case, strict)[0]) is None:

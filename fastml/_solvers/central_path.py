@@ -120,8 +120,12 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
     """Ever better points, until rounding or the time puts an end to them."""
     offsets, costs = pieces.offsets, pieces.costs
     curvature = 2 * costs * pieces.is_squared
-    maxima = offsets.max(0) + (np.abs(offsets).mean() or 1)
-    z, slack = np.zeros(len(pieces.ridge)), maxima - offsets
+    z, size = np.zeros(len(pieces.ridge)), np.abs(offsets).mean()
+    if not size:  # the pieces are then as large as the multipliers' own pull makes them
+        pull = pieces.ridge * pieces.forces(costs / len(offsets) + offsets)
+        size = np.abs(pieces.changes(pull)).mean() or 1
+    maxima = offsets.max(0) + size
+    slack = maxima - offsets
     multipliers = np.where(pieces.is_squared, curvature * maxima, costs) / len(offsets) + 0 * slack
     for _ in range(_MAX_STEPS):
         stiffness = multipliers / slack

@@ -9,13 +9,21 @@ from fastml._budget import Budget
 from fastml._solvers import routes
 from fastml._solvers.intercepts import best_intercept, with_suitable_intercepts
 from fastml._solvers.kernels import LINEAR, Kernel
-from fastml._solvers.problems import Loss, Objective, Problems, Solutions, Status
+from fastml._solvers.problems import (
+    Loss,
+    Objective,
+    Problems,
+    Solutions,
+    Status,
+    accepting_rounding,
+)
 from fastml._solvers.routes import Options
 from fastml._solvers.rows import Rows
 from fastml._typing import Array, Matrix
 
-# Scores cannot be told apart more finely than this share of their largest possible size.
-_RESOLUTION = 1e-14
+# Classes have no margin if their reduced hulls' squared distance is below this share of the largest
+# kernel value. Explicit weights show it to more digits than a kernel's values do.
+_FLAT_IN_KERNEL, _FLAT_IN_WEIGHTS = 1e-12, 1e-22
 _MAX_TIGHTENINGS = 8
 # One tightening asks for at most this many more digits' worth.
 _MAX_FALL = 1000
@@ -49,14 +57,14 @@ def _follow_route(
     rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
 ) -> Solutions:
     first, *others = routes.route(rows, problems, options)
-    solutions = first.solve(rows, problems, start, budget)
+    solutions = accepting_rounding(problems, first.solve(rows, problems, start, budget))
     for stage in others:
         is_left = (solutions.status != Status.CONVERGED) & (solutions.n_iter < options.max_iter)
         if budget.timed_out or not is_left.any() or (solutions.status == Status.INFEASIBLE).any():
             break
         left = np.flatnonzero(is_left)
         further = stage.solve(rows, problems.take(left), solutions.take(problems, left), budget)
-        solutions = solutions.replaced(problems, left, further)
+        solutions = accepting_rounding(problems, solutions.replaced(problems, left, further))
     return solutions
 
 
@@ -91,54 +99,62 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     return np.where(is_loose, violation * tol * primal / np.fmax(solutions.gap, 1e-300) / 4, np.inf)
 
 
+def _without_flat(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions:
+    """Marks the nu classifiers that have no margin. Any feasible |w| bounds the optimum's."""
+    share = _FLAT_IN_WEIGHTS if rows.is_linear else _FLAT_IN_KERNEL
+    size = problems.sums(np.abs(solutions.coef))
+    most = solutions.squared_norm + size * solutions.noise
+    if rows.is_linear:
+        most = (solutions.weights**2).sum(1)
+    is_flat = (most <= share * rows.kernel_bound * size**2) & (
+        solutions.status != Status.UNFINISHED
+    )
+    return solutions._replace(status=np.where(is_flat, Status.NO_MARGIN, solutions.status))
+
+
+def _seek_margin(
+    rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
+) -> Solutions:
+    """Goes on, with bounded effort, with nu classifiers whose margin has yet to show."""
+    effort = _SEARCH_ITERATIONS + _SEARCH_ITERATIONS_PER_ROW * problems.sizes.max()
+    limit = min(options.max_iter, int(start.n_iter.max() + effort))
+    limited = options if rows.is_linear else options._replace(max_iter=limit)
+    found = _follow_route(rows, problems, start, budget, limited)
+    is_seen, is_spent = found.margins > found.violation, found.n_iter >= limited.max_iter
+    status = np.where(is_spent & is_seen, Status.CONVERGED, found.status)  # so that it goes on
+    has_failed = (is_spent | (status == Status.STALLED)) & ~is_seen
+    status = np.where(has_failed, Status.NO_MARGIN, status)
+    return found._replace(status=np.where(found.n_iter >= options.max_iter, found.status, status))
+
+
 def _tighten(
     rows: Rows, problems: Problems, solutions: Solutions, budget: Budget, options: Options
 ) -> Solutions:
     """Goes on with the solutions whose scale the tolerance turns out to swamp."""
     seeks_margin = problems.objective.seeks_margin
-    for _ in range(_MAX_TIGHTENINGS):
+    for rounds_left in range(_MAX_TIGHTENINGS, -1, -1):
+        solutions = _without_flat(rows, problems, solutions) if seeks_margin else solutions
         needed = _needed_violation(rows, problems, solutions)
-        is_loose = (solutions.status == Status.CONVERGED) & (solutions.violation > needed)
-        if not is_loose.any() or not budget.has_time():
+        is_loose = (solutions.status == Status.CONVERGED) & ~(solutions.violation < needed)
+        if not is_loose.any():
             break
-        resolution = _RESOLUTION * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
-        is_loose &= rows.is_linear | (solutions.violation > resolution)
-        limited = options
-        if (
-            seeks_margin
-            and (is_unseen := is_loose & (solutions.margins <= solutions.violation)).any()
-        ):
-            effort = _SEARCH_ITERATIONS + _SEARCH_ITERATIONS_PER_ROW * problems.sizes.max()
-            limit = min(options.max_iter, int(solutions.n_iter[is_unseen].max() + effort))
-            is_loose, limited = (
-                is_unseen,
-                options if rows.is_linear else options._replace(max_iter=limit),
+        is_unseen = is_loose & seeks_margin & (solutions.margins <= solutions.violation)
+        if not (rounds_left and budget.has_time()):
+            end = (
+                Status.UNFINISHED
+                if budget.timed_out
+                else np.where(is_unseen, Status.NO_MARGIN, Status.STALLED)
             )
-        if not len(loose := np.flatnonzero(is_loose)):
-            break
-        units = np.maximum(needed, solutions.violation / _MAX_FALL)[loose] / (2 * problems.tol)
-        stricter = replace(problems.take(loose), units=units)
+            return solutions._replace(status=np.where(is_loose, end, solutions.status))
+        loose = np.flatnonzero(is_unseen if is_unseen.any() else is_loose)
+        aims = np.maximum(needed, solutions.violation / _MAX_FALL)[loose] / 2
+        stricter = replace(problems.take(loose), units=aims / problems.tol + 1e-300)
         start = solutions.take(problems, loose).with_status(Status.UNFINISHED)
-        further = _follow_route(rows, stricter, start, budget, limited)
-        if limited != options:
-            is_seen = (further.status == Status.MAX_ITER) & (further.margins > further.violation)
-            further = further._replace(status=np.where(is_seen, Status.CONVERGED, further.status))
-        solutions = solutions.replaced(problems, loose, further)
-    else:
-        needed = _needed_violation(rows, problems, solutions)
-    if not (seeks_margin or is_loose.any()):
-        return solutions
-    status = solutions.status.copy()
-    is_loose = (status == Status.CONVERGED) & (solutions.violation > needed)
-    status[is_loose] = Status.UNFINISHED if budget.timed_out else Status.STALLED
-    if seeks_margin:
-        resolution = _RESOLUTION * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
-        has_ended = (status != Status.UNFINISHED) & (solutions.n_iter < options.max_iter)
-        is_flat = solutions.margins <= np.maximum(
-            solutions.violation, resolution * (not rows.is_linear)
+        go_on = _seek_margin if is_unseen.any() else _follow_route
+        solutions = solutions.replaced(
+            problems, loose, go_on(rows, stricter, start, budget, options)
         )
-        status[has_ended & is_flat] = Status.NO_MARGIN
-    return solutions._replace(status=status)
+    return solutions
 
 
 def solve(

@@ -10,7 +10,16 @@ from fastml._budget import Budget
 from fastml._solvers import crammer_singer
 from fastml._solvers.central_path import Pieces, Point, central_path, purified
 from fastml._solvers.linear import LinearSolver
-from fastml._solvers.problems import Loss, Problems, Solutions, Status, in_batches, measured
+from fastml._solvers.problems import (
+    LARGEST_PLAIN_SCORE,
+    Loss,
+    Problems,
+    Solutions,
+    Status,
+    accepting_rounding,
+    in_batches,
+    measured,
+)
 from fastml._solvers.rows import BLOCK_COST, Rows
 from fastml._statistics import dense, stacked
 from fastml._threads import single_threaded_blas
@@ -127,12 +136,14 @@ def _with_kkt_violation(rows: Rows, problem: Problems, solution: Solutions) -> S
         gap=solution.gap + mismatch @ mismatch / 2,
         squared_norm=squared_norm,
     )
-    is_solved = solution.violation <= problem.tol * problem.units
+    is_near = accepting_rounding(problem, solution).status == Status.CONVERGED
+    is_solved = is_near | (solution.violation <= problem.tol * problem.units)
     total = (
         problem.costs.sum() * (problem.objective.nu or 0) * (not problem.objective.learns_margin)
     )
     if problem.objective.intercept_scaling is None:
-        is_solved &= abs(solution.coef.sum() - total) <= 1e-11 * np.abs(solution.coef).sum()
+        if abs(solution.coef.sum() - total) > 1e-11 * np.abs(solution.coef).sum():
+            return solution._replace(violation=np.array([np.inf]), squared_norm=np.array([np.inf]))
     if problem.objective.nu is None:
         is_solved &= solution.gap <= problem.tol * (solution.gap - solution.objective)
     return solution.with_status(Status.CONVERGED if is_solved else Status.STALLED)
@@ -176,7 +187,8 @@ class InteriorPoint:
         for point, solution in self._points(pieces, start, budget):
             if objective.shows_dual:
                 slack = point.slack.max(initial=0, where=point.is_active | ~point.is_active.any(0))
-                if slack > _AIM * problem.tol * problem.units[0]:
+                level = abs(point.z[n_columns]) * (objective.loss is Loss.ONE_CLASS)
+                if slack > _AIM * problem.tol * max(problem.units[0], level / LARGEST_PLAIN_SCORE):
                     continue
                 point = purified(point)
             elif not _has_small_gap(point, problem.tol):

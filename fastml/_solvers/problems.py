@@ -25,6 +25,10 @@ if TYPE_CHECKING:
     from fastml._solvers.rows import Rows
 
 
+#: Beyond scores of this size `tol` grows with them, or it would soon be below their rounding.
+LARGEST_PLAIN_SCORE = 1e6
+
+
 class Loss(Enum):
     HINGE = auto()  # the targets are the signs, the values are 0 and the margin is 1
     TUBE = auto()  # the targets are the values, and the margin is -epsilon
@@ -264,6 +268,15 @@ def in_batches(
         if budget.timed_out or (parts[-1].status == Status.INFEASIBLE).any():
             break
     return start.replaced(problems, numbers[: chosen[-1] + 1], joined(parts))
+
+
+def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
+    """One class's scores have no scale of their own. Where they are huge, `tol` grows with them."""
+    if problems.objective.loss is not Loss.ONE_CLASS:
+        return solutions
+    allowed = problems.tol * np.abs(solutions.intercepts) / LARGEST_PLAIN_SCORE
+    is_near = (solutions.status == Status.STALLED) & (solutions.violation <= allowed)
+    return solutions._replace(status=np.where(is_near, Status.CONVERGED, solutions.status))
 
 
 def measured(problems: Problems, solutions: Solutions) -> Solutions:

@@ -112,6 +112,7 @@ class SmoTrial:
         rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
         is_exact = rounding < problems.tol * problems.units / 1000
         is_hard = ~((solutions.status == Status.CONVERGED) & is_exact)
+        solutions = solutions._replace(violation=solutions.violation + 100 * rounding)
         if budget.timed_out or not len(hard := np.flatnonzero(is_hard)):
             return solutions
         return solutions.replaced(problems, hard, start.take(problems, hard))

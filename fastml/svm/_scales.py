@@ -2,11 +2,8 @@
 
 import numpy as np
 
-from fastml._solvers.problems import Loss, Problems
+from fastml._solvers.problems import LARGEST_PLAIN_SCORE, Loss, Problems
 from fastml._typing import Array
-
-# Beyond this spread of the targets, `tol` grows with them, or it would soon be below rounding.
-LARGEST_PLAIN_SPREAD = 1e6
 
 
 def costs_of_rows(C: float, weights: Array | None, n_rows: int) -> Array:
@@ -38,7 +35,7 @@ def score_units(problems: Problems, kernel_bound: float) -> Array:
     objective = problems.objective
     if objective.loss is Loss.TUBE:
         sizes = target_spread(problems)
-        units = np.maximum(np.minimum(sizes, 1), sizes / LARGEST_PLAIN_SPREAD)
+        units = np.maximum(np.minimum(sizes, 1), sizes / LARGEST_PLAIN_SCORE)
         return np.where(units > 0, units, 1)
     total = problems.sums(problems.costs)
     # The coefficients of one sign sum to at most this, and no score can reach beyond their pull.

@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
+from fastml._solvers.problems import LARGEST_PLAIN_SCORE
 from fastml._statistics import column_mean_and_variance
 from fastml._typing import Array, Data
 from fastml.svm._classifiers import SVC
 from fastml.svm._regressors import SVR
-from fastml.svm._scales import LARGEST_PLAIN_SPREAD
 from fastml.svm._search.base import Search, refits
 
 __all__ = ["SVCCV", "SVRCV", "Search"]
@@ -138,6 +138,6 @@ class SVRCV(RegressorMixin, Search):
     def _machine(self, target_scale: float, Cs: list[float]) -> Any:
         # SVR itself scales `tol` down for small targets. For large ones it grows here, though no
         # further than C has: a small C makes a model that varies by less than y does.
-        tol = self.tol * max(1.0, min(target_scale, 10 * min(Cs), LARGEST_PLAIN_SPREAD))
+        tol = self.tol * max(1.0, min(target_scale, 10 * min(Cs), LARGEST_PLAIN_SCORE))
         epsilon = 0.1 * target_scale if self.epsilon == "auto" else self.epsilon
         return super()._machine(target_scale, Cs).set_params(epsilon=epsilon, tol=tol)
