@@ -28,6 +28,7 @@ from fastml._threads import thread_count
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix
 from fastml.linear_model._perceptron import intercept_step
+from fastml.svm._separation import NotSeparableError
 from fastml.svm._task import KernelTask, Settings
 
 __all__ = [
@@ -86,8 +87,15 @@ def is_separable(X: Data, y: Data, *, intercept_scaling: float | None = None) ->
     The columns' scales do not matter. Classes within about 1e-7 of their spread touch.
     """
     task, budget = _separation(X, y, intercept_scaling)
-    _, problem = next(task.pose(np.inf, None))
-    return bool(separate_scaled(task.rows, problem, budget)[0].status != Status.INFEASIBLE)
+    pairs, problem = next(task.pose(np.inf, None))
+    status = separate_scaled(task.rows, problem, budget)[0].status
+    if status in (Status.CONVERGED, Status.INFEASIBLE):
+        return bool(status == Status.CONVERGED)
+    try:
+        task.solve(pairs, problem, None, budget)
+    except NotSeparableError:
+        return False
+    return True
 
 
 def margin(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float:

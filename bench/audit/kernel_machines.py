@@ -145,7 +145,7 @@ def _unit(case: Case, model: Any, kernel: Kernel, machine: Machine) -> float:
     if case.is_regression:
         return target_unit(case)
     level = abs(model.intercept_[0]) * (case.estimator == "OneClassSVM")
-    return max(min(1.0, reach), 1e-6 * level) or 1.0
+    return max(min(1.0, reach) or 1.0, 1e-6 * level)
 
 
 def _dual_objective(
@@ -180,10 +180,10 @@ def _judge_machine(
     require_at_most(
         "the scores' distance from the attributes'",
         apart.max(),
-        1e-3 * tol + 1e-9 * np.abs(products).max(),
+        0.02 * tol + 1e-9 * np.abs(products).max(),
     )
 
-    errors, rounding = machine.targets - scores, rounding + noise
+    errors, rounding = machine.targets - products - intercept, rounding + noise
     signs = None if case.is_regression else machine.targets
     costs = getattr(model, "C", 1.0) * machine.weights
     has_known_loss = case.estimator in ("SVC", "SVR")

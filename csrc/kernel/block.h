@@ -37,7 +37,7 @@ typedef struct {
 
 /* A row is far if the expansion would lose too many digits. Its few values that are not
  * negligible are computed from plain differences. */
-FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 : 1e6; }
+FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 : 4096; }
 
 enum { FM_MAX_PACK = 2048, FM_MAX_BLOCK_ROWS = 96 };
 /* Sums of the same kernel values, each with weights of its own, that one pass can take. */

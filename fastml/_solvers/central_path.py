@@ -95,9 +95,10 @@ class Point(NamedTuple):
     is_active: Array
     system: NewtonSystem
 
-    def gradient(self) -> Array:
-        pieces = self.system.pieces
-        return pieces.ridge * self.z + pieces.linear + pieces.forces(self.multipliers)
+
+def _gradient(pieces: Pieces, z: Array, multipliers: Array) -> Array:
+    """Of the Lagrangian."""
+    return pieces.ridge * z + pieces.linear + pieces.forces(multipliers)
 
 
 def _cholesky(matrix: Array) -> Array:
@@ -133,7 +134,7 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
         if not (budget.has_time() and np.isfinite(hessian).all()):
             return
         system = NewtonSystem(pieces, stiffness, curvature, _cholesky(hessian))
-        gradient = pieces.ridge * z + pieces.linear + pieces.forces(multipliers)
+        gradient = _gradient(pieces, z, multipliers)
         # The step that aims straight at the optimum shows how much centring is needed.
         _, d_slack, d_multipliers = system.solve(gradient, -multipliers)
         step, gap = (
@@ -156,15 +157,16 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
         yield Point(z, multipliers, slack, is_active, system)
 
 
-def purified(point: Point) -> Point:
-    """The point with the multipliers of inactive pieces at 0, and the others making up for them."""
-    system, multipliers = point.system, point.multipliers
+def purified_multipliers(point: Point) -> Array:
+    """The multipliers with those of inactive pieces at 0, and the others making up for them."""
+    system, z, multipliers = point.system, point.z, point.multipliers
     is_active = point.is_active | (~point.is_active.any(0) & (multipliers == multipliers.max(0)))
     multipliers = multipliers * is_active
     multipliers *= system.pieces.costs / multipliers.sum(0)
     system = system._replace(stiffness=system.stiffness * is_active)
-    point = point._replace(multipliers=multipliers)
     for _ in range(3):
-        dz, _, d_multipliers = system.solve(point.gradient(), 0 * multipliers)
-        point = point._replace(z=point.z + dz, multipliers=point.multipliers + d_multipliers)
-    return point
+        dz, _, d_multipliers = system.solve(
+            _gradient(system.pieces, z, multipliers), 0 * multipliers
+        )
+        z, multipliers = z + dz, multipliers + d_multipliers
+    return multipliers

@@ -58,6 +58,12 @@ def certified(rows: Rows, problem: Problems, solution: Solutions) -> Solutions:
     )
 
 
+def joint_coef(multipliers: Array, is_other: Array) -> Array:
+    """The dual coefficients (n_classes, n_rows). `is_other` is 0 at a row's own class, else 1."""
+    others = multipliers * is_other
+    return (1 - is_other) * others.sum(0) - others
+
+
 class JointPieces:
     """The unknowns are each class's weights of these features, in turn."""
 
@@ -72,13 +78,8 @@ class JointPieces:
         scores = np.ascontiguousarray((self.features @ z.reshape(self.n_classes, -1).T).T)
         return scores - scores[self.own]
 
-    def coef(self, multipliers: Array) -> Array:
-        coef = -multipliers * self.offsets
-        coef[self.own] = -coef.sum(0)
-        return coef
-
     def forces(self, multipliers: Array) -> Array:
-        return -(self.coef(multipliers) @ self.features).ravel()
+        return -(joint_coef(multipliers, self.offsets) @ self.features).ravel()
 
     def hessian(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
         k, width = self.n_classes, self.features.shape[1]

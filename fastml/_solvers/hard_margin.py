@@ -1,6 +1,7 @@
 """Finds a hard margin, or a point that lies in both classes' convex hulls."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -18,6 +19,8 @@ from fastml._typing import Array
 #: A hard margin's cost. It stands for no bound at all, where infinity would give NaN.
 UNBOUNDED = 1e150
 _REFINEMENTS = 4
+# A penalty that proves too small grows by this factor, at most this many times.
+_COST_GROWTH, _COST_STEPS = 1e4, 7
 # The active set has cycled, through rounding, if it takes this many steps for each row.
 _STEPS_PER_ROW = 50
 
@@ -46,8 +49,6 @@ def _is_convincing(rows: Rows, support: Array, coef: Array) -> bool:
 @dataclass(frozen=True)
 class ActiveSetSolver:
     max_iter: int
-    #: Linear classes that seem to overlap only beside the largest columns count as stalled.
-    doubts_overlap: bool = False
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         def solve_one(problem: Problems, start: Solutions) -> Solutions:
@@ -56,7 +57,8 @@ class ActiveSetSolver:
             except Overlap as overlap:
                 coef = np.zeros(len(problem.targets))
                 coef[overlap.rows] = overlap.weights * problem.targets[overlap.rows]
-                if self.doubts_overlap and not _is_convincing(
+                # Linear classes may only seem to overlap, beside the largest values.
+                if rows.is_linear and not _is_convincing(
                     rows, problem.listed_rows[overlap.rows], coef[overlap.rows]
                 ):
                     return start.with_status(Status.STALLED)
@@ -137,24 +139,43 @@ def separate_scaled(rows: Rows, problem: Problems, budget: Budget) -> tuple[Solu
 class ExactPenalty:
     """For a linear margin that is too narrow for the kernel's values to show.
 
-    The coefficients' sizes sum to |w|^2, so any separating w gives a cost that they never reach,
-    and the soft margin at that cost is the hard one.
+    At a cost that no coefficient reaches, the soft margin is the hard one. If there is none, the
+    coefficients' two means approach each other as the cost grows.
     """
 
     soft_solver: Solver
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
-        def solve_one(problem: Problems, start: Solutions) -> Solutions:
-            rough, sizes = separate_scaled(rows, problem, budget)
-            if rough.status in (Status.INFEASIBLE, Status.UNFINISHED):
-                return start._replace(coef=rough.coef, status=rough.status)
-            intercept_weight = rough.intercepts / (problem.objective.intercept_scaling or np.inf)
-            cost = 4 * np.square(np.append(rough.weights / sizes, intercept_weight)).sum()
-            objective = problem.objective._replace(is_hard=False)
-            soft = replace(problem, objective=objective, costs=cost * (problem.costs > 0))
-            solution = self.soft_solver.solve(
-                rows, soft, start._replace(violation=start.gap * np.nan), budget
-            )
-            return solution._replace(gap=measured(problem, solution).gap)
+        return in_batches(
+            partial(self._solve_one, rows, budget=budget), 1, problems, start, budget
+        )
 
-        return in_batches(solve_one, 1, problems, start, budget)
+    def _solve_one(
+        self, rows: Rows, problem: Problems, start: Solutions, budget: Budget
+    ) -> Solutions:
+        rough, sizes = separate_scaled(rows, problem, budget)
+        if rough.status in (Status.INFEASIBLE, Status.UNFINISHED):
+            return start._replace(coef=rough.coef, status=rough.status)
+        # The coefficients' sizes sum to |w|^2, so any separating w gives a cost that is enough.
+        intercept_weight = rough.intercepts / (problem.objective.intercept_scaling or np.inf)
+        cost = 4 * np.square(np.append(rough.weights / sizes, intercept_weight)).sum()
+        cost = cost or _COST_GROWTH / sizes.min() ** 2
+        start, objective = (
+            start._replace(violation=np.array([np.nan])),
+            problem.objective._replace(is_hard=False),
+        )
+        for _ in range(_COST_STEPS):
+            soft = replace(problem, objective=objective, costs=cost * (problem.costs > 0))
+            solution = self.soft_solver.solve(rows, soft, start, budget)
+            solution = solution._replace(gap=measured(problem, solution).gap)
+            margins = problem.targets * (solution.scores + solution.intercepts)
+            if np.abs(solution.coef).max() < cost or budget.timed_out:
+                return solution
+            support = np.flatnonzero(solution.coef)
+            proof = 2 * solution.coef / np.abs(solution.coef).sum()
+            if _is_convincing(rows, problem.listed_rows[support], proof[support]):
+                break
+            cost *= _COST_GROWTH
+        if margins.min(initial=1, where=problem.costs > 0) > 0:
+            return solution.with_status(Status.STALLED)
+        return solution._replace(coef=proof).with_status(Status.INFEASIBLE)

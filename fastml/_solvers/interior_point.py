@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from scipy import sparse
 
 from fastml._budget import Budget
-from fastml._solvers import crammer_singer
-from fastml._solvers.central_path import Pieces, Point, central_path, purified
+from fastml._solvers.central_path import Point, central_path, purified_multipliers
+from fastml._solvers.crammer_singer import JointPieces, certified, joint_coef
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.problems import (
     LARGEST_PLAIN_SCORE,
@@ -17,8 +18,9 @@ from fastml._solvers.problems import (
     Solutions,
     Status,
     accepting_rounding,
+    beyond_margin,
     in_batches,
-    measured,
+    measured_with_weights,
 )
 from fastml._solvers.rows import BLOCK_COST, Rows
 from fastml._statistics import dense, stacked
@@ -79,13 +81,13 @@ def _features(rows: Rows, problem: Problems, places: Array) -> tuple[Matrix, Arr
     """These rows with a last column for the intercept, and each column's share in the penalty."""
     scaling = problem.objective.intercept_scaling
     X = rows.X[places if problem.rows is None else problem.rows[places]]
-    features = _with_columns(X, np.full(len(places), 1.0 if scaling is None else scaling))
+    features = _with_columns(X, np.full(len(places), _intercept_scale(problem)))
     return features, np.append(np.ones(X.shape[1]), scaling is not None)
 
 
-def _hinges(rows: Rows, problem: Problems, counts: Array) -> Hinges:
+def _hinges(rows: Rows, problem: Problems) -> Hinges:
     """The unknowns are the weights, the intercept's weight, and perhaps the margin."""
-    objective = problem.objective
+    objective, counts = problem.objective, problem.terms.costs > 0
     signs, values, costs = (each[counts] for each in problem.terms)
     features, ridge = _features(rows, problem, np.flatnonzero(counts) % len(problem.costs))
     A, offsets = features * -signs[:, None], signs * values + objective.fixed_margin
@@ -105,48 +107,96 @@ def _hinges(rows: Rows, problem: Problems, counts: Array) -> Hinges:
     return Hinges(A, offsets, costs, is_squared, ridge, linear)
 
 
-def _has_small_gap(point: Point, tol: float) -> bool:
-    pieces = point.system.pieces
+def _intercept_scale(problem: Problems) -> float:
+    scaling = problem.objective.intercept_scaling
+    return 1.0 if scaling is None else scaling
+
+
+def _is_near(point: Point, problem: Problems) -> bool:
+    """By the path's own measure, which says when a point is worth checking."""
+    pieces, objective = point.system.pieces, problem.objective
+    if objective.shows_dual:
+        level = abs(point.z[-1]) * (objective.loss is Loss.ONE_CLASS)
+        slack = point.slack.max(initial=0, where=point.is_active | ~point.is_active.any(0))
+        return slack <= _AIM * problem.tol * max(problem.units[0], level / LARGEST_PLAIN_SCORE)
     maxima = (pieces.changes(point.z) + pieces.offsets).max(0)
     loss = pieces.costs @ np.where(pieces.is_squared, maxima**2, maxima)
     primal = loss + point.z @ (pieces.ridge * point.z / 2 + pieces.linear)
-    return bool(np.vdot(point.slack, point.multipliers) <= _AIM * tol * primal)
+    return np.vdot(point.slack, point.multipliers) <= _AIM * problem.tol * primal
 
 
 def _with_kkt_violation(rows: Rows, problem: Problems, solution: Solutions) -> Solutions:
     """Measures a solution of the kind that shows its dual, from its weights and coefficients."""
-    weights, (signs, values, costs) = solution.weights[0], problem.terms
-    scores = rows.linear_scores(problem.rows, weights)
-    beyond = signs * (values - problem.per_term(scores + solution.intercepts)) + solution.margins
-    sizes = (signs * problem.per_term(solution.coef)).clip(0)
-    violation = max(
-        beyond.max(initial=0, where=sizes < costs), -beyond.min(initial=0, where=sizes > 0)
-    )
-    mismatch = weights - rows.combined(problem.starts, problem.listed_rows, solution.coef)[0]
-    lengths = rows.lengths[problem.rows]
-    rounding = 4 * _EPSILON * lengths * (np.abs(solution.coef) @ lengths)
-    apart = (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
-    solution = measured(problem, solution._replace(scores=scores, noise=0 * solution.margins))
-    # The scores are those of the weights, so the dual's own norm differs by the mismatch.
-    squared_norm = np.array([weights @ weights])
-    correction = (mismatch @ mismatch + solution.squared_norm - squared_norm) / 2
+    weights, coef, objective = solution.weights[0], solution.coef, problem.objective
     solution = solution._replace(
-        violation=2 * np.array([max(violation, apart)]),
-        objective=solution.objective + correction,
-        gap=solution.gap + mismatch @ mismatch / 2,
-        squared_norm=squared_norm,
+        scores=rows.linear_scores(problem.rows, weights), noise=np.zeros(1)
     )
-    is_near = accepting_rounding(problem, solution).status == Status.CONVERGED
-    is_solved = is_near | (solution.violation <= problem.tol * problem.units)
-    total = (
-        problem.costs.sum() * (problem.objective.nu or 0) * (not problem.objective.learns_margin)
+    signs, _, costs = problem.terms
+    beyond, sizes = beyond_margin(problem, solution), signs * problem.per_term(coef)
+    too_far = beyond.max(initial=0, where=sizes < costs), -beyond.min(initial=0, where=sizes > 0)
+    # The coefficients have to give the same scores as the weights do, up to their sum's rounding.
+    mismatch = weights - rows.combined(problem.starts, problem.listed_rows, coef)[0]
+    lengths = rows.lengths[problem.rows]
+    rounding = 4 * _EPSILON * lengths * (np.abs(coef) @ lengths)
+    apart = (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
+    total = (objective.nu or 0) * problem.costs.sum() * (objective.loss is Loss.ONE_CLASS)
+    is_balanced = abs(coef.sum() - total) <= 1e-11 * np.abs(coef).sum()
+    violation = (
+        2 * max(*too_far, apart)
+        if is_balanced or objective.intercept_scaling is not None
+        else np.inf
     )
-    if problem.objective.intercept_scaling is None:
-        if abs(solution.coef.sum() - total) > 1e-11 * np.abs(solution.coef).sum():
-            return solution._replace(violation=np.array([np.inf]), squared_norm=np.array([np.inf]))
-    if problem.objective.nu is None:
+    solution = measured_with_weights(problem, solution._replace(violation=np.array([violation])))
+    solution = solution._replace(gap=solution.gap + mismatch @ mismatch / 2)
+    is_solved = violation <= problem.tol * problem.units
+    if objective.nu is None:
         is_solved &= solution.gap <= problem.tol * (solution.gap - solution.objective)
-    return solution.with_status(Status.CONVERGED if is_solved else Status.STALLED)
+    return accepting_rounding(
+        problem, solution.with_status(Status.CONVERGED if is_solved else Status.STALLED)
+    )
+
+
+def _from_hinges(
+    rows: Rows, problem: Problems, start: Solutions, point: Point, budget: Budget
+) -> Solutions:
+    objective, (signs, _, costs), n_columns = problem.objective, problem.terms, rows.X.shape[1]
+    z, sizes, counts = point.z.copy(), np.zeros(len(costs)), costs > 0
+    if objective.shows_dual:
+        own, rest = purified_multipliers(point)
+        sizes[counts] = np.where(rest > 0, own, np.inf).clip(0, costs[counts])
+    else:
+        sizes[counts] = point.multipliers[0, : counts.sum()]
+    if objective.is_l1:  # a weight is 0 where both pieces of its absolute value hold
+        is_zero = np.logical_and(*point.is_active[:, counts.sum() :])
+        z[: len(is_zero)][is_zero] = 0
+    solution = start._replace(
+        coef=problem.per_row(signs * sizes),
+        weights=z[None, :n_columns],
+        intercepts=z[[n_columns]] * _intercept_scale(problem),
+        margins=z[-1:] if objective.learns_margin else start.margins,
+    )
+    if objective.shows_dual:
+        return _with_kkt_violation(rows, problem, solution)
+    # With no steps to take, Newton's method only measures the gap.
+    return LinearSolver("cholesky", 0).solve(rows, problem, solution, budget)
+
+
+def _joint_pieces(rows: Rows, problem: Problems) -> JointPieces:
+    places = np.flatnonzero(problem.costs)
+    labels, costs = problem.targets[places].astype(np.intp), problem.costs[places]
+    return JointPieces(*_features(rows, problem, places), labels, costs, problem.objective.n_units)
+
+
+def _from_joint(
+    rows: Rows, problem: Problems, start: Solutions, point: Point, budget: Budget
+) -> Solutions:
+    z, coef = point.z.reshape(problem.objective.n_units, -1), 0 * start.coef
+    z = z - z.mean(0)  # adding the same to every class's weights changes no loss
+    coef[problem.costs > 0] = joint_coef(point.multipliers, point.system.pieces.offsets).T
+    solution = start._replace(
+        coef=coef, weights=z[:, :-1], intercepts=z[:, -1] * _intercept_scale(problem)
+    )
+    return certified(rows, problem, solution)
 
 
 @dataclass(frozen=True)
@@ -158,77 +208,27 @@ class InteriorPoint:
 
         def solve_one(problem: Problems, start: Solutions) -> Solutions:
             best = start
-            for _, found in zip(range(_MAX_CHECKS), self._candidates(rows, problem, start, budget)):
+            for found in islice(self._candidates(rows, problem, start, budget), _MAX_CHECKS):
                 if found.status == Status.CONVERGED:
                     return found
                 best = best if best.violation <= found.violation else found
-            return best if budget.timed_out else best.with_status(Status.STALLED)
+            return best.with_status(Status.UNFINISHED if budget.timed_out else Status.STALLED)
 
         with single_threaded_blas(), np.errstate(all="ignore"):
             return in_batches(solve_one, 1, problems, start, budget)
 
-    def _points(
-        self, pieces: Pieces, start: Solutions, budget: Budget
-    ) -> Iterator[tuple[Point, Solutions]]:
-        for n_iter, point in zip(
-            range(start.n_iter[0] + 1, self.max_iter + 1), central_path(pieces, budget)
-        ):
-            yield point, start._replace(n_iter=np.array([n_iter])).with_status(Status.STALLED)
-
     def _candidates(
         self, rows: Rows, problem: Problems, start: Solutions, budget: Budget
     ) -> Iterator[Solutions]:
-        if problem.objective.loss is Loss.CRAMMER_SINGER:
-            yield from self._joint_candidates(rows, problem, start, budget)
-            return
-        objective, counts, n_columns = problem.objective, problem.terms.costs > 0, rows.X.shape[1]
-        scaling = 1.0 if objective.intercept_scaling is None else objective.intercept_scaling
-        pieces = _hinges(rows, problem, counts)
-        for point, solution in self._points(pieces, start, budget):
-            if objective.shows_dual:
-                slack = point.slack.max(initial=0, where=point.is_active | ~point.is_active.any(0))
-                level = abs(point.z[n_columns]) * (objective.loss is Loss.ONE_CLASS)
-                if slack > _AIM * problem.tol * max(problem.units[0], level / LARGEST_PLAIN_SCORE):
-                    continue
-                point = purified(point)
-            elif not _has_small_gap(point, problem.tol):
-                continue
-            z, sizes = point.z.copy(), np.zeros(len(counts))
-            if objective.is_l1:
-                is_zero = np.logical_and(*point.is_active[:, counts.sum() :])
-                z[: len(is_zero)][is_zero] = 0
-            sizes[counts] = point.multipliers[0, : counts.sum()]
-            if objective.shows_dual:
-                sizes[counts] = np.where(point.multipliers[1] > 0, sizes[counts], pieces.costs)
-                sizes = sizes.clip(0, problem.terms.costs)
-            solution = solution._replace(
-                coef=problem.per_row(problem.terms.signs * sizes),
-                weights=z[None, :n_columns],
-                intercepts=z[[n_columns]] * scaling,
-                margins=z[-1:] if objective.learns_margin else start.margins,
-            )
-            if objective.shows_dual:
-                yield _with_kkt_violation(rows, problem, solution)
-            else:  # with no steps to take, Newton's method only measures the gap
-                yield LinearSolver("cholesky", 0).solve(rows, problem, solution, budget)
-
-    def _joint_candidates(
-        self, rows: Rows, problem: Problems, start: Solutions, budget: Budget
-    ) -> Iterator[Solutions]:
-        places, objective = np.flatnonzero(problem.costs), problem.objective
-        labels, costs = problem.targets[places].astype(np.intp), problem.costs[places]
-        features, ridge = _features(rows, problem, places)
-        pieces = crammer_singer.JointPieces(features, ridge, labels, costs, objective.n_units)
-        scaling = 1.0 if objective.intercept_scaling is None else objective.intercept_scaling
-        for point, solution in self._points(pieces, start, budget):
-            if _has_small_gap(point, problem.tol):
-                # Adding the same to every class's weights changes no loss.
-                z, coef = point.z.reshape(objective.n_units, -1), 0 * start.coef
-                z, coef[places] = z - z.mean(0), pieces.coef(point.multipliers).T
-                solution = solution._replace(
-                    coef=coef, weights=z[:, :-1], intercepts=z[:, -1] * scaling
-                )
-                squared_norm = np.square(solution.weights).sum(1)
-                yield crammer_singer.certified(
-                    rows, problem, solution._replace(squared_norm=squared_norm)
-                )
+        """Measured solutions: from the points that seem near, and from the last."""
+        is_joint = problem.objective.loss is Loss.CRAMMER_SINGER
+        pieces = _joint_pieces(rows, problem) if is_joint else _hinges(rows, problem)
+        solution_from = _from_joint if is_joint else _from_hinges
+        start, unchecked = start.with_status(Status.STALLED), None
+        for point in islice(central_path(pieces, budget), self.max_iter - start.n_iter[0]):
+            start, unchecked = start._replace(n_iter=start.n_iter + 1), point
+            if _is_near(point, problem):
+                unchecked = None
+                yield solution_from(rows, problem, start, point, budget)
+        if unchecked is not None:
+            yield solution_from(rows, problem, start, unchecked, budget)

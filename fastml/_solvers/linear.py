@@ -9,7 +9,15 @@ from scipy import sparse
 from fastml import _core
 from fastml._budget import Budget
 from fastml._solvers import crammer_singer
-from fastml._solvers.problems import Loss, Problems, Solutions, Status, in_batches
+from fastml._solvers.problems import (
+    Loss,
+    Problems,
+    Solutions,
+    Status,
+    beyond_margin,
+    in_batches,
+    measured_with_weights,
+)
 from fastml._solvers.rows import MAX_DENSE_WEIGHTS, Rows
 from fastml._statistics import dense
 from fastml._typing import Matrix
@@ -18,6 +26,30 @@ from fastml._typing import Matrix
 def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
     ones = [sparse.csr_array(np.ones((1, X.shape[0])))] * has_intercept
     return sparse.vstack([sparse.csr_array(X.T), *ones], "csr", np.float64)
+
+
+def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
+    """Makes the coefficients of converged solutions sum to 0, by moving those on the margin."""
+    is_solved, (lower, upper) = solutions.status == Status.CONVERGED, problems.bounds
+    reach = problems.spread(np.where(is_solved, problems.tol * problems.units / 2, -1))
+    is_movable = np.abs(beyond_margin(problems, solutions)) <= problems.per_term(
+        reach + 0 * solutions.coef
+    )
+    terms = problems.per_term(solutions.coef).clip(lower, upper)
+    lower, upper = np.where(is_movable, lower, terms), np.where(is_movable, upper, terms)
+    coef = problems.per_row(
+        _core.feasible(terms, lower, upper, problems.starts, np.zeros(len(problems)))
+    )
+    is_balanced = np.abs(problems.sums(coef)) <= 1e-11 * problems.sums(np.abs(coef))
+    exact = measured_with_weights(problems, solutions._replace(coef=coef))
+    primal, is_solved = solutions.gap - solutions.objective, is_solved & is_balanced
+    objective = np.where(is_solved, exact.objective, solutions.objective)
+    status = np.where(solutions.status == Status.CONVERGED, Status.STALLED, solutions.status)
+    return exact._replace(
+        status=np.where(is_solved, Status.CONVERGED, status),
+        objective=objective,
+        gap=primal + objective,
+    )
 
 
 @dataclass(frozen=True)
@@ -104,15 +136,7 @@ class LinearSolver:
         )
         budget.run(solver, "KKT violation" if objective.shows_dual else "duality gap")
         status, n_iter, distance, primal, relative_gap = solver.results()
-        if (
-            objective.shows_dual
-            and objective.intercept_scaling is None
-            and (status == Status.CONVERGED).any()
-        ):
-            balanced = problems.per_row(problems.feasible_terms(coef))
-            coef = np.where(problems.spread(status == Status.CONVERGED), balanced, coef)
-        squared_norm = np.square(weights[:, :-1]).sum(1)
-        return Solutions(
+        solutions = Solutions(
             coef,
             scores,
             weights[:, :-1],
@@ -124,5 +148,9 @@ class LinearSolver:
             violation=distance * problems.units,
             objective=primal * (relative_gap - 1),
             gap=primal * relative_gap,
-            squared_norm=squared_norm,
+            squared_norm=start.squared_norm,
         )
+        if not objective.shows_dual:
+            return solutions
+        with np.errstate(over="ignore", invalid="ignore"):
+            return _balanced(problems, solutions)

@@ -279,6 +279,23 @@ def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
     return solutions._replace(status=np.where(is_near, Status.CONVERGED, solutions.status))
 
 
+def beyond_margin(problems: Problems, solutions: Solutions) -> Array:
+    """Each term's slack, or if negative how far it is from having any."""
+    outputs = problems.per_term(solutions.scores + problems.spread(solutions.intercepts))
+    margins = problems.spread(solutions.margins) + 0 * solutions.scores
+    return problems.terms.signs * (problems.terms.values - outputs) + problems.per_term(margins)
+
+
+def measured_with_weights(problems: Problems, solutions: Solutions) -> Solutions:
+    """As `measured`, where the scores are those of weights that the coefficients nearly give.
+
+    For v near w, |v|^2 / 2 is v @ w - |w|^2 / 2 to first order.
+    """
+    solutions, squared_norm = measured(problems, solutions), (solutions.weights**2).sum(1)
+    objective = solutions.objective + (solutions.squared_norm - squared_norm) / 2
+    return solutions._replace(objective=objective, squared_norm=squared_norm)
+
+
 def measured(problems: Problems, solutions: Solutions) -> Solutions:
     """With the objective, the gap and the squared norm that feasible coefficients' scores give.
 

@@ -106,7 +106,7 @@ def _trial(
 def _hard_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
     n_rows, n_columns = problems.sizes.max(), rows.X.shape[1]
     is_tall = rows.is_linear and n_rows > max(TALL_ROWS, TALL_ROWS_PER_COLUMN * n_columns)
-    stages: list[Solver] = [ActiveSetSolver(options.max_iter, doubts_overlap=rows.is_linear)]
+    stages: list[Solver] = [ActiveSetSolver(options.max_iter)]
     if (
         problems.objective.intercept_scaling is None
         and options.max_iter == NO_LIMIT
@@ -169,9 +169,5 @@ def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
         and rows.X.shape[1] <= MAX_FACTORISED_COLUMNS
         and options.max_iter == NO_LIMIT
     ):
-        return [
-            _trial(rows, problems, options, 1),
-            InteriorPoint(NO_LIMIT),
-            _smo(rows, problems, options),
-        ]
+        return [_trial(rows, problems, options, 1), InteriorPoint(NO_LIMIT)]
     return [_smo(rows, problems, options)]
