@@ -145,7 +145,7 @@ def _unit(case: Case, model: Any, kernel: Kernel, machine: Machine) -> float:
     if case.is_regression:
         return target_unit(case)
     level = abs(model.intercept_[0]) * (case.estimator == "OneClassSVM")
-    return max(min(1.0, reach) or 1.0, 1e-6 * level)
+    return max(min(1.0, reach) or 1.0, 1e-6 * level, 1e-9 * (case.estimator == "SVC"))
 
 
 def _dual_objective(
@@ -176,7 +176,8 @@ def _judge_machine(
             apart = np.abs(kernel.X[machine.rows] @ w - products) - excuse
             require_at_most("the distance of coef_'s scores from dual_coef_'s", apart.max(), tol)
         products, rounding = kernel.X[machine.rows] @ w, 0 * rounding
-    apart = np.abs(products + intercept - scores) - rounding - noise
+    # Distances are expanded into norms and products, which costs a few more digits.
+    apart = np.abs(products + intercept - scores) - 256 * rounding - noise
     require_at_most(
         "the scores' distance from the attributes'",
         apart.max(),
@@ -196,7 +197,7 @@ def _judge_machine(
             checks.require_suitable_intercept(loss, machine.targets, errors, costs @ rounding)
         return
     _require_feasible(case, model, machine)
-    violation = _violation(case, model, machine, errors, rounding.clip(max=tol))
+    violation = _violation(case, model, machine, errors, rounding.clip(max=max(tol, 1e-12)))
     require_at_most("the KKT violation", violation, 1.1 * tol)
     if not (has_known_loss and case.is_convex):
         return

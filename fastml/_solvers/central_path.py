@@ -17,6 +17,7 @@ from fastml._budget import Budget
 from fastml._typing import Array
 
 _MAX_STEPS = 100
+_ROUNDING = 1e-13
 _MAX_REFINEMENTS = 12
 # A step goes this share of the way to the nearest bound.
 _STEP_SHARE = 0.995
@@ -59,13 +60,13 @@ class NewtonSystem(NamedTuple):
         d_slack += ((push - stiffness * d_slack).sum(0) - curvature * rise) / total
         return d_slack, push - stiffness * d_slack
 
-    def solve(self, gradient: Array, push: Array) -> tuple[Array, Array, Array]:
-        """The moves of z, the slacks and the multipliers.
+    def solve(self, gradient: Array, drift: Array, push: Array) -> tuple[Array, Array, Array]:
+        """The moves of z, the slacks and the multipliers. `drift` is the error in the slacks.
 
         Conjugate gradients win back the digits that the factorisation has lost.
         """
         pieces = self.pieces
-        d_slack, d_multipliers = self.respond(0 * push, push)
+        d_slack, d_multipliers = self.respond(drift, push)
         residual = -gradient - pieces.forces(d_multipliers)
         dz, direction, last_size, goal = 0 * residual, 0 * residual, np.inf, 0.0
         for _ in range(_MAX_REFINEMENTS):
@@ -99,6 +100,17 @@ class Point(NamedTuple):
 def _gradient(pieces: Pieces, z: Array, multipliers: Array) -> Array:
     """Of the Lagrangian."""
     return pieces.ridge * z + pieces.linear + pieces.forces(multipliers)
+
+
+def _drift(pieces: Pieces, z: Array, slack: Array, multipliers: Array) -> Array:
+    """How far the slacks' updates have strayed from the pieces, where that is beyond rounding."""
+    changes = pieces.changes(z)
+    values = changes + pieces.offsets + slack
+    maxima = np.where(pieces.is_squared, multipliers.sum(0) / (2 * pieces.costs), values[-1])
+    drift = values - maxima
+    return drift * (
+        np.abs(drift) > _ROUNDING * (np.abs(values) + np.abs(changes).mean() + abs(z[-1]))
+    )
 
 
 def _cholesky(matrix: Array) -> Array:
@@ -135,15 +147,16 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
             return
         system = NewtonSystem(pieces, stiffness, curvature, _cholesky(hessian))
         gradient = _gradient(pieces, z, multipliers)
+        drift = _drift(pieces, z, slack, multipliers)
         # The step that aims straight at the optimum shows how much centring is needed.
-        _, d_slack, d_multipliers = system.solve(gradient, -multipliers)
+        _, d_slack, d_multipliers = system.solve(gradient, drift, -multipliers)
         step, gap = (
             _longest_step(slack, multipliers, d_slack, d_multipliers),
             np.vdot(slack, multipliers),
         )
         reached = np.vdot(slack + step * d_slack, multipliers + step * d_multipliers)
         aim = (reached / gap) ** 3 * gap / slack.size - step * d_slack * d_multipliers
-        dz, d_slack, d_multipliers = system.solve(gradient, aim / slack - multipliers)
+        dz, d_slack, d_multipliers = system.solve(gradient, drift, aim / slack - multipliers)
         step = _longest_step(slack, multipliers, d_slack, d_multipliers)
         if not np.isfinite(dz * step).all():
             return
@@ -157,16 +170,14 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
         yield Point(z, multipliers, slack, is_active, system)
 
 
-def purified_multipliers(point: Point) -> Array:
-    """The multipliers with those of inactive pieces at 0, and the others making up for them."""
+def purified(point: Point) -> Point:
+    """The point with the multipliers of inactive pieces at 0, and the others making up for them."""
     system, z, multipliers = point.system, point.z, point.multipliers
     is_active = point.is_active | (~point.is_active.any(0) & (multipliers == multipliers.max(0)))
-    multipliers = multipliers * is_active
+    multipliers, zeros = multipliers * is_active, 0 * multipliers
     multipliers *= system.pieces.costs / multipliers.sum(0)
     system = system._replace(stiffness=system.stiffness * is_active)
     for _ in range(3):
-        dz, _, d_multipliers = system.solve(
-            _gradient(system.pieces, z, multipliers), 0 * multipliers
-        )
+        dz, _, d_multipliers = system.solve(_gradient(system.pieces, z, multipliers), zeros, zeros)
         z, multipliers = z + dz, multipliers + d_multipliers
-    return multipliers
+    return point._replace(z=z, multipliers=multipliers)

@@ -19,11 +19,13 @@ from fastml._solvers.problems import (
 )
 from fastml._solvers.routes import Options
 from fastml._solvers.rows import Rows
+from fastml._solvers.starts import warm_start
 from fastml._typing import Array, Matrix
 
 # Classes have no margin if their reduced hulls' squared distance is below this share of the largest
 # kernel value. Explicit weights show it to more digits than a kernel's values do.
 _FLAT_IN_KERNEL, _FLAT_IN_WEIGHTS = 1e-12, 1e-22
+_ROUNDING = 1e-13
 _MAX_TIGHTENINGS = 8
 # One tightening asks for at most this many more digits' worth.
 _MAX_FALL = 1000
@@ -157,6 +159,23 @@ def _tighten(
     return solutions
 
 
+def _without_spare_size(
+    rows: Rows, problem: Problems, solution: Solutions, budget: Budget, options: Options
+) -> Solutions:
+    """A nu regression that cannot use all the size that nu gives its coefficients has no tube.
+
+    The rest lies on both sides of the rows, where its rounding can swamp them. Without nu it goes.
+    """
+    size = (problem.objective.nu or 0) * problem.costs.sum()
+    is_swamped = _ROUNDING * size * rows.kernel_bound > problem.tol * problem.units[0]
+    if not is_swamped or np.abs(solution.coef).sum() > size / 2 or budget.timed_out:
+        return solution
+    plain = replace(problem, objective=problem.objective._replace(nu=None))
+    start = warm_start(rows, plain, solution.coef, None)._replace(n_iter=solution.n_iter)
+    found = solve(rows, plain, start, budget, options)
+    return found if np.abs(found.coef).sum() <= size else solution.with_status(Status.STALLED)
+
+
 def solve(
     rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
 ) -> Solutions:
@@ -165,6 +184,8 @@ def solve(
     if not budget.timed_out:
         solutions = _follow_route(rows, problems, start, budget, options)
         solutions = _tighten(rows, problems, solutions, budget, options)
+        if problems.objective.learns_margin and problems.objective.loss is Loss.TUBE:
+            solutions = _without_spare_size(rows, problems, solutions, budget, options)
     weights = (
         solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
     )
@@ -190,7 +211,7 @@ def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Opt
     units = problems.units
     if problems.objective.seeks_margin:
         units = np.where(solutions.margins > 0, solutions.margins, units)
-    distances = np.where(is_short, np.nan_to_num(solutions.violation / units, nan=np.inf), -1)
+    distances = np.where(is_short, np.fmin(solutions.violation / units, np.inf), -1)
     worst = distances.argmax()
     measure = "KKT violation" if problems.objective.shows_dual else "duality gap"
     state = f"with a {measure} of {distances[worst]:.2g} (tol={problems.tol:g})"

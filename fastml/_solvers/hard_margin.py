@@ -146,9 +146,7 @@ class ExactPenalty:
     soft_solver: Solver
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
-        return in_batches(
-            partial(self._solve_one, rows, budget=budget), 1, problems, start, budget
-        )
+        return in_batches(partial(self._solve_one, rows, budget=budget), 1, problems, start, budget)
 
     def _solve_one(
         self, rows: Rows, problem: Problems, start: Solutions, budget: Budget

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fastml._budget import Budget
-from fastml._solvers.central_path import Point, central_path, purified_multipliers
+from fastml._solvers.central_path import Point, central_path, purified
 from fastml._solvers.crammer_singer import JointPieces, certified, joint_coef
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.problems import (
@@ -116,9 +116,13 @@ def _is_near(point: Point, problem: Problems) -> bool:
     """By the path's own measure, which says when a point is worth checking."""
     pieces, objective = point.system.pieces, problem.objective
     if objective.shows_dual:
-        level = abs(point.z[-1]) * (objective.loss is Loss.ONE_CLASS)
+        unit, level = problem.units[0], abs(point.z[-1])
+        if objective.loss is Loss.ONE_CLASS:
+            unit = max(np.clip(level, unit / 1000, unit), level / LARGEST_PLAIN_SCORE)
+        elif objective.seeks_margin:
+            unit = np.clip(level, unit / 1e6, unit)
         slack = point.slack.max(initial=0, where=point.is_active | ~point.is_active.any(0))
-        return slack <= _AIM * problem.tol * max(problem.units[0], level / LARGEST_PLAIN_SCORE)
+        return slack <= _AIM * problem.tol * unit
     maxima = (pieces.changes(point.z) + pieces.offsets).max(0)
     loss = pieces.costs @ np.where(pieces.is_squared, maxima**2, maxima)
     primal = loss + point.z @ (pieces.ridge * point.z / 2 + pieces.linear)
@@ -160,9 +164,10 @@ def _from_hinges(
     rows: Rows, problem: Problems, start: Solutions, point: Point, budget: Budget
 ) -> Solutions:
     objective, (signs, _, costs), n_columns = problem.objective, problem.terms, rows.X.shape[1]
+    point = purified(point) if objective.shows_dual else point
     z, sizes, counts = point.z.copy(), np.zeros(len(costs)), costs > 0
     if objective.shows_dual:
-        own, rest = purified_multipliers(point)
+        own, rest = point.multipliers
         sizes[counts] = np.where(rest > 0, own, np.inf).clip(0, costs[counts])
     else:
         sizes[counts] = point.multipliers[0, : counts.sum()]

@@ -236,6 +236,18 @@ class Solutions(NamedTuple):
         figures = (stacked([old, new])[order] for old, new in zip(self[2:], others[2:]))
         return Solutions(coef, scores, *figures)
 
+    def scaled(self, problems: Problems, factors: Array) -> "Solutions":
+        """With each problem's coefficients, and the model that they make, times its factor."""
+        each, weights = problems.spread(factors), self.weights * factors[:, None]
+        return self._replace(
+            coef=self.coef * each,
+            scores=self.scores * each,
+            weights=weights if isinstance(weights, np.ndarray) else weights.tocsr(),
+            intercepts=self.intercepts * factors,
+            noise=self.noise * factors,
+            squared_norm=self.squared_norm * factors**2,
+        )
+
     def with_status(self, status: Status) -> "Solutions":
         return self._replace(status=np.full(len(self.status), status))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastml import _core
 from fastml._budget import Budget
-from fastml._solvers.problems import Problems, Solutions, Status, measured
+from fastml._solvers.problems import Loss, Problems, Solutions, Status, measured
 from fastml._solvers.rows import Rows, float32_error, typical_norm
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
@@ -99,6 +99,22 @@ class Smo:
             return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
 
 
+def _without_slack(problems: Problems, solutions: Solutions) -> Solutions:
+    """Stretches machines that separate their classes until no row is short of the margin.
+
+    At a large C, that slight slack would be most of the duality gap.
+    """
+    outputs = solutions.scores + problems.spread(solutions.intercepts)
+    margins = np.where(problems.costs > 0, problems.targets * outputs, np.inf)
+    factors = (1 + 1e-14) / np.minimum.reduceat(margins, problems.starts[:-1]).clip(0.5, 1)
+    has_room = (
+        problems.sums(np.abs(solutions.coef) * problems.spread(factors) > problems.costs) == 0
+    )
+    factors = np.where(has_room & (solutions.status == Status.CONVERGED), factors, 1)
+    stretched = solutions.scaled(problems, factors)
+    return measured(problems, stretched._replace(violation=solutions.violation + factors - 1))
+
+
 @dataclass(frozen=True)
 class SmoTrial:
     """Solves the problems that SMO finds easy, and leaves the others as they were."""
@@ -109,6 +125,9 @@ class SmoTrial:
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         smo = replace(self.smo, max_iter=int(start.n_iter.max() + self.n_iterations))
         solutions = smo.solve(rows, problems, start, budget)
+        objective = problems.objective
+        if objective.loss is Loss.HINGE and objective.nu is None and not objective.is_hard:
+            solutions = _without_slack(problems, solutions)
         rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
         is_exact = rounding < problems.tol * problems.units / 1000
         is_hard = ~((solutions.status == Status.CONVERGED) & is_exact)

@@ -93,19 +93,11 @@ def _as_soft_margin(task: KernelTask, solved: Solved, training: Training) -> Sol
     each, objective = problems.spread(factors), problems.objective._replace(nu=None)
     problems = replace(problems, objective=objective, costs=problems.costs * each)
     problems = replace(problems, units=score_units(problems, task.rows.kernel_bound))
-    coef, squared_norm = solutions.coef * each, solutions.squared_norm * factors**2
+    solutions = solutions.scaled(problems, factors)
     solutions = solutions._replace(
-        coef=coef,
-        scores=solutions.scores * each,
-        weights=sparse.diags_array(factors) @ solutions.weights
-        if task.rows.is_linear
-        else solutions.weights,
-        intercepts=solutions.intercepts * factors,
         margins=np.ones(len(factors)),
-        noise=solutions.noise * factors,
-        objective=squared_norm / 2 - problems.sums(np.abs(coef)),
+        objective=solutions.squared_norm / 2 - problems.sums(np.abs(solutions.coef)),
         gap=solutions.gap * factors**2,
-        squared_norm=squared_norm,
     )
     if len(flat := np.flatnonzero(is_flat)):
         training.complain(

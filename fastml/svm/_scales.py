@@ -55,4 +55,5 @@ def score_units(problems: Problems, kernel_bound: float) -> Array:
                 )
             largest = objective.nu * total / 2
     reach = np.minimum(largest, 1 / (kernel_bound or 1)) * (kernel_bound or 1)
-    return np.where(reach > 1 - 1e-9, 1, reach)
+    # A classifier's scores are compared with 1, whose rounding no tolerance can go below.
+    return np.where(reach > 1 - 1e-9, 1, np.maximum(reach, 1e-9 * (objective.fixed_margin > 0)))
