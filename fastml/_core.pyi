@@ -132,6 +132,47 @@ class Linear(Solver):
     def results(self) -> tuple[Array, Array, Array, Array, Array]:
         """Status, iterations, distance, objective, relative gap."""
 
+class Block:
+    """Rows that return the sums of Newton's method; `csrc/linear/block.h` has the formulas.
+
+    Weights and directions end with the intercept's entry, and Z is X with a column of ones. A block
+    starts at zero weights, with the dual coefficients `coef`. It serves one thread at a time.
+    """
+    def __init__(
+        self,
+        X: Matrix,
+        *,
+        targets: Array,
+        costs: Array,
+        coef: Array,
+        classifies: bool,
+        squared: bool,
+        epsilon: float,
+        n_threads: int,
+    ) -> None: ...
+    def totals(self) -> dict[str, float]:
+        """`target_size` and `cost`, the sums of |targets| and of the costs; `longest_row`."""
+    def coef(self) -> Array: ...
+    def set_weights(self, weights: Array) -> None: ...
+    def dual_weights(self) -> Array:
+        """X' coef."""
+    def sum_losses(self) -> dict[str, float]:
+        """The fields of `fm_loss_sums`."""
+    def kkt_violation(self) -> float: ...
+    def smooth(self, inverse_sigma: float, max_curvature: float = ...) -> tuple[Array, float]:
+        """Opens a round. Returns the change of the dual weights, and the sum of `coef`."""
+    def set_direction(self, direction: Array) -> None: ...
+    def derivatives(self, step: float) -> tuple[float, float]:
+        """The smoothed loss's slope and curvature, that far along the direction."""
+    def move(self, step: float) -> Array:
+        """Returns the change of the dual weights."""
+    def list_free(self, only_switched: bool = False) -> tuple[int, int]:
+        """Sets the factors H of the sums below. Counts the free rows, and those that switched."""
+    def gram(self) -> Array:
+        """Z' H Z: with `only_switched`, the change of the free rows' Gram matrix."""
+    def diagonal(self) -> Array: ...
+    def hessian_product(self, vector: Array) -> Array: ...
+
 class Network:
     sizes: tuple[int, ...]
     dtype: Any

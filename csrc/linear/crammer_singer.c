@@ -61,9 +61,9 @@ static bool begin(fm_descent *d) {
 
 typedef struct {
     double highest, own, mean; /* of the scores with their margins; the mean is under p */
-} standing;
+} row_scores;
 
-static standing score_row(joint_state *s, size_t i) {
+static row_scores score_row(joint_state *s, size_t i) {
     const fm_linear_problem *p = s->descent.fit.problem;
     const size_t k = s->n_classes, y = (size_t)p->targets[i];
     const double *coef = p->coef + i * k, cost = FM_MAX(p->costs[i], 1e-300);
@@ -71,7 +71,7 @@ static standing score_row(joint_state *s, size_t i) {
     s->simd->unit_dots(row_of(s, i), &s->units, scores);
     for (size_t m = 0; m < k; m++) scores[m] += s->intercepts[m] + 1;
     scores[y] -= 1;
-    return (standing){largest(scores, k), scores[y], scores[y] - fm_dot(coef, scores, k) / cost};
+    return (row_scores){largest(scores, k), scores[y], scores[y] - fm_dot(coef, scores, k) / cost};
 }
 
 static bool measure(fm_descent *d) {
@@ -80,7 +80,7 @@ static bool measure(fm_descent *d) {
     fm_linear_problem *p = fit->problem;
     if (fit->cursor == 0) s->loss = s->complementarity = 0;
     for (size_t end = piece_end(d); fit->cursor < end; fit->cursor++) {
-        standing row = score_row(s, fit->cursor);
+        row_scores row = score_row(s, fit->cursor);
         s->loss += p->costs[fit->cursor] * (row.highest - row.own);
         s->complementarity += p->costs[fit->cursor] * (row.highest - row.mean);
     }
@@ -101,14 +101,15 @@ static bool measure(fm_descent *d) {
     return true;
 }
 
-/* The level for which max(0, values - level) sums to 1 (Michelot, 1986). The largest value is 0. */
-static double simplex_level(const double *values, size_t n) {
-    for (double level = -1;;) {
+/* The threshold for which max(0, values - threshold) sums to 1 (Michelot, 1986). The largest value
+ * is 0. */
+static double simplex_threshold(const double *values, size_t n) {
+    for (double threshold = -1;;) {
         double sum = -1, count = 0;
         for (size_t m = 0; m < n; m++)
-            if (values[m] > level) sum += values[m], count++;
-        if (!(sum / count > level)) return level;
-        level = sum / count;
+            if (values[m] > threshold) sum += values[m], count++;
+        if (!(sum / count > threshold)) return threshold;
+        threshold = sum / count;
     }
 }
 
@@ -119,7 +120,7 @@ static bool visit(fm_descent *d, size_t i) {
     const double cost = p->costs[i];
     if (cost == 0) return false;
     double *coef = p->coef + i * k;
-    const standing row = score_row(s, i);
+    const row_scores row = score_row(s, i);
     const double violation = row.highest - row.mean;
     if (violation <= 1e-14) {
         size_t n_near = 0;
@@ -130,16 +131,17 @@ static bool visit(fm_descent *d, size_t i) {
     d->violation = FM_MAX(d->violation, violation);
     d->gap += cost * violation;
 
-    const double ease = 1 / (fm_squared_norm(&d->fit, i) + s->intercept_feature + 1e-100),
+    const double inverse_curvature =
+                     1 / (fm_squared_norm(&d->fit, i) + s->intercept_feature + 1e-100),
                  per_cost = 1 / cost;
     for (size_t m = 0; m < k; m++)
-        s->proposed[m] = ((s->scores[m] - row.highest) * ease - coef[m]) * per_cost;
+        s->proposed[m] = ((s->scores[m] - row.highest) * inverse_curvature - coef[m]) * per_cost;
     s->proposed[y] += 1;
     const double top = largest(s->proposed, k);
     for (size_t m = 0; m < k; m++) s->proposed[m] -= top;
-    const double level = simplex_level(s->proposed, k);
+    const double threshold = simplex_threshold(s->proposed, k);
     for (size_t m = 0; m < k; m++) {
-        double next = cost * ((m == y) - FM_MAX(s->proposed[m] - level, 0));
+        double next = cost * ((m == y) - FM_MAX(s->proposed[m] - threshold, 0));
         if (next == coef[m]) continue;
         add_to_class(s, row_of(s, i), m, next - coef[m]);
         coef[m] = next;

@@ -1,4 +1,4 @@
-/* Coordinate descent on the dual: one row's multiplier at a time, with w kept equal to the pull. */
+/* Coordinate descent on the dual: one row's multiplier at a time, with w kept equal to X'c. */
 #include <math.h>
 #include <string.h>
 
@@ -11,7 +11,7 @@
 typedef struct {
     fm_descent descent;
     const fm_simd *simd;
-    double intercept_feature, total, caution;
+    double intercept_feature, total, damping;
     bool has_begun;
 } dual_state;
 
@@ -28,7 +28,7 @@ static bool begin(fm_descent *d) {
         if (!fm_has_free_intercept(fit->options))
             fit->w[fit->n_cols] = s->intercept_feature * s->total;
     }
-    return fm_fit_add(fit, fit->problem->rows, fit->n_rows, l->errors, fit->w);
+    return fm_fit_add(fit, l->errors, fit->w);
 }
 
 static bool measure(fm_descent *d) {
@@ -46,22 +46,24 @@ static bool visit(fm_descent *d, size_t i) {
     if (cost == 0) return false;
     const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
     const double error = l->targets[i] - s->simd->row_dot(&x, fit->w) - fit->w[fit->n_cols];
-    const double drive = error - l->softness * a;
+    const double slope = error - l->softness * a;
     /* Look-ups, where branches would be coin tosses. */
     const double edges[2] = {-l->epsilon, l->epsilon}, barriers[2] = {INFINITY, 0};
-    const double rise = drive - edges[a >= 0] - barriers[a < upper];
-    const double fall = edges[a > 0] - drive - barriers[a > lower];
+    const double rise = slope - edges[a >= 0] - barriers[a < upper];
+    const double fall = edges[a > 0] - slope - barriers[a > lower];
     const double violation = FM_MAX(rise, fall);
     if (violation <= 0) return violation >= -d->settled_beyond;
     d->violation = FM_MAX(d->violation, violation);
     const double rooms[2] = {a - lower, upper - a};
     d->gap += cost * violation * (l->softness > 0 ? violation : rooms[rise > 0]);
 
-    const double stiffness =
-        cost * (l->lengths[i] * l->lengths[i] + s->intercept_feature) * s->caution + 1e-300;
-    const double give =
-        1 / (stiffness + l->softness); /* apart, as it need not wait for the error */
-    const double next = fm_clip(fm_shrink(error + stiffness * a, l->epsilon) * give, lower, upper);
+    /* next = clip(shrink(error + curvature * a, epsilon) / (curvature + softness)) */
+    const double curvature =
+        cost * (l->lengths[i] * l->lengths[i] + s->intercept_feature) * s->damping + 1e-300;
+    const double inverse =
+        1 / (curvature + l->softness); /* apart, as it need not wait for the error */
+    const double next =
+        fm_clip(fm_shrink(error + curvature * a, l->epsilon) * inverse, lower, upper);
     const double change = cost * (next - a);
     l->multipliers[i] = next;
     s->simd->row_add(&x, change, fit->w);
@@ -74,7 +76,7 @@ static void end_sweep(fm_descent *d) {
     dual_state *s = (dual_state *)d;
     if (!fm_has_free_intercept(d->fit.options)) return;
     d->fit.w[d->fit.n_cols] += s->intercept_feature * s->total;
-    d->gap += fabs(s->total) * d->fit.target_scale;
+    d->gap += fabs(s->total) * (d->fit.totals.target_size / (double)d->fit.n_rows);
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
@@ -83,7 +85,7 @@ static void *start(fm_problem *base, size_t n_threads) {
     if (!s) return NULL;
     fm_fit *fit = &s->descent.fit;
     /* A few long, dense rows hardly touch each other's steps. */
-    s->caution = fm_mean_row_size(&fit->options->X) > fit->n_rows ? 1 : 1 / OVERSHOOT;
+    s->damping = fm_mean_row_size(&fit->options->X) > fit->n_rows ? 1 : 1 / OVERSHOOT;
     s->simd = fm_simd_for(fit->options->X.dtype);
     return fm_fit_or_null(fit);
 }

@@ -1,27 +1,26 @@
-/* The weighted Gram matrix of a changing set of rows, each with a 1 appended, and systems in it. */
+/* The weighted Gram matrix of rows that each have a 1 appended. */
 #ifndef FM_GRAM_H
 #define FM_GRAM_H
 
-#include "../runtime/arena.h"
+#include "../runtime/cholesky.h"
 #include "../runtime/matrix.h"
 
-/* Only the upper triangles count. */
 typedef struct {
     const fm_matrix *X;
-    size_t size, stride, n_threads;
-    double *sums;   /* sum of weight * x x' */
-    double *factor; /* a matrix made from that, then its Cholesky factor */
-    double *rows, *weighted_rows;
-    size_t cursor;
+    fm_square sums;  /* of size n_cols + 1; only the upper triangle counts */
+    double *scratch; /* fm_gram_scratch_size(X) doubles, zeros at first */
+    size_t n_threads;
 } fm_gram;
 
-/* Lack of memory shows in the arena. */
-void fm_gram_init(fm_gram *gram, fm_arena *arena, const fm_matrix *X, size_t n_threads);
-void fm_gram_clear(fm_gram *gram);
+FM_INLINE fm_square fm_gram_square(const fm_matrix *X, double *values) {
+    return (fm_square){values, X->n_cols + 1, fm_square_stride(X->n_cols + 1)};
+}
 
-/* Each of these does a bounded piece of the work, and returns true after the last. */
-bool fm_gram_add(fm_gram *gram, const int32_t *rows, const double *weights, size_t count);
-/* Factorises the leading (size, size) part of `factor`. */
-bool fm_gram_factorise(fm_gram *gram, size_t size);
+size_t fm_gram_scratch_size(const fm_matrix *X);
+
+/* sums += weight * x x' for the leading rows, until about `budget` multiply-adds are done. Returns
+ * the number of those rows. Where the calls part the list does not change the bits. */
+size_t fm_gram_add(const fm_gram *gram, const int32_t *rows, const double *weights, size_t count,
+                   double budget);
 
 #endif

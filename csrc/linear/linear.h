@@ -1,8 +1,8 @@
 /* The solvers of linear machines:
  *     minimise  penalty(w) + intercept_penalty * b^2 / 2
  *               + sum_i costs_i loss(targets_i - w . x_i - b),
- * where the penalty is |w|^2 / 2 or the L1 norm, and losses.h has the losses. Each stops once
- * the relative duality gap is within `tol`, which `distance` reports. */
+ * where the penalty is |w|^2 / 2 or the L1 norm, and simd/losses.h has the losses. Each stops
+ * once the relative duality gap is within `tol`, which `distance` reports. */
 #ifndef FM_LINEAR_H
 #define FM_LINEAR_H
 

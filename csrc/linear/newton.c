@@ -2,11 +2,12 @@
  * less than the last round did, and minimises that by Newton steps with a line search. A squared
  * loss is smooth already, and with Cholesky's method takes one round. */
 #include <float.h>
-#include <math.h>
 #include <string.h>
 
-#include "../simd/simd.h"
-#include "newton_state.h"
+#include "../runtime/resume.h"
+#include "../runtime/vectors.h"
+#include "direction.h"
+#include "objective.h"
 
 /* Sigma is in units of 1 / target. The first round smooths over the whole range of the errors. */
 #define FIRST_SIGMA 1
@@ -29,205 +30,245 @@
 /* The share of the tolerance that the rounding of updates may take up unchecked. */
 #define ROUNDING_SHARE 1e-2
 
+/* The minimum along the direction lies between `low` and `high`. */
+typedef struct {
+    double step, low, high;
+    double decrement; /* minus the slope at 0 */
+    int n_trials;
+} line_search;
+
+/* The state of the features; the blocks hold that of the rows. */
+typedef struct {
+    fm_arena arena;
+    fm_linear_problem *problem;
+    fm_blocks blocks;
+    fm_direction direction;
+    line_search line;
+    int place;
+    size_t n_cols;
+    double target_scale; /* the mean of |target| */
+
+    double *w, *gradient; /* with the intercept's entry last */
+    double *dual_weights; /* X'c, for the dual coefficients c */
+    fm_loss_sums sums;
+    double excess; /* as in objective.h */
+
+    /* The errors and the dual weights are kept by updates. This sums the updates' sizes, in units
+     * of the scores, since both were last computed afresh. */
+    double updated;
+
+    double sigma, inverse_sigma, max_curvature;
+    fm_quadratic_model model;
+    bool round_factorises;
+    int n_settled; /* steps in a row that have changed next to nothing */
+    double best_distance;
+    int64_t best_iteration;
+} newton_state;
+
 static void *start(fm_problem *base, size_t n_threads) {
-    newton_state *s = fm_fit_new((fm_linear_problem *)base, sizeof *s, n_threads);
+    fm_linear_problem *p = (fm_linear_problem *)base;
+    fm_arena arena = {0};
+    newton_state *s = FM_NEW(&arena, newton_state, 1);
     if (!s) return NULL;
-    fm_arena *arena = &s->fit.arena;
-    const size_t n = s->fit.losses.count, size = s->fit.n_cols + 1;
-    s->smoothing.offsets = s->offsets = FM_NEW(arena, double, n);
-    s->changes = FM_NEW(arena, double, n);
-    s->proposed = fm_empty(arena, n, sizeof(double));
-    s->factors = fm_empty(arena, n + 1, sizeof(double));
-    s->listed = fm_empty(arena, n + 1, sizeof(int32_t));
-    s->pull = FM_NEW(arena, double, size);
-    s->gradient = FM_NEW(arena, double, size);
-    s->direction = FM_NEW(arena, double, size);
+    s->arena = arena;
+    s->problem = p;
+    s->n_cols = p->options->X.n_cols;
+    s->w = p->weights;
     s->best_distance = INFINITY;
-    fm_newton_prepare(s);
-    return fm_fit_or_null(&s->fit);
+    s->model.gradient = s->gradient = FM_NEW(&s->arena, double, s->n_cols + 1);
+    s->dual_weights = FM_NEW(&s->arena, double, s->n_cols);
+    fm_blocks_init(&s->blocks, &s->arena, p, n_threads);
+    fm_direction_init(&s->direction, &s->arena, &s->blocks);
+    s->target_scale = s->blocks.totals.target_size / (double)p->n_rows;
+    if (!s->arena.failed) return s;
+    fm_arena_free(&s->arena);
+    return NULL;
 }
 
-/* Lists the rows whose coefficients change, from `before` (NULL for zeros) to `after`. */
-static void list_changes(newton_state *s, const double *before, const double *after) {
-    const double *costs = s->fit.losses.costs;
-    const int32_t *rows = s->fit.problem->rows;
-    size_t n_listed = 0;
-    for (size_t i = 0, n = s->fit.n_rows; i < n; i++) {
-        double change = costs[i] * (after[i] - (before ? before[i] : 0));
-        s->listed[n_listed] = (int32_t)fm_index(rows, i);
-        s->factors[n_listed] = change;
-        n_listed += change != 0;
-    }
-    s->n_listed = n_listed;
+static void finish(void *state) {
+    newton_state *s = state;
+    fm_blocks_write(&s->blocks);
+    fm_arena_free(&s->arena);
 }
 
-/* Moves along the direction and brings the multipliers into line. The pull has yet to follow. */
-static void move(newton_state *s, double step) {
-    fm_losses *l = &s->fit.losses;
-    for (size_t j = 0; step != 0 && j <= s->fit.n_cols; j++) s->fit.w[j] += step * s->direction[j];
-    fm_simd_for(FM_FLOAT64)->step_losses(l, s->smoothing, s->changes, step, s->proposed);
-    list_changes(s, l->multipliers, s->proposed);
-    double *old = l->multipliers;
-    l->multipliers = s->proposed;
-    s->proposed = old;
-    const size_t d = s->fit.n_cols;
-    const double length = sqrt(fm_dot(s->direction, s->direction, d));
-    s->updated +=
-        s->fit.longest_row * (s->fit.sums.reach + step * length) + step * fabs(s->direction[d]);
+/* w += step * direction. The blocks are to make the same move. */
+static void move_weights(newton_state *s, double step) {
+    const size_t d = s->n_cols;
+    const double *direction = s->direction.vector, length = sqrt(fm_dot(direction, direction, d));
+    for (size_t j = 0; step != 0 && j <= d; j++) s->w[j] += step * direction[j];
+    s->updated += s->blocks.totals.longest_row * (s->sums.total_length + step * length) +
+                  step * fabs(direction[d]);
+}
+
+/* After conjugate gradients sigma starts again: without their limit on long rows, the round would
+ * be far too stiff. */
+static bool is_first_round(const newton_state *s) {
+    return s->sigma == 0 || s->round_factorises != s->direction.factorises;
 }
 
 static double next_sigma(const newton_state *s) {
-    if (s->sigma == 0) return s->n_listed && s->factorises ? WARM_SIGMA : FIRST_SIGMA;
-    const bool was_easy = s->round_steps <= 1 && s->n_inner < EASY_STEPS;
-    const double growth = s->factorises ? SIGMA_GROWTH : was_easy ? EASY_GROWTH : SLOW_GROWTH;
+    const bool factorises = s->direction.factorises;
+    if (is_first_round(s))
+        return s->sums.absolute_total > 0 && factorises ? WARM_SIGMA : FIRST_SIGMA;
+    const bool was_easy = s->model.round_steps <= 1 && s->direction.n_inner < EASY_STEPS;
+    const double growth = factorises ? SIGMA_GROWTH : was_easy ? EASY_GROWTH : SLOW_GROWTH;
     return FM_MIN(s->sigma * growth, 1e200);
 }
 
 static void open_round(newton_state *s) {
-    const fm_losses *l = &s->fit.losses;
+    const double softness = fm_softness(s->problem->options);
     s->sigma = next_sigma(s);
-    const double inverse =
-        l->softness > 0 ? 0 : FM_MAX(s->fit.target_scale, 1e-150) / FM_MIN(s->sigma, MAX_SIGMA);
-    s->smoothing.gain = 1 / (l->softness + inverse);
-    s->smoothing.gains = s->factorises ? NULL : s->gains;
-    if (s->factorises) {
-        for (size_t i = 0; i < l->count; i++) s->offsets[i] = inverse * l->multipliers[i];
-    } else {
-        for (size_t i = 0; i < s->fit.n_rows; i++) {
-            const double least =
-                l->costs[i] * fm_squared_norm(&s->fit, i) / (MAX_ROW_CURVATURE * s->sigma);
-            const double own = FM_MAX(inverse, least - l->softness);
-            s->offsets[i] = own * l->multipliers[i];
-            s->gains[i] = 1 / (l->softness + own);
-        }
-    }
-    s->n_settled = s->round_steps = 0;
-    move(s, 0);
+    s->round_factorises = s->direction.factorises;
+    s->inverse_sigma =
+        softness > 0 ? 0 : FM_MAX(s->target_scale, 1e-150) / FM_MIN(s->sigma, MAX_SIGMA);
+    s->max_curvature = s->round_factorises ? INFINITY : MAX_ROW_CURVATURE * s->sigma;
+    s->model.gain = 1 / (softness + s->inverse_sigma);
+    s->n_settled = s->model.round_steps = 0;
+    s->updated += s->blocks.totals.longest_row * s->sums.total_length;
 }
 
 static bool is_round_over(const newton_state *s) {
-    if (s->sigma == 0) return true;
-    return (!s->fit.options->squared || !s->factorises) &&
-           (s->excess <= ROUND_SHARE * s->fit.sums.complementarity || s->n_settled >= 2);
+    if (is_first_round(s)) return true;
+    return (!s->problem->options->squared || !s->round_factorises) &&
+           (s->excess <= ROUND_SHARE * s->sums.complementarity || s->n_settled >= 2);
 }
 
-/* Of the smooth part of the objective. */
+/* (w - X'c, rho b - sum c), less the penalty's terms if that is L1. */
 static void find_gradient(newton_state *s) {
-    const fm_fit *fit = &s->fit;
-    const double smooth = !fit->options->l1,
-                 total = fm_dot(fit->losses.costs, fit->losses.multipliers, fit->n_rows);
-    for (size_t j = 0; j < fit->n_cols; j++) s->gradient[j] = smooth * fit->w[j] - s->pull[j];
-    s->gradient[fit->n_cols] =
-        fit->options->fit_intercept *
-        (smooth * fit->options->intercept_penalty * fit->w[fit->n_cols] - total);
+    const fm_linear_options *options = s->problem->options;
+    const size_t d = s->n_cols;
+    const double smooth = !options->l1;
+    for (size_t j = 0; j < d; j++) s->gradient[j] = smooth * s->w[j] - s->dual_weights[j];
+    s->gradient[d] =
+        options->fit_intercept * (smooth * options->intercept_penalty * s->w[d] - s->sums.total);
 }
 
-/* The penalty's slope just short of `step` along the direction, and its curvature. */
-static void slope_of_penalty(const newton_state *s, double step, double *slope, double *curvature) {
-    const size_t d = s->fit.n_cols;
-    const double *w = s->fit.w, *direction = s->direction, rho = s->fit.options->intercept_penalty;
-    *slope = *curvature = 0;
-    if (s->fit.options->l1) {
+/* Just short of `step` along the direction. */
+static fm_derivatives penalty_derivatives(const newton_state *s, double step) {
+    const fm_linear_options *options = s->problem->options;
+    const size_t d = s->n_cols;
+    const double *w = s->w, *direction = s->direction.vector, rho = options->intercept_penalty;
+    fm_derivatives at = {0};
+    if (options->l1) {
         for (size_t j = 0; j <= d; j++) {
-            double at = w[j] + step * (1 - 1e-9) * direction[j];
-            *slope += (j < d ? 1 : sqrt(rho)) * (at == 0  ? fabs(direction[j])
-                                                 : at > 0 ? direction[j]
-                                                          : -direction[j]);
+            const double weight = w[j] + step * (1 - 1e-9) * direction[j];
+            const double rise = weight == 0  ? fabs(direction[j])
+                                : weight > 0 ? direction[j]
+                                             : -direction[j];
+            at.slope += fm_l1_factor(options, j) * rise;
         }
     } else {
-        *curvature = fm_dot(direction, direction, d) + rho * direction[d] * direction[d];
-        *slope = fm_dot(w, direction, d) + rho * w[d] * direction[d] + step * *curvature;
+        at.curvature = fm_dot(direction, direction, d) + rho * direction[d] * direction[d];
+        at.slope = fm_dot(w, direction, d) + rho * w[d] * direction[d] + step * at.curvature;
     }
+    return at;
 }
 
-/* Newton's method on the slope, which is piecewise linear and rises, kept within a bracket. */
-static double search_line(newton_state *s) {
-    const bool l1 = s->fit.options->l1;
-    double slope, curvature, loss_slope, loss_curvature, low = 0, high = INFINITY, step = 1;
-    slope_of_penalty(s, 0, &slope, &curvature);
-    s->decrement = -fm_dot(s->gradient, s->direction, s->fit.n_cols + 1) - l1 * slope;
-    if (!(s->decrement > 0)) return 0;
-    for (int k = 0; k < MAX_SEARCH_STEPS; k++) {
-        slope_of_penalty(s, step, &slope, &curvature);
-        fm_simd_for(FM_FLOAT64)
-            ->slope_of_losses(&s->fit.losses, s->smoothing, s->changes, step, &loss_slope,
-                              &loss_curvature);
-        slope += loss_slope;
-        curvature += loss_curvature;
+static line_search open_line(const newton_state *s) {
+    double decrement = -fm_dot(s->gradient, s->direction.vector, s->n_cols + 1);
+    if (s->problem->options->l1) decrement -= penalty_derivatives(s, 0).slope;
+    return (line_search){.step = 1, .high = INFINITY, .decrement = decrement};
+}
+
+/* Newton's method on the slope, which is piecewise linear and rises, kept within a bracket. Does a
+ * bounded piece, and returns true once `line.step` is the answer. */
+static bool search_line(newton_state *s) {
+    line_search *line = &s->line;
+    while (line->decrement > 0 && line->n_trials < MAX_SEARCH_STEPS) {
+        double step = line->step;
+        if (!fm_blocks_derivatives(&s->blocks, step)) return false;
+        const fm_derivatives penalty = penalty_derivatives(s, step),
+                             loss = s->blocks.sums.derivatives;
+        const double slope = penalty.slope + loss.slope,
+                     curvature = penalty.curvature + loss.curvature;
         /* A slope that is slightly positive may have been so for a long way, unless the curvature
          * puts the minimum close by. */
-        const double most = SLOPE_SHARE * FM_MIN(s->decrement, curvature * step);
+        const double most = SLOPE_SHARE * FM_MIN(line->decrement, curvature * step);
         /* Only a whole step leaves L1's zeros exact. */
-        if (slope <= most && (slope >= -SLOPE_SHARE * s->decrement || (l1 && step == 1)))
-            return step;
-        *(slope < 0 ? &low : &high) = step;
+        const bool is_whole_l1 = s->problem->options->l1 && step == 1;
+        if (slope <= most && (slope >= -SLOPE_SHARE * line->decrement || is_whole_l1)) return true;
+        *(slope < 0 ? &line->low : &line->high) = step;
+        const double low = line->low, high = line->high;
+        if (high - low < 1e-3 * low) break;
         step -= slope / curvature;
         if (!(step > low && step < high))
             step = high == INFINITY ? 4 * low : low == 0 ? high / 8 : (low + high) / 2;
-        if (high - low < 1e-3 * low) break;
+        line->step = step;
+        line->n_trials++;
     }
-    return low;
+    line->step = line->low;
+    return true;
 }
 
-static fm_status verdict(newton_state *s) {
-    fm_linear_problem *p = s->fit.problem;
-    s->excess = fm_fit_measure(&s->fit, s->pull);
-    if (s->fit.arena.failed) return FM_NO_MEMORY;
+static void count_step(newton_state *s) {
+    const bool has_settled = s->model.round_steps++ && s->direction.counts.n_switched == 0 &&
+                             !(s->line.decrement > 1e-9 * s->problem->objective);
+    s->n_settled = has_settled ? s->n_settled + 1 : 0;
+    s->problem->base.iterations++;
+}
+
+/* From the sums of the refresh or the move that the blocks have just made. */
+static fm_status check_convergence(newton_state *s) {
+    fm_linear_problem *p = s->problem;
+    s->sums = s->blocks.sums.losses;
+    s->excess = fm_measure_gap(p, s->sums, s->dual_weights, s->blocks.sums.violation,
+                               s->blocks.totals.longest_row);
+    if (s->arena.failed) return FM_NO_MEMORY;
     if (!isfinite(p->objective)) return FM_DIVERGED;
     if (p->base.distance <= p->tol) return FM_CONVERGED;
     if (p->base.distance < s->best_distance / 2)
         s->best_distance = p->base.distance, s->best_iteration = p->base.iterations;
     if (p->base.iterations >= p->max_iter) return FM_MAX_ITER;
-    if (s->fit.options->l1 && s->n_inner == FM_MAX_L1_SWEEPS) return FM_STALLED;
-    bool is_stuck = s->n_settled >= 2 && p->base.iterations > s->best_iteration + PATIENCE;
-    return is_stuck || p->base.iterations > s->best_iteration + 10 * PATIENCE ? FM_STALLED
-                                                                              : FM_RUNNING;
+    if (p->options->l1 && s->direction.n_inner == FM_MAX_L1_SWEEPS) return FM_STALLED;
+    const int64_t patience = s->n_settled >= 2 ? PATIENCE : 10 * PATIENCE;
+    return p->base.iterations > s->best_iteration + patience ? FM_STALLED : FM_RUNNING;
 }
 
-/* Whether the updates' rounding could show in the verdict. */
+/* Whether the updates' rounding could show in the distance. */
 static bool has_drifted(const newton_state *s) {
-    const fm_fit *fit = &s->fit;
-    double scale = FM_MIN(fit->target_scale, fit->problem->objective / fit->total_cost);
-    if (fit->problem->score_unit > 0) scale = FM_MIN(scale, fit->problem->score_unit);
-    return DBL_EPSILON * s->updated > ROUNDING_SHARE * fit->problem->tol * scale;
+    const fm_linear_problem *p = s->problem;
+    double scale = FM_MIN(s->target_scale, p->objective / s->blocks.totals.cost);
+    if (p->score_unit > 0) scale = FM_MIN(scale, p->score_unit);
+    return DBL_EPSILON * s->updated > ROUNDING_SHARE * p->tol * scale;
+}
+
+/* NULL for the zeros that the blocks start from. */
+static const double *starting_weights(const newton_state *s) {
+    return fm_dot(s->w, s->w, s->n_cols + 1) != 0 ? s->w : NULL;
 }
 
 static fm_status step(void *state) {
     newton_state *s = state;
-    fm_fit *fit = &s->fit;
-    fm_status status;
+    fm_blocks *blocks = &s->blocks;
     FM_RESUME(s->place) {
-        if (fm_dot(fit->w, fit->w, fit->n_cols + 1) != 0) FM_UNTIL(s->place, fm_fit_errors(fit));
-        list_changes(s, NULL, fit->losses.multipliers);
+        FM_UNTIL(s->place, fm_blocks_refresh(blocks, starting_weights(s), s->dual_weights));
         for (;;) {
-            FM_UNTIL(s->place, fm_fit_add(fit, s->listed, s->n_listed, s->factors, s->pull));
-            if ((status = verdict(s)) != FM_RUNNING && status != FM_NO_MEMORY && has_drifted(s)) {
+            const fm_status status = check_convergence(s);
+            if (status != FM_RUNNING) {
+                if (status == FM_NO_MEMORY || !has_drifted(s)) return status;
                 s->updated = 0;
-                FM_UNTIL(s->place, fm_fit_errors(fit));
-                memset(s->pull, 0, fit->n_cols * sizeof(double));
-                list_changes(s, NULL, fit->losses.multipliers);
+                memset(s->dual_weights, 0, s->n_cols * sizeof(double));
+                FM_UNTIL(s->place, fm_blocks_refresh(blocks, s->w, s->dual_weights));
                 continue;
             }
-            if (status != FM_RUNNING) return status;
             FM_PAUSE(s->place);
             if (is_round_over(s)) {
                 open_round(s);
-                FM_UNTIL(s->place, fm_fit_add(fit, s->listed, s->n_listed, s->factors, s->pull));
+                FM_UNTIL(s->place, fm_blocks_smooth(blocks, s->inverse_sigma, s->max_curvature,
+                                                    s->dual_weights));
+                s->sums.total = blocks->sums.losses.total;
             }
             find_gradient(s);
-            FM_UNTIL(s->place, fm_newton_direction(s) != FM_RUNNING);
-            FM_UNTIL(s->place,
-                     fm_fit_dots(fit, fit->problem->rows, fit->n_rows, s->direction, s->changes));
-            for (size_t i = 0, n = fit->n_rows; i < n; i++)
-                s->changes[i] += s->direction[fit->n_cols];
-            move(s, search_line(s));
-            bool has_settled = s->round_steps++ && s->n_switched == 0 &&
-                               !(s->decrement > 1e-9 * fit->problem->objective);
-            s->n_settled = has_settled ? s->n_settled + 1 : 0;
-            fit->problem->base.iterations++;
+            FM_UNTIL(s->place, fm_direction_solve(&s->direction, &s->model));
+            FM_UNTIL(s->place, fm_blocks_set_direction(blocks, s->direction.vector));
+            s->line = open_line(s);
+            FM_UNTIL(s->place, search_line(s));
+            move_weights(s, s->line.step);
+            FM_UNTIL(s->place, fm_blocks_move(blocks, s->line.step, s->dual_weights));
+            count_step(s);
         }
     }
     return FM_RUNNING;
 }
 
-const fm_solver fm_newton_solver = {start, step, fm_fit_finish};
+const fm_solver fm_newton_solver = {start, step, finish};

@@ -9,7 +9,7 @@ FM_INLINE vec vec_shrink(vec x, vec amount) { return x - vec_clip(x, -amount, am
 static fm_loss_sums sum_losses(const fm_losses *l) {
     const vec epsilon = splat((real)l->epsilon);
     const real half_softness = (real)(l->softness / 2);
-    vec loss = {0}, gap = {0}, linear = {0}, quadratic = {0}, total = {0}, size = {0}, reach = {0};
+    vec loss = {0}, gap = {0}, linear = {0}, quadratic = {0}, total = {0}, size = {0}, length = {0};
     for (size_t i = 0; i < l->count; i += LANES) {
         vec error = at_row(l->errors, i), a = at_row(l->multipliers, i), cost = at_row(l->costs, i);
         vec beyond = vec_shrink(error, epsilon), lower = at_row(l->lower, i),
@@ -23,11 +23,11 @@ static fm_loss_sums sum_losses(const fm_losses *l) {
         quadratic += cost * square;
         total += cost * a;
         size += cost * vec_abs(a);
-        reach += cost * vec_abs(a) * at_row(l->lengths, i);
+        length += cost * vec_abs(a) * at_row(l->lengths, i);
     }
     return (fm_loss_sums){sum_lanes(loss),      sum_lanes(gap),   sum_lanes(linear),
                           sum_lanes(quadratic), sum_lanes(total), sum_lanes(size),
-                          sum_lanes(reach)};
+                          sum_lanes(length)};
 }
 
 FM_INLINE vec gains_at(fm_smoothing smoothing, size_t i) {

@@ -4,12 +4,12 @@
 #define FM_SIMD_H
 
 #include "../kernel/block.h"
-#include "../linear/losses.h"
 #include "../mlp/network.h"
 #include "../online/learner.h"
 #include "../runtime/matrix.h"
 #include "../runtime/units.h"
 #include "../smo/subproblem.h"
+#include "losses.h"
 #include "product.h"
 
 typedef struct {

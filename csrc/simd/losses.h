@@ -8,9 +8,11 @@
 
 #include "../runtime/common.h"
 
-/* The arrays have `count` entries, a multiple of 16; the padding has cost 0. */
+enum { FM_LOSS_PADDING = 16 };
+
+/* The arrays have `count` entries: n_rows, padded at cost 0 to a multiple of FM_LOSS_PADDING. */
 typedef struct {
-    size_t count;
+    size_t n_rows, count;
     double epsilon, softness;
     double *targets, *costs, *lower, *upper;
     double *errors, *multipliers;
@@ -22,8 +24,9 @@ typedef struct {
     double complementarity; /* that less the same sum at the multipliers, instead of the maximum */
     double linear;          /* sum of cost * (a t - epsilon |a|) */
     double quadratic;       /* sum of cost * softness a^2 / 2 */
-    double total, size;     /* sums of cost * a and of cost * |a| */
-    double reach;           /* sum of cost * |a| * length */
+    double total;           /* sum of cost * a */
+    double absolute_total;  /* sum of cost * |a| */
+    double total_length;    /* sum of cost * |a| * length */
 } fm_loss_sums;
 
 /* The loss smoothed around earlier multipliers, by a further term -(a - earlier)^2 / (2 sigma):

@@ -1,0 +1,56 @@
+/* A problem's rows as blocks on the pool. The data alone decides where they are cut, and their sums
+ * are added in block order, so the bits do not depend on the threads. */
+#ifndef FM_BLOCKS_H
+#define FM_BLOCKS_H
+
+#include "../runtime/arena.h"
+#include "block.h"
+
+/* The scalars that a pass returns. Those that it does not compute are zero. */
+typedef struct {
+    fm_loss_sums losses;
+    double violation; /* the largest, if the problem has a `score_unit` */
+    fm_derivatives derivatives;
+    fm_free_counts counts;
+} fm_block_sums;
+
+typedef struct {
+    fm_row_totals totals;
+    fm_block_sums sums; /* of the last pass */
+
+    fm_arena *arena;
+    const fm_linear_problem *problem;
+    fm_row_block *blocks;
+    double *memory;
+    size_t count, block_rows, n_threads;
+
+    /* A wave is the blocks that run side by side. If it has several, each sums into a slot. */
+    size_t wave_size, cursor;
+    struct fm_block_slot *slots;
+    double *gram_scratch; /* for each thread */
+} fm_blocks;
+
+/* Lack of memory shows in the arena, now or after a pass. */
+void fm_blocks_init(fm_blocks *blocks, fm_arena *arena, const fm_linear_problem *problem,
+                    size_t n_threads);
+/* Writes the problem's dual coefficients and scores. */
+void fm_blocks_write(fm_blocks *blocks);
+
+/* Passes over all the blocks, as in block.h. A call does a bounded piece, and is to be repeated
+ * with the same arguments until it returns true. */
+
+/* Sets the weights, unless NULL, and adds X'c. This and a move return `losses` and `violation`. */
+bool fm_blocks_refresh(fm_blocks *blocks, const double *w, double *dual_weights);
+bool fm_blocks_move(fm_blocks *blocks, double step, double *dual_weights);
+/* Returns `losses.total`. */
+bool fm_blocks_smooth(fm_blocks *blocks, double inverse_sigma, double max_curvature,
+                      double *dual_weights);
+bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction);
+bool fm_blocks_derivatives(fm_blocks *blocks, double step);
+bool fm_blocks_list_free(fm_blocks *blocks, bool only_switched);
+/* Only if the options allow factorising. `gram` is the values of an fm_gram_square. */
+bool fm_blocks_add_gram(fm_blocks *blocks, double *gram);
+bool fm_blocks_add_diagonal(fm_blocks *blocks, bool only_intercept, double *diagonal);
+bool fm_blocks_add_product(fm_blocks *blocks, const double *vector, double *product);
+
+#endif

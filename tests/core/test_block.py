@@ -1,0 +1,280 @@
+"""The sums of a block of rows against NumPy, and Newton's method over several blocks."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+
+from fastml import LinearSVC, _core
+
+N_ROWS, N_COLS = 403, 53
+
+
+def classes(n_rows, n_cols, density=1.0):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n_rows, n_cols)) * (random.random((n_rows, n_cols)) < density)
+    return X, np.sign(X @ random.normal(size=n_cols) + 0.5 + random.normal(size=n_rows))
+
+
+def new_block(X, targets, **changes):
+    arguments = {"costs": np.ones(X.shape[0]), "coef": np.zeros(X.shape[0]), "n_threads": 2}
+    arguments |= {"classifies": True, "squared": False, "epsilon": 0}
+    return _core.Block(X, targets=targets, **arguments | changes)
+
+
+def assert_close(actual, expected):
+    assert_allclose(actual, expected, rtol=1e-10, atol=1e-9)
+
+
+@dataclass
+class Case:
+    """A block, and the same rows as plain arrays."""
+
+    block: _core.Block
+    Z: np.ndarray
+    targets: np.ndarray
+    costs: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    multipliers: np.ndarray
+    errors: np.ndarray
+    epsilon: float
+    softness: float
+
+    def best_multipliers(self, errors, inverse_sigma):
+        shifted = errors + inverse_sigma * self.multipliers
+        beyond = np.sign(shifted) * np.maximum(abs(shifted) - self.epsilon, 0)
+        return np.clip(beyond / (self.softness + inverse_sigma), self.lower, self.upper)
+
+    def free_costs(self, a):
+        return self.costs * ((self.lower < a) & (a < self.upper) & (a != 0))
+
+    def dual_weights(self, a):
+        return (self.costs * a) @ self.Z[:, :-1]
+
+    def gram(self, factors):
+        return self.Z.T * factors @ self.Z
+
+
+@pytest.fixture(params=["float64", "float32", "sparse"])
+def X(request):
+    X = classes(N_ROWS, N_COLS, density=0.5)[0]
+    return sparse.csr_array(X) if request.param == "sparse" else X.astype(request.param)
+
+
+@pytest.fixture(params=["hinge", "squared hinge", "tube", "squared tube"])
+def case(request, X):
+    random = np.random.default_rng(1)
+    classifies, squared = "hinge" in request.param, "squared" in request.param
+    targets = random.choice([-1.0, 1.0], N_ROWS) if classifies else random.normal(size=N_ROWS)
+    limit, epsilon = np.inf if squared else 1, 0 if classifies else 0.2
+    lower = np.where(classifies & (targets > 0), 0, -limit)
+    upper = np.where(classifies & (targets < 0), 0, limit)
+    costs = random.integers(0, 5, N_ROWS) / 2
+    a = np.clip(random.normal(size=N_ROWS), lower, upper) * (costs > 0)
+    loss = {"classifies": classifies, "squared": squared, "epsilon": epsilon}
+    block = new_block(X, targets, costs=costs, coef=costs * a, **loss)
+    weights = random.normal(size=N_COLS + 1) / 4
+    block.set_weights(weights)
+    Z = np.column_stack([X.toarray() if sparse.issparse(X) else X, np.ones(N_ROWS)])
+    errors = targets - Z @ weights
+    return Case(block, Z, targets, costs, lower, upper, a, errors, epsilon, squared / 2)
+
+
+@pytest.fixture
+def direction():
+    return np.random.default_rng(2).normal(size=N_COLS + 1) / 4
+
+
+def test_a_block_sums_its_losses(case):
+    a, costs, errors = case.multipliers, case.costs, case.errors
+    is_hinge = case.epsilon == 0
+    slacks = np.maximum(errors * case.targets if is_hinge else abs(errors) - case.epsilon, 0)
+    loss = costs @ slacks ** (2 if case.softness else 1)
+    quadratic, kinks = case.softness * costs @ a**2 / 2, case.epsilon * costs @ abs(a)
+    lengths = np.linalg.norm(case.Z[:, :-1], axis=1)
+    assert case.block.sum_losses() == pytest.approx(
+        {
+            "loss": loss,
+            "complementarity": loss - (costs @ (a * errors) - kinks - quadratic),
+            "linear": costs @ (a * case.targets) - kinks,
+            "quadratic": quadratic,
+            "total": costs @ a,
+            "absolute_total": costs @ abs(a),
+            "total_length": costs @ (abs(a) * lengths),
+        },
+        rel=1e-10,
+    )
+    assert case.block.totals() == pytest.approx(
+        {"target_size": abs(case.targets).sum(), "cost": costs.sum(), "longest_row": lengths.max()}
+    )
+    assert_close(case.block.dual_weights(), case.dual_weights(a))
+    assert_close(case.block.coef(), costs * a)
+
+
+def test_the_kkt_violation_is_the_worst_of_the_rows_that_count():
+    X, targets = np.array([[0.5], [3], [-9], [-1]]), np.ones(4)
+    block = new_block(X, targets, costs=np.array([1.0, 1, 0, 1]), coef=np.array([0, 0.5, 0, 1]))
+    block.set_weights(np.array([1.0, 0]))
+    assert block.kkt_violation() == 2 * (3 - 1)  # a free row should lie on the margin
+
+
+def test_a_block_follows_a_line(case, direction):
+    block, inverse_sigma, step = case.block, 1.5, 0.7
+    smoothed = case.best_multipliers(case.errors, inverse_sigma)
+    change, total = block.smooth(inverse_sigma)
+    assert_close(change, case.dual_weights(smoothed - case.multipliers))
+    assert_close(total, case.costs @ smoothed)
+
+    changes = case.Z @ direction
+    moved = case.best_multipliers(case.errors - step * changes, inverse_sigma)
+    curvature = case.free_costs(moved) @ changes**2 / (case.softness + inverse_sigma)
+    block.set_direction(direction)
+    assert_close(block.derivatives(step), (-(case.costs * moved) @ changes, curvature))
+    assert_close(block.move(step), case.dual_weights(moved - smoothed))
+    assert_close(block.coef(), case.costs * moved)
+
+
+def test_the_gram_matrix_changes_by_the_rows_that_switch(case, direction):
+    block = case.block
+    before = case.free_costs(case.best_multipliers(case.errors, 1.5))
+    after = case.free_costs(case.best_multipliers(case.errors - case.Z @ direction, 1.5))
+    block.smooth(1.5)
+    block.list_free()
+    assert_close(block.gram(), case.gram(before))
+    block.set_direction(direction)
+    block.move(1)
+    assert block.list_free(True) == (np.count_nonzero(after), np.count_nonzero(after - before))
+    assert_close(block.gram(), case.gram(after - before))
+
+
+def test_hessian_products_limit_the_curvature_of_long_rows(case, direction):
+    least = case.costs * np.square(case.Z[:, :-1]).sum(1) / 20 - case.softness
+    inverse_sigmas = np.maximum(1.5, least)
+    a = case.best_multipliers(case.errors, inverse_sigmas)
+    hessian = case.gram(case.free_costs(a) / (case.softness + inverse_sigmas))
+    case.block.smooth(1.5, max_curvature=20)
+    case.block.list_free()
+    assert_close(case.block.hessian_product(direction), hessian @ direction)
+    assert_close(case.block.diagonal(), np.diag(hessian))
+
+
+def test_a_block_refuses_bad_input():
+    X, y = classes(20, 3)
+    with pytest.raises(ValueError, match="20 values"):
+        new_block(X, y[1:])
+    with pytest.raises(TypeError, match="None"):
+        new_block(X, None)
+    with pytest.raises(ValueError, match="CSR"):
+        new_block(sparse.csr_array(([1.0], [7], [0, 1]), shape=(1, 3)), y[:1])
+    block = new_block(X, y)
+    with pytest.raises(ValueError, match="4 values"):
+        block.set_weights(np.zeros(3))
+    with pytest.raises(ValueError, match="inverse_sigma"):
+        block.smooth(0)
+    block.list_free()
+    block.smooth(1)
+    with pytest.raises(RuntimeError, match="list_free"):
+        block.gram()
+
+
+def test_a_block_without_rows_adds_nothing():
+    block = new_block(np.empty((0, 3)), np.empty(0))
+    assert block.list_free() == (0, 0)
+    assert_array_equal(block.gram(), np.zeros((4, 4)))
+    assert_array_equal(block.dual_weights(), np.zeros(3))
+
+
+def newton(blocks, n_cols, softness, inverse_sigmas):
+    """The weights and the intercept, from the blocks' sums alone."""
+    w, dual_weights = np.zeros(n_cols + 1), np.zeros(n_cols)
+    penalty, gram = np.append(np.ones(n_cols), 0), np.zeros((n_cols + 1, n_cols + 1))
+    for inverse_sigma in inverse_sigmas:
+        dual_weights += sum(block.smooth(inverse_sigma)[0] for block in blocks)
+        for _ in range(20):
+            total = sum(block.sum_losses()["total"] for block in blocks)
+            gradient = penalty * w - np.append(dual_weights, total)
+            if np.linalg.norm(gradient) < 1e-9:
+                break
+            for block in blocks:
+                block.list_free(only_switched=True)
+                gram += block.gram()
+            hessian = np.diag(penalty + 1e-9) + gram / (softness + inverse_sigma)
+            direction = -np.linalg.solve(hessian, gradient)
+            for block in blocks:
+                block.set_direction(direction)
+            for step in 0.5 ** np.arange(60):
+                slope = sum(block.derivatives(step)[0] for block in blocks)
+                if slope + penalty * (w + step * direction) @ direction <= 1e-12:
+                    break
+            w += step * direction
+            dual_weights += sum(block.move(step) for block in blocks)
+    return w
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize(("n_rows", "n_cols"), [(500, 8), (40_000, 8)], ids=["small", "tall"])
+def test_newtons_method_over_two_blocks_reaches_the_optimum(loss, n_rows, n_cols):
+    X, y = classes(n_rows, n_cols)
+    squared = loss == "squared_hinge"
+    blocks = [new_block(X[part], y[part], squared=squared) for part in np.s_[:170, 170:]]
+    w = newton(blocks, n_cols, squared / 2, [0] if squared else 0.5 ** np.arange(16))
+    model = LinearSVC(loss=loss, tol=1e-10).fit(X, y)
+    assert_allclose(w, np.append(model.coef_, model.intercept_), atol=1e-5)
+
+
+def solve(X, y, method, n_threads, rows=None):
+    """The weights, the dual coefficients and the scores of the core's solver, for a hinge."""
+    n_rows = len(y)
+    weights, coef, scores = np.zeros(X.shape[1] + 1), np.zeros(n_rows), np.zeros(n_rows)
+    solver = _core.Linear(
+        X,
+        np.sqrt(_core.squared_row_norms(X, 1)),
+        np.array([0, n_rows]),
+        rows,
+        method,
+        targets=y,
+        costs=np.full(n_rows, 0.01),
+        weights=weights,
+        coef=coef,
+        scores=scores,
+        tol=1e-4,
+        score_units=np.zeros(1),
+        max_iters=np.array([1000]),
+        classifies=True,
+        squared=False,
+        l1=False,
+        epsilon=0,
+        n_classes=0,
+        fit_intercept=False,
+        intercept_penalty=0,
+        transposed=None,
+        seed=0,
+        n_threads=n_threads,
+    )
+    while not solver.advance(1):
+        pass
+    return weights[:-1], coef, scores
+
+
+@pytest.mark.parametrize("method", ["cholesky", "conjugate"])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("lists_rows", [False, True])
+@pytest.mark.parametrize(
+    ("n_rows", "n_cols"), [(50_001, 10), (45_000, 190)], ids=["side by side", "wide"]
+)
+def test_many_blocks_close_the_gap_with_the_same_bits_on_any_threads(
+    method, container, lists_rows, n_rows, n_cols
+):
+    X, y = classes(n_rows, n_cols, density=10 / n_cols)
+    X = container(X)
+    rows = np.arange(n_rows, dtype=np.int32)[:0:-1].copy() if lists_rows else None
+    chosen, y = (X[rows], y[rows]) if lists_rows else (X, y)
+    w, coef, scores = solve(X, y, method, 1, rows)
+    primal = w @ w / 2 + 0.01 * np.maximum(0, 1 - y * (chosen @ w)).sum()
+    dual = coef @ y - np.square(coef @ chosen).sum() / 2
+    assert 0 <= primal - dual <= 1e-4 * primal
+    assert_close(scores, chosen @ w)
+    assert_array_equal(solve(X, y, method, 3, rows)[1], coef)
