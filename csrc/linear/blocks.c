@@ -54,14 +54,6 @@ static void choose_sizes(fm_blocks *s) {
     s->wave_size = FM_MIN(s->wave_size, s->count);
 }
 
-static void init_block(void *context, size_t k, size_t thread) {
-    (void)thread;
-    fm_blocks *s = context;
-    const size_t first = k * s->block_rows;
-    fm_block_init(&s->blocks[k], s->memory + k * fm_block_size(s->block_rows), s->problem, first,
-                  FM_MIN(s->block_rows, s->problem->n_rows - first), s->n_threads);
-}
-
 void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *problem,
                     size_t n_threads) {
     assert(problem->n_rows > 0 && n_threads > 0);
@@ -79,30 +71,33 @@ void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *prob
             FM_NEW(arena, double, FM_MIN(n_threads, s->wave_size) * fm_gram_scratch_size(X));
     for (size_t k = 0; s->slots && s->wave_size > 1 && k < s->wave_size; k++)
         s->slots[k].vector = FM_NEW(arena, double, factorises ? gram_entries(X) : X->n_cols + 1);
-    if (arena->failed) return;
-    fm_parallel_for(s->count, n_threads, init_block, s);
-    for (size_t k = 0; k < s->count; k++) {
-        const fm_row_totals part = s->blocks[k].totals;
-        s->totals.target_size += part.target_size;
-        s->totals.cost += part.cost;
-        s->totals.longest_row = FM_MAX(s->totals.longest_row, part.longest_row);
-    }
 }
 
+/* A block that is not yet open has no rows, and so writes nothing. */
 static void write_block(void *context, size_t k, size_t thread) {
     (void)thread;
-    const fm_row_block *b = (fm_row_block *)context + k;
-    const fm_linear_problem *p = b->problem;
+    const fm_blocks *s = context;
+    const fm_row_block *b = &s->blocks[k];
+    const fm_linear_problem *p = s->problem;
     fm_losses_write(&b->losses, p->weights[p->options->X.n_cols], p->coef + b->first,
                     p->scores ? p->scores + b->first : NULL);
 }
 
-void fm_blocks_write(fm_blocks *s) {
-    fm_parallel_for(s->count, s->n_threads, write_block, s->blocks);
-}
+void fm_blocks_write(fm_blocks *s) { fm_parallel_for(s->count, s->n_threads, write_block, s); }
 
 typedef struct {
-    enum { REFRESH, MOVE, SMOOTH, DIRECTION, DERIVATIVES, LIST, GRAM, DIAGONAL, PRODUCT } kind;
+    enum {
+        OPEN,
+        REFRESH,
+        MOVE,
+        SMOOTH,
+        DIRECTION,
+        DERIVATIVES,
+        LIST,
+        GRAM,
+        DIAGONAL,
+        PRODUCT
+    } kind;
     const double *input;
     double step, inverse_sigma, max_curvature;
     bool only_switched, only_intercept;
@@ -111,6 +106,12 @@ typedef struct {
     fm_blocks *blocks;
     size_t n_in_wave;
 } pass;
+
+static void open_block(const fm_blocks *s, size_t k) {
+    const size_t first = k * s->block_rows;
+    fm_block_init(&s->blocks[k], s->memory + k * fm_block_size(s->block_rows), s->problem, first,
+                  FM_MIN(s->block_rows, s->problem->n_rows - first), s->n_threads);
+}
 
 static void visit_block(void *context, size_t k, size_t thread) {
     const pass *p = context;
@@ -121,6 +122,7 @@ static void visit_block(void *context, size_t k, size_t thread) {
     double *vector = own->vector ? own->vector : p->total;
     own->sums = (fm_block_sums){0};
     switch (p->kind) {
+    case OPEN: open_block(s, s->cursor + k); break;
     case REFRESH:
         if (p->input) fm_block_set_weights(b, p->input);
         fm_block_add_dual_weights(b, vector);
@@ -195,6 +197,17 @@ static bool run_wave(fm_blocks *s, pass *p) {
 }
 
 static size_t n_cols(const fm_blocks *s) { return s->problem->options->X.n_cols; }
+
+bool fm_blocks_open(fm_blocks *s) {
+    if (!run_wave(s, &(pass){.kind = OPEN})) return false;
+    for (size_t k = 0; k < s->count; k++) {
+        const fm_row_totals part = s->blocks[k].totals;
+        s->totals.target_size += part.target_size;
+        s->totals.cost += part.cost;
+        s->totals.longest_row = FM_MAX(s->totals.longest_row, part.longest_row);
+    }
+    return true;
+}
 
 bool fm_blocks_refresh(fm_blocks *s, const double *w, double *dual_weights) {
     return run_wave(s, &(pass){REFRESH, .input = w, .total = dual_weights, .n_entries = n_cols(s)});

@@ -39,6 +39,8 @@ void fm_blocks_write(fm_blocks *blocks);
 /* Passes over all the blocks, as in block.h. A call does a bounded piece, and is to be repeated
  * with the same arguments until it returns true. */
 
+/* The first pass: reads the problem's rows, and sets `totals`. */
+bool fm_blocks_open(fm_blocks *blocks);
 /* Sets the weights, unless NULL, and adds X'c. This and a move return `losses` and `violation`. */
 bool fm_blocks_refresh(fm_blocks *blocks, const double *w, double *dual_weights);
 bool fm_blocks_move(fm_blocks *blocks, double step, double *dual_weights);

@@ -79,7 +79,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     s->dual_weights = FM_NEW(&s->arena, double, s->n_cols);
     fm_blocks_init(&s->blocks, &s->arena, p, n_threads);
     fm_direction_init(&s->direction, &s->arena, &s->blocks);
-    s->target_scale = s->blocks.totals.target_size / (double)p->n_rows;
     if (!s->arena.failed) return s;
     fm_arena_free(&s->arena);
     return NULL;
@@ -241,6 +240,8 @@ static fm_status step(void *state) {
     newton_state *s = state;
     fm_blocks *blocks = &s->blocks;
     FM_RESUME(s->place) {
+        FM_UNTIL(s->place, fm_blocks_open(blocks));
+        s->target_scale = blocks->totals.target_size / (double)s->problem->n_rows;
         FM_UNTIL(s->place, fm_blocks_refresh(blocks, starting_weights(s), s->dual_weights));
         for (;;) {
             const fm_status status = check_convergence(s);
