@@ -6,7 +6,7 @@
 #include "blocks.h"
 
 /* A direction that needs more sweeps belongs to a problem too ill-conditioned for them. */
-enum { FM_MAX_L1_SWEEPS = 1000 };
+enum { FM_MAX_L1_SWEEPS = 3000 };
 
 typedef struct {
     const double *gradient; /* of the smooth part of the objective */

@@ -26,7 +26,10 @@
 #define MAX_SEARCH_STEPS 50
 /* A line search ends where the slope is this share of what it was at the start. */
 #define SLOPE_SHARE 0.05
+/* Steps that may pass without halving the distance: once they change next to nothing, and while
+ * coordinate descent cannot finish an L1 direction. */
 #define PATIENCE 150
+#define CRAWLING_PATIENCE 4
 /* The share of the tolerance that the rounding of updates may take up unchecked. */
 #define ROUNDING_SHARE 1e-2
 
@@ -123,7 +126,9 @@ static void open_round(newton_state *s) {
     s->max_curvature = s->round_factorises ? INFINITY : MAX_ROW_CURVATURE * s->sigma;
     s->model.gain = 1 / (softness + s->inverse_sigma);
     s->n_settled = s->model.round_steps = 0;
-    s->updated += s->blocks.totals.longest_row * s->sums.total_length;
+    /* Smoothing may move any multiplier by 1, or under a squared loss by about its error. */
+    const double longest = s->blocks.totals.longest_row, move = softness > 0 ? s->target_scale : 1;
+    s->updated += longest * longest * s->blocks.totals.cost * move;
 }
 
 static bool is_round_over(const newton_state *s) {
@@ -218,8 +223,10 @@ static fm_status check_convergence(newton_state *s) {
     if (p->base.distance < s->best_distance / 2)
         s->best_distance = p->base.distance, s->best_iteration = p->base.iterations;
     if (p->base.iterations >= p->max_iter) return FM_MAX_ITER;
-    if (p->options->l1 && s->direction.n_inner == FM_MAX_L1_SWEEPS) return FM_STALLED;
-    const int64_t patience = s->n_settled >= 2 ? PATIENCE : 10 * PATIENCE;
+    const bool is_crawling = p->options->l1 && s->direction.n_inner == FM_MAX_L1_SWEEPS;
+    const int64_t patience = is_crawling         ? CRAWLING_PATIENCE
+                             : s->n_settled >= 2 ? PATIENCE
+                                                 : 10 * PATIENCE;
     return p->base.iterations > s->best_iteration + patience ? FM_STALLED : FM_RUNNING;
 }
 

@@ -34,7 +34,7 @@ double fm_measure_gap(fm_linear_problem *p, fm_loss_sums sums, const double *dua
     const fm_linear_options *options = p->options;
     const size_t d = options->X.n_cols;
     const double *w = p->weights, b = w[d], rho = options->intercept_penalty;
-    double excess, mismatch = 0; /* the latter bounds |w - X'c| */
+    double excess, mismatch = 0, balancing = 0; /* `mismatch` bounds |w - X'c| */
     if (options->l1) {
         p->objective = sums.loss + sqrt(rho) * fabs(b);
         for (size_t j = 0; j < d; j++) p->objective += fabs(w[j]);
@@ -44,13 +44,16 @@ double fm_measure_gap(fm_linear_problem *p, fm_loss_sums sums, const double *dua
         p->objective = sums.loss + (fm_dot(w, w, d) + rho * b * b) / 2;
         for (size_t j = 0; dual_weights != w && j < d; j++)
             mismatch += (w[j] - dual_weights[j]) * (w[j] - dual_weights[j]);
-        mismatch = sqrt(mismatch) + share * sums.total_length;
-        excess = mismatch * mismatch / 2 + share * sums.loss;
+        excess = mismatch / 2 + share * sums.loss;
+        const double move = share * sums.total_length;
+        balancing = move * (sqrt(mismatch) + move / 2);
+        mismatch = sqrt(mismatch) + move;
         if (rho > 0) excess += (rho * b - sums.total) * (rho * b - sums.total) / (2 * rho);
     }
     /* No objective is below 0, so a gap is never above 1. */
-    p->duality_gap =
-        p->objective == 0 ? 0 : fmin(fabs(sums.complementarity + excess) / p->objective, 1);
+    p->duality_gap = p->objective == 0
+                         ? 0
+                         : fmin(fabs(sums.complementarity + excess + balancing) / p->objective, 1);
     p->base.distance = p->duality_gap;
     if (p->score_unit > 0) {
         /* The caller balances the coefficients by moving a free one, which may be any row's. */
