@@ -2,7 +2,7 @@
 #ifndef FM_PACK_H
 #define FM_PACK_H
 
-#include "block.h"
+#include "../simd/kernel.h"
 
 /* Fills the points' `quantised` from their rows, shift and norms. */
 void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads);

@@ -2,7 +2,7 @@
 #ifndef FM_PREDICTOR_H
 #define FM_PREDICTOR_H
 
-#include "block.h"
+#include "../simd/kernel.h"
 
 typedef struct fm_predictor fm_predictor;
 

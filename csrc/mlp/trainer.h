@@ -5,7 +5,7 @@
 #include "../runtime/arena.h"
 #include "../runtime/governor.h"
 #include "../runtime/schedule.h"
-#include "network.h"
+#include "../simd/network.h"
 
 /* The vectors that have one value for each parameter. */
 typedef enum { FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS } fm_vector;

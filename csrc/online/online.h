@@ -4,7 +4,7 @@
 #define FM_ONLINE_H
 
 #include "../runtime/schedule.h"
-#include "learner.h"
+#include "../simd/learner.h"
 
 typedef enum {
     FM_NO_AVERAGE,

@@ -2,8 +2,8 @@
  *     minimise sum_{i<j} (r_ji p_i - r_ij p_j)^2 = p' Q p  subject to  sum p = 1. */
 #include <math.h>
 
+#include "../linalg/cholesky.h"
 #include "../runtime/arena.h"
-#include "../runtime/cholesky.h"
 #include "../runtime/pool.h"
 #include "pairs.h"
 

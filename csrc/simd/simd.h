@@ -3,14 +3,14 @@
 #ifndef FM_SIMD_H
 #define FM_SIMD_H
 
-#include "../kernel/block.h"
 #include "../linear/losses.h"
-#include "../mlp/network.h"
-#include "../online/learner.h"
 #include "../runtime/matrix.h"
 #include "../runtime/units.h"
-#include "../smo/subproblem.h"
+#include "kernel.h"
+#include "learner.h"
+#include "network.h"
 #include "product.h"
+#include "subproblem.h"
 
 typedef struct {
     size_t lanes, panel_cols, strip_cols;
@@ -90,6 +90,6 @@ __declspec(dllexport)
 #else
 __attribute__((visibility("default")))
 #endif
-const char *fastml_active_isa(void);
+    const char *fastml_active_isa(void);
 
 #endif

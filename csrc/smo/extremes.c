@@ -3,6 +3,20 @@
 
 #include "state.h"
 
+/* A sample says little of a row's value against itself and its copies, whose errors do not cancel.
+ * So the bound never falls below this many typical errors, times the largest weight. */
+#define SINGLE_MARGIN 8
+
+double fm_smo_score_error(const smo_state *s, size_t row) {
+    const fm_smo_options *options = s->problem->options;
+    double remoteness =
+        (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
+    const double moved = sqrt(s->travel - s->verified_at[row]);
+    const double of_one_value =
+        SINGLE_MARGIN * options->rounding_error * FM_MIN(moved, s->largest_weight);
+    return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(remoteness / 2, 1, 64);
+}
+
 FM_INLINE extremes scan(const smo_state *s, const fm_smo_version *p, const size_t n_groups,
                         const bool with_errors) {
     double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY},

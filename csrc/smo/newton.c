@@ -4,13 +4,14 @@
  * constant, where r = -U'^-1 gradient. A constraint a'd = 0 (a group's sum, or a variable that has
  * met its bound) takes the direction U'^-1 a out of r. So one factorisation serves the whole path.
  */
+#include "newton.h"
+
 #include <math.h>
 #include <string.h>
 
+#include "../linalg/cholesky.h"
+#include "../linalg/vectors.h"
 #include "../runtime/arena.h"
-#include "../runtime/cholesky.h"
-#include "../runtime/vectors.h"
-#include "subproblem.h"
 
 /* The path ends once this many variables have met a bound. */
 static size_t max_stops(size_t n_free) { return n_free / 5 + 8; }

@@ -10,9 +10,6 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
-/* A sample says little of a row's value against itself and its copies, whose errors do not cancel.
- * So the bound never falls below this many typical errors, times the largest weight. */
-#define SINGLE_MARGIN 8
 /* Float32 is given up after this many verifications, or this many slow rounds that may have
  * been chasing errors far above the tolerance. */
 #define MAX_VERIFICATIONS 60
@@ -27,16 +24,6 @@ bool fm_smo_needs_float64(smo_state *s) {
     s->n_noisy_rounds +=
         s->has_crawled && fm_smo_noise(s) > FM_MAX(p->base.distance, NOISY_TOLERANCES * p->tol);
     return s->n_verifications > MAX_VERIFICATIONS || s->n_noisy_rounds > MAX_NOISY_ROUNDS;
-}
-
-double fm_smo_score_error(const smo_state *s, size_t row) {
-    const fm_smo_options *options = s->problem->options;
-    double remoteness =
-        (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
-    const double moved = sqrt(s->travel - s->verified_at[row]);
-    const double of_one_value =
-        SINGLE_MARGIN * options->rounding_error * FM_MIN(moved, s->largest_weight);
-    return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(remoteness / 2, 1, 64);
 }
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {

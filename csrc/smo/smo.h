@@ -6,8 +6,8 @@
 #ifndef FM_SMO_H
 #define FM_SMO_H
 
-#include "../kernel/block.h"
 #include "../runtime/schedule.h"
+#include "../simd/kernel.h"
 #include "subproblem.h"
 
 typedef struct {

@@ -141,6 +141,8 @@ FM_INLINE double fm_smo_note_change(smo_state *s, size_t row, const double *move
 }
 
 /* extremes.c */
+/* A bound on the rounding error of the row's score. */
+double fm_smo_score_error(const smo_state *s, size_t row);
 /* Fills in `extremes`, and returns the largest gap, or NaN if a score has overflowed. */
 double fm_smo_find_extremes(smo_state *s);
 /* Whether every gap is within `tol` even if the scores' errors are at their worst. */
@@ -153,6 +155,8 @@ fm_status fm_smo_run_round(smo_state *s);
 
 /* working_set.c */
 void fm_smo_choose_working_set(smo_state *s);
+
+/* select.c */
 /* Moves the `keep` most urgent to the front, and returns the least urgency among them. */
 double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep);
 
@@ -168,7 +172,6 @@ bool fm_smo_shrink(smo_state *s);
 void fm_smo_unshrink(smo_state *s);
 
 /* precision.c */
-double fm_smo_score_error(const smo_state *s, size_t row);
 bool fm_smo_start_verifying(smo_state *s);
 void fm_smo_end_verifying(smo_state *s);
 /* Puts back the scores that a verification under way has cleared. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "../simd/simd.h"
+#include "newton.h"
 
 /* For each member: enough to free the variables that a Newton step has left violating. */
 #define ITERATIONS_AFTER_NEWTON 2

@@ -4,25 +4,6 @@
 
 #include "state.h"
 
-double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep) {
-    ptrdiff_t low = 0, high = (ptrdiff_t)count - 1, wanted = (ptrdiff_t)keep - 1;
-    while (low < high) {
-        double pivot = list[wanted].urgency;
-        ptrdiff_t i = low, j = high;
-        while (i <= j) {
-            while (list[i].urgency > pivot) i++;
-            while (list[j].urgency < pivot) j--;
-            if (i > j) break;
-            candidate swapped = list[i];
-            list[i++] = list[j];
-            list[j--] = swapped;
-        }
-        if (j < wanted) low = i;
-        if (wanted < i) high = j;
-    }
-    return list[wanted].urgency;
-}
-
 /* The most urgent `keep` of those offered, with room for as many again between selections. */
 typedef struct {
     candidate *list;

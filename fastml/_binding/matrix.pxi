@@ -1,6 +1,6 @@
 # The view of the samples, and the passes over it.
 
-cdef extern from "runtime/passes.h" nogil:
+cdef extern from "linalg/passes.h" nogil:
     ctypedef struct fm_matrix:
         size_t n_rows, n_cols
         fm_dtype dtype

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #include "kernel/sweep.h"
-#include "runtime/passes.h"
+#include "linalg/passes.h"
 #include "runtime/pool.h"
 #include "runtime/random.h"
 #include "simd/simd.h"

@@ -3,7 +3,7 @@
 #ifndef FM_CHOLESKY_H
 #define FM_CHOLESKY_H
 
-#include "common.h"
+#include "../runtime/common.h"
 
 enum { FM_PIVOT_ROWS = 24 };
 

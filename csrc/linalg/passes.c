@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "../runtime/arena.h"
+#include "../runtime/pool.h"
 #include "../simd/simd.h"
-#include "arena.h"
-#include "pool.h"
 
 /* Values that a task reads: enough to outweigh handing it to another core. */
 #define TASK_VALUES 32768

@@ -2,7 +2,7 @@
 #ifndef FM_PASSES_H
 #define FM_PASSES_H
 
-#include "matrix.h"
+#include "../runtime/matrix.h"
 
 bool fm_all_finite(const void *values, fm_dtype dtype, size_t count, size_t n_threads);
 

@@ -1,7 +1,7 @@
 /* Distances from plain differences, for rows too far from the origin to be expanded. */
 #include <math.h>
 
-#include "block.h"
+#include "kernel.h"
 
 double fm_exact_distance(const fm_kernel *kernel, fm_row x, fm_dtype x_type, fm_row z,
                          fm_dtype z_type) {

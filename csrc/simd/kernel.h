@@ -1,6 +1,6 @@
 /* The contract for computing a block of kernel values: a few target rows against packed sources. */
-#ifndef FM_KERNEL_BLOCK_H
-#define FM_KERNEL_BLOCK_H
+#ifndef FM_KERNEL_H
+#define FM_KERNEL_H
 
 #include "../runtime/arena.h"
 #include "../runtime/matrix.h"

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "pool.h"
+#include "../runtime/pool.h"
 #include "vectors.h"
 
 #define PARALLEL_COST 1e6
