@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-#include "../runtime/passes.h"
+#include "../linalg/passes.h"
 #include "../simd/simd.h"
 
 #define STEP_VALUES 16000000

@@ -3,7 +3,7 @@
 #define FM_FIT_H
 
 #include "../runtime/arena.h"
-#include "../runtime/vectors.h"
+#include "../linalg/vectors.h"
 #include "linear.h"
 #include "losses.h"
 

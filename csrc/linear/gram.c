@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "../runtime/cholesky.h"
+#include "../linalg/cholesky.h"
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
 

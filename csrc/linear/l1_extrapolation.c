@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "../runtime/cholesky.h"
+#include "../linalg/cholesky.h"
 #include "l1_state.h"
 
 #define HALVINGS 3

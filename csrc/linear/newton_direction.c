@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "../runtime/cholesky.h"
+#include "../linalg/cholesky.h"
 #include "newton_state.h"
 
 /* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.
