@@ -68,7 +68,7 @@ void fm_cache_follow(fm_cache *c, const int32_t *active, size_t n_active) {
         if (column < 0) c->extras[c->n_extras++] = active[i];
         else c->active_in_column[column] = active[i];
     }
-    /* Extras are recomputed in every round, and idle columns make new slots dearer. */
+    /* Extras are recomputed in every round, and inactive columns add to the cost of a new slot. */
     if (c->n_extras * 8 > n_active) start_afresh(c, active, n_active);
     else if ((n_active - c->n_extras) * 4 < c->n_columns * 3) drop_inactive(c);
 }

@@ -4,7 +4,7 @@
 
 #include "../runtime/arena.h"
 
-/* A slot holds one row's values against `columns`, which follow the solver's active rows loosely.
+/* A slot holds one row's values against `columns`, which are the active rows of some time ago.
  * Slots are given out until none is left and taken back only from rows that turn inactive: a
  * solver cycles through its rows, and a cycle defeats least-recently-used eviction.
  * Every index is into the problem's rows. */

@@ -11,27 +11,27 @@
 /* Below this many values, packing is over before another thread has joined in. */
 #define PARALLEL_PACK_VALUES 32768
 
-static size_t rows_per_task(const fm_points *points) {
-    return PARALLEL_PACK_VALUES / points->X.n_cols + 1;
+static size_t rows_per_task(const fm_kernel_rows *data) {
+    return PARALLEL_PACK_VALUES / data->X.n_cols + 1;
 }
 
 static void quantise_task(void *context, size_t task, size_t thread) {
     (void)thread;
     const fm_pack *job = context;
-    size_t size = rows_per_task(job->points);
+    size_t size = rows_per_task(job->data);
     fm_simd_for(FM_FLOAT32)
-        ->quantise_rows(job->kernel, job->points, task * size,
-                        FM_MIN(job->points->X.n_rows, (task + 1) * size));
+        ->quantise_rows(job->kernel, job->data, task * size,
+                        FM_MIN(job->data->X.n_rows, (task + 1) * size));
 }
 
-void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads) {
-    fm_parallel_for(fm_ceil_div(points->X.n_rows, rows_per_task(points)), n_threads, quantise_task,
-                    &(fm_pack){.kernel = kernel, .points = points});
+void fm_quantise(const fm_kernel *kernel, const fm_kernel_rows *data, size_t n_threads) {
+    fm_parallel_for(fm_ceil_div(data->X.n_rows, rows_per_task(data)), n_threads, quantise_task,
+                    &(fm_pack){.kernel = kernel, .data = data});
 }
 
-fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype,
-                      size_t n_versions) {
-    return (fm_pack){.kernel = kernel, .points = points, .dtype = dtype, .n_versions = n_versions};
+fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_kernel_rows *data, fm_dtype dtype,
+                      size_t n_folds) {
+    return (fm_pack){.kernel = kernel, .data = data, .dtype = dtype, .n_folds = n_folds};
 }
 
 void fm_pack_free(fm_pack *pack) {
@@ -39,16 +39,15 @@ void fm_pack_free(fm_pack *pack) {
     fm_arena_free(&pack->contents);
 }
 
-fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_points *points, size_t max_rows,
-                                         size_t max_sources, size_t n_threads) {
+fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_kernel_rows *data,
+                                         size_t max_rows, size_t max_sources, size_t n_threads) {
     fm_kernel_scratch *scratch = FM_NEW(arena, fm_kernel_scratch, n_threads);
-    size_t n_entries = max_rows * points->widest_row;
+    size_t n_entries = max_rows * data->widest_row;
     for (size_t i = 0; i < n_threads && !arena->failed; i++) {
         scratch[i].values =
             fm_empty(arena, max_rows * fm_values_stride(max_sources), sizeof(double));
         scratch[i].rows = fm_empty(arena, n_entries, sizeof(double));
-        if (fm_is_sparse(&points->X))
-            scratch[i].places = fm_empty(arena, n_entries, sizeof(int32_t));
+        if (fm_is_sparse(&data->X)) scratch[i].places = fm_empty(arena, n_entries, sizeof(int32_t));
     }
     return scratch;
 }
@@ -91,7 +90,7 @@ static bool fill_dense(fm_pack *pack, const fm_kernel_scratch *scratch, size_t n
 }
 
 static fm_row source_row(const fm_pack *pack, size_t s) {
-    return fm_row_of(&pack->points->X, (size_t)pack->rows[s]);
+    return fm_row_of(&pack->data->X, (size_t)pack->rows[s]);
 }
 
 static void clear_places(fm_pack *pack) {
@@ -127,7 +126,7 @@ static size_t count_users(fm_pack *pack) {
 
 static bool fill_sparse(fm_pack *pack) {
     const size_t strip = fm_simd_for(pack->dtype)->strip_cols;
-    const fm_dtype dtype = pack->dtype, stored = pack->points->X.dtype;
+    const fm_dtype dtype = pack->dtype, stored = pack->data->X.dtype;
     size_t n_entries = count_users(pack);
     if (n_entries >= COUNTED || !reserve(pack, pack->n_slots * pack->width, n_entries))
         return false;
@@ -162,16 +161,16 @@ static bool fill_sparse(fm_pack *pack) {
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
                   size_t count, const fm_kernel_scratch *scratch, size_t n_threads) {
     const fm_simd *simd = fm_simd_for(pack->dtype);
-    const fm_points *points = pack->points;
-    const bool sparse = fm_is_sparse(&points->X), looked_up = pack->kernel->metric == FM_LOOKUP;
+    const fm_kernel_rows *data = pack->data;
+    const bool sparse = fm_is_sparse(&data->X), looked_up = pack->kernel->metric == FM_LOOKUP;
     if (!pack->rows) {
         pack->rows = fm_empty(&pack->arena, FM_MAX_PACK, sizeof(int32_t));
         pack->offsets = fm_empty(&pack->arena, FM_MAX_PACK, fm_size_of(pack->dtype));
         pack->weights =
-            fm_empty(&pack->arena, FM_MAX_PACK * pack->n_versions, fm_size_of(pack->dtype));
+            fm_empty(&pack->arena, FM_MAX_PACK * pack->n_folds, fm_size_of(pack->dtype));
         if (fm_is_quantised(pack->kernel, pack->dtype))
             pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
-        if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, points->X.n_cols);
+        if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, data->X.n_cols);
     }
     if (pack->arena.failed) return false;
     if (sparse) clear_places(pack);
@@ -180,12 +179,12 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
     for (size_t s = 0; s < pack->width; s++) {
         if (s < count) pack->rows[s] = rows[fm_index(index, s)];
         fm_set(pack->offsets, pack->dtype, s,
-               s < count && !looked_up ? -points->norms[pack->rows[s]] : 0);
-        for (size_t k = 0, m = weights ? pack->n_versions : 0; k < m; k++)
+               s < count && !looked_up ? -data->norms[pack->rows[s]] : 0);
+        for (size_t k = 0, m = weights ? pack->n_folds : 0; k < m; k++)
             fm_set(pack->weights, pack->dtype, k * pack->width + s,
                    s < count ? weights[s * m + k] : 0);
         if (pack->quanta && s < count)
-            pack->quanta[s] = (float)fm_quantum(points->norms[pack->rows[s]]);
+            pack->quanta[s] = (float)fm_quantum(data->norms[pack->rows[s]]);
     }
     return looked_up || (sparse ? fill_sparse(pack) : fill_dense(pack, scratch, n_threads));
 }

@@ -4,25 +4,25 @@
 
 #include "../simd/kernel.h"
 
-/* Fills the points' `quantised` from their rows, shift and norms. */
-void fm_quantise(const fm_kernel *kernel, const fm_points *points, size_t n_threads);
+/* Fills the data's `quantised` from their rows, shift and norms. */
+void fm_quantise(const fm_kernel *kernel, const fm_kernel_rows *data, size_t n_threads);
 
-/* A pack starts empty and takes memory as it is filled. It borrows the kernel and the points. */
-fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_points *points, fm_dtype dtype,
-                      size_t n_versions);
+/* A pack starts empty and takes memory as it is filled. It borrows the kernel and the data. */
+fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_kernel_rows *data, fm_dtype dtype,
+                      size_t n_folds);
 
 /* Replaces the contents with rows[index[0 .. count)]. `index` and `weights`, which is
- * (count, n_versions), may be NULL. There is
+ * (count, n_folds), may be NULL. There is
  * one scratch for each thread. Returns false if memory is short. */
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
                   size_t count, const fm_kernel_scratch *scratch, size_t n_threads);
 
 void fm_pack_free(fm_pack *pack);
 
-/* Scratch for n_threads threads, for blocks of at most `max_rows` of these points (the pack's
+/* Scratch for n_threads threads, for blocks of at most `max_rows` of these rows (the pack's
  * panel counts as a block) against at most `max_sources` sources. */
-fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_points *points, size_t max_rows,
-                                         size_t max_sources, size_t n_threads);
+fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_kernel_rows *data,
+                                         size_t max_rows, size_t max_sources, size_t n_threads);
 
 /* The most sources to pack in one step: `wanted`, unless the rows are very long. */
 FM_INLINE size_t fm_pack_limit(size_t value_cost, size_t wanted) {

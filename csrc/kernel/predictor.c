@@ -42,11 +42,11 @@ static bool pack_coefficients(fm_predictor *p, segment *part, const double *coef
     return true;
 }
 
-fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
+fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_kernel_rows *data,
                                const int32_t *n_support, size_t n_classes, fm_dtype dtype) {
     size_t n_vectors = 0;
     for (size_t c = 0; c < n_classes; c++) n_vectors += (size_t)n_support[c];
-    const size_t value_cost = fm_value_cost(kernel, points);
+    const size_t value_cost = fm_value_cost(kernel, data);
     const size_t most = fm_pack_limit(value_cost, FM_MAX_PACK);
     fm_arena arena = {0};
     fm_predictor *p = FM_NEW(&arena, fm_predictor, 1);
@@ -62,7 +62,7 @@ fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
         for (size_t count; first < end; first += count) {
             count = FM_MIN(end - first, most);
             segments[p->n_segments++] =
-                (segment){fm_pack_empty(kernel, points, dtype, 1), c, first, count, NULL};
+                (segment){fm_pack_empty(kernel, data, dtype, 1), c, first, count, NULL};
         }
     }
     return p;
@@ -74,7 +74,7 @@ fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *
     segment *part = &p->segments[p->n_packed++];
     fm_arena temporary = {0};
     fm_kernel_scratch *scratch = fm_kernel_scratch_new(
-        &temporary, part->pack.points, fm_simd_for(p->dtype)->panel_cols, 0, n_threads);
+        &temporary, part->pack.data, fm_simd_for(p->dtype)->panel_cols, 0, n_threads);
     const bool ok = !temporary.failed &&
                     fm_pack_fill(&part->pack, rows + part->first, NULL, coef + part->first,
                                  part->count, scratch, n_threads) &&
@@ -85,7 +85,7 @@ fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *
 
 typedef struct {
     const fm_predictor *predictor;
-    const fm_points *targets;
+    const fm_kernel_rows *targets;
     const fm_kernel_scratch *scratch;
     size_t block_rows, partial_stride;
     void *partial_sums; /* (n_threads, block_rows, partial_stride) */
@@ -145,7 +145,7 @@ static void predict_block(void *context, size_t task, size_t thread) {
     }
 }
 
-bool fm_predictor_add(const fm_predictor *p, const fm_points *targets, double *out,
+bool fm_predictor_add(const fm_predictor *p, const fm_kernel_rows *targets, double *out,
                       size_t n_threads) {
     size_t n_rows = targets->X.n_rows;
     if (n_rows * p->n_vectors * p->value_cost < PARALLEL_COST) n_threads = 1;

@@ -6,21 +6,21 @@
 
 typedef struct fm_predictor fm_predictor;
 
-/* The support vectors are grouped by class in sizes `n_support`. Borrows the kernel and the points.
+/* The support vectors are grouped by class in sizes `n_support`. Borrows the kernel and the data.
  * Returns NULL if memory is short. */
-fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_points *points,
+fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_kernel_rows *data,
                                const int32_t *n_support, size_t n_classes, fm_dtype dtype);
 
 /* Takes in some more of the support vectors, and is to be called until it returns FM_CONVERGED.
- * They are `rows` of the points, and `coef` is (n_classes - 1, n_vectors) as in LIBSVM. With one
+ * They are `rows` of the data, and `coef` is (n_classes - 1, n_vectors) as in LIBSVM. With one
  * group it is a single row. */
 fm_status fm_predictor_pack(fm_predictor *predictor, const int32_t *rows, const double *coef,
                             size_t n_threads);
 void fm_predictor_free(fm_predictor *predictor);
 
-/* Adds each pair's sum to `out` (n_rows, n_pairs). The targets are sparse if the points are.
+/* Adds each pair's sum to `out` (n_rows, n_pairs). The targets are sparse if the data are.
  * Several threads may call this at once. Returns false if memory is short. */
-bool fm_predictor_add(const fm_predictor *predictor, const fm_points *targets, double *out,
+bool fm_predictor_add(const fm_predictor *predictor, const fm_kernel_rows *targets, double *out,
                       size_t n_threads);
 
 #endif

@@ -8,10 +8,10 @@
 #define FUNCTION_COST 10
 #define TASK_COST 400000
 
-size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points) {
+size_t fm_value_cost(const fm_kernel *kernel, const fm_kernel_rows *data) {
     if (kernel->metric == FM_LOOKUP) return 3 * FUNCTION_COST;
-    size_t row_size = fm_mean_row_size(&points->X);
-    return FUNCTION_COST + (fm_is_sparse(&points->X) ? row_size * 3 / 2 : row_size);
+    size_t row_size = fm_mean_row_size(&data->X);
+    return FUNCTION_COST + (fm_is_sparse(&data->X) ? row_size * 3 / 2 : row_size);
 }
 
 typedef struct {
@@ -23,17 +23,17 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
     const fm_pack *pack = sweep->pack;
     const fm_simd *simd = fm_simd_for(pack->dtype);
     int32_t rows[FM_MAX_BLOCK_ROWS];
-    double sums[FM_MAX_VERSIONS * FM_MAX_BLOCK_ROWS];
+    double sums[FM_MAX_FOLDS * FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < count; t++) rows[t] = sweep->rows[fm_index(sweep->index, first + t)];
     fm_kernel_block block = {
         .pack = pack,
-        .targets = pack->points,
+        .targets = pack->data,
         .rows = rows,
         .n_rows = count,
         .scratch = &sweep->scratch[thread],
         .values = sweep->scratch[thread].values,
         .stride = pack->width + 16,
-        .sums = sweep->sums && pack->n_versions == 1 ? sums : NULL,
+        .sums = sweep->sums && pack->n_folds == 1 ? sums : NULL,
     };
     if (sweep->by_target) {
         block.values = fm_at(sweep->by_target, pack->dtype, first * sweep->stride);
@@ -41,7 +41,7 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
     }
     simd->kernel_block(&block);
     if (sweep->sums && !block.sums) simd->weigh_values(&block, sums);
-    for (size_t k = 0; sweep->sums && k < pack->n_versions; k++)
+    for (size_t k = 0; sweep->sums && k < pack->n_folds; k++)
         for (size_t t = 0; t < count; t++)
             sweep->sums[k][sweep->index[first + t]] += sums[k * count + t];
     if (sweep->by_source)
@@ -57,19 +57,19 @@ static void run_task(void *context, size_t task, size_t thread) {
 }
 
 void fm_sweep_run(const fm_sweep *sweep) {
-    size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->points);
+    size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->data);
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
     job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);
     fm_parallel_for(fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads, run_task, &job);
 }
 
 /* The kernel is symmetric, so the targets' rows of `out` are filled by making them the sources. */
-bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets,
+bool fm_kernel_matrix(const fm_kernel *kernel, const fm_kernel_rows *data, const int32_t *targets,
                       size_t n_targets, const int32_t *sources, size_t n_sources, double *out,
                       size_t n_threads) {
     fm_arena arena = {0};
-    fm_pack pack = fm_pack_empty(kernel, points, FM_FLOAT64, 1);
-    fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, points, FM_MAX_BLOCK_ROWS,
+    fm_pack pack = fm_pack_empty(kernel, data, FM_FLOAT64, 1);
+    fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, data, FM_MAX_BLOCK_ROWS,
                                                        FM_MIN(n_targets, FM_MAX_PACK), n_threads);
     bool ok = !arena.failed;
     for (size_t first = 0; ok && first < n_targets; first += FM_MAX_PACK) {

@@ -4,7 +4,7 @@
 
 #include "pack.h"
 
-/* The targets are rows[index[0 .. n_targets)] of the pack's own points. Exactly one of the three
+/* The targets are rows[index[0 .. n_targets)] of the pack's own data. Exactly one of the three
  * outputs is set. */
 typedef struct {
     const fm_pack *pack;
@@ -13,7 +13,7 @@ typedef struct {
     const fm_kernel_scratch *scratch;
     size_t n_threads;
 
-    double *const *sums; /* sums[k][index[t]] += sum_s weights[k][s] K(t, s), for each version k */
+    double *const *sums; /* sums[k][index[t]] += sum_s weights[k][s] K(t, s), for each fold k */
     void *by_target;     /* by_target[t * stride + s] = K(t, s) */
     void *by_source;     /* by_source[s * stride + t] = K(t, s) */
     size_t stride;
@@ -21,14 +21,14 @@ typedef struct {
 
 void fm_sweep_run(const fm_sweep *sweep);
 
-/* out (n_targets, n_sources) = K between two lists of the points' rows, in double, at once.
+/* out (n_targets, n_sources) = K between two lists of the data's rows, in double, at once.
  * Returns false if memory is short. */
-bool fm_kernel_matrix(const fm_kernel *kernel, const fm_points *points, const int32_t *targets,
+bool fm_kernel_matrix(const fm_kernel *kernel, const fm_kernel_rows *data, const int32_t *targets,
                       size_t n_targets, const int32_t *sources, size_t n_sources, double *out,
                       size_t n_threads);
 
 /* The work of one kernel value, in multiply-adds. */
-size_t fm_value_cost(const fm_kernel *kernel, const fm_points *points);
+size_t fm_value_cost(const fm_kernel *kernel, const fm_kernel_rows *data);
 
 /* Targets in a block: few if they are short, so that their values stay in the nearest caches;
  * many if they are long, to spread the cost of reading the sources. */

@@ -108,12 +108,13 @@ static size_t advance_batch(online_state *s, size_t budget) {
 
 static fm_status step(void *state) {
     online_state *s = state;
-    if (s->phase == JUDGING) {
-        const fm_examples *judged = s->options->judged ? s->options->judged : &s->options->examples;
+    if (s->phase == EVALUATING) {
+        const fm_examples *evaluated =
+            s->options->evaluated ? s->options->evaluated : &s->options->examples;
         size_t first = s->cursor;
-        s->cursor = FM_MIN(judged->X.n_rows, first + s->step_rows);
-        s->simd->judge_rows(&s->learner, judged, first, s->cursor);
-        return s->cursor < judged->X.n_rows ? FM_RUNNING : fm_online_end_epoch(s);
+        s->cursor = FM_MIN(evaluated->X.n_rows, first + s->step_rows);
+        s->simd->evaluate_rows(&s->learner, evaluated, first, s->cursor);
+        return s->cursor < evaluated->X.n_rows ? FM_RUNNING : fm_online_end_epoch(s);
     }
     for (size_t budget = s->step_rows; budget;) {
         budget -= advance_batch(s, budget);

@@ -16,7 +16,7 @@ typedef struct {
     fm_rule rule;
     fm_examples examples;
     /* Where progress is measured after each epoch. NULL takes the loss met during the epoch. */
-    const fm_examples *judged;
+    const fm_examples *evaluated;
     size_t n_units, batch_size;
     bool shuffle, keeps_best, records_path;
     uint64_t seed;
@@ -29,7 +29,7 @@ typedef struct {
      * after a perceptron epoch with no mistake. A negative `tol` runs all max_iter epochs. */
     int64_t max_iter, patience;
     double tol;
-    /* Without `judged`: a unit that has stalled goes on, for up to `patience` more epochs, until
+    /* Without `evaluated`: a unit that has stalled goes on, for up to `patience` more epochs, until
      * one ends on weights whose loss is no more than that met during it. */
     bool ends_well;
     double divergence; /* it has diverged once its loss is this many times its loss_scale */

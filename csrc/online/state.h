@@ -22,7 +22,7 @@ typedef struct {
     int32_t *order;
     uint64_t seed;
     size_t n_cols, step_rows, cursor, batch_end;
-    enum { LEARNING, APPLYING, JUDGING } phase;
+    enum { LEARNING, APPLYING, EVALUATING } phase;
 } online_state;
 
 /* Copies one unit's weights, times `factor`, between any two layouts. */
@@ -35,7 +35,7 @@ FM_INLINE double *unit_in(const online_state *s, double *array, size_t u) {
     return array + u * s->learner.units.unit_stride;
 }
 
-/* verdict.c. After the last row of an epoch is learnt, and after the last is judged. */
+/* epoch_end.c. After the last row of an epoch is learnt, and after the last is evaluated. */
 fm_status fm_online_end_learning(online_state *s);
 fm_status fm_online_end_epoch(online_state *s);
 void fm_online_finish(void *state);

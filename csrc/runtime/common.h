@@ -19,7 +19,7 @@ typedef enum {
     FM_STALLED,
     FM_DIVERGED,
     FM_INFEASIBLE,
-    FM_PARTED, /* the versions of a problem would finish sooner each on its own */
+    FM_SPLIT, /* the folds of a problem would finish sooner if solved apart */
     FM_NO_MEMORY,
 } fm_status;
 

@@ -9,7 +9,7 @@
 #define LONGEST_SPELL_SECONDS 0.25
 /* The first pieces after a switch move data between caches and wake threads, and do not count. */
 #define WARM_UP_PIECES 2
-/* Longer pieces hide the cost of sharing them, and would make trials dear. */
+/* Longer pieces hide the cost of sharing them, and would make trials costly. */
 #define LONGEST_PIECE_SECONDS 0.02
 
 bool fm_governor_allows(fm_governor *g) {

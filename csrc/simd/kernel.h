@@ -1,4 +1,5 @@
-/* The contract for computing a block of kernel values: a few target rows against packed sources. */
+/* The contract for computing a block of kernel values: a few target rows against packed sources.
+ * As in kernel summation, a target t receives sum_s weights[s] K(t, s) from the sources s. */
 #ifndef FM_KERNEL_H
 #define FM_KERNEL_H
 
@@ -33,7 +34,7 @@ typedef struct {
     const double *norms; /* (n_rows): the metric's norm of each shifted, scaled row */
     size_t widest_row;
     int16_t *quantised; /* (n_rows, n_cols rounded up to even), if the kernel is quantised */
-} fm_points;
+} fm_kernel_rows;
 
 /* A row is far if the expansion would lose too many digits. Its few values that are not
  * negligible are computed from plain differences. */
@@ -41,20 +42,20 @@ FM_INLINE double fm_far_norm(fm_dtype dtype) { return dtype == FM_FLOAT32 ? 128 
 
 enum { FM_MAX_PACK = 2048, FM_MAX_BLOCK_ROWS = 96 };
 /* Sums of the same kernel values, each with weights of its own, that one pass can take. */
-enum { FM_MAX_VERSIONS = 8 };
+enum { FM_MAX_FOLDS = 8 };
 
 /* Up to FM_MAX_PACK source rows, laid out so that vector lanes run across them.
  * Sparse columns that many sources use get a dense slot in the panels; the others get a list of
  * the sources that use them, which ends with -1. */
 typedef struct {
     const fm_kernel *kernel;
-    const fm_points *points;
+    const fm_kernel_rows *data;
     fm_dtype dtype;
     size_t count, width; /* width is count, padded with zero rows */
     int32_t *rows;
-    size_t n_versions;
+    size_t n_folds;
     void *offsets; /* (width): the source's term of the argument */
-    void *weights; /* (n_versions, width): its weights in sums */
+    void *weights; /* (n_folds, width): its weights in sums */
     float *quanta; /* (width): the value of 1 in each source, if they are quantised */
     void *panels;  /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
     size_t n_slots;
@@ -77,7 +78,7 @@ FM_INLINE double fm_quantum(double squared_norm) {
 
 /* Values in a packed row. Two quantised entries take the place of one. */
 FM_INLINE size_t fm_pack_depth(const fm_pack *pack) {
-    return fm_ceil_div(pack->points->X.n_cols, fm_is_quantised(pack->kernel, pack->dtype) ? 2 : 1);
+    return fm_ceil_div(pack->data->X.n_cols, fm_is_quantised(pack->kernel, pack->dtype) ? 2 : 1);
 }
 
 /* One thread's working memory, sized for doubles. */
@@ -87,11 +88,11 @@ typedef struct {
     int32_t *places; /* the same shape; sparse only */
 } fm_kernel_scratch;
 
-/* With `sums`, for a pack of one version, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s]
+/* With `sums`, for a pack of one fold, sums[t] = sum_s weights[s] K(t, s). Without, values[t][s]
  * = K(t, s) for s < width. `values` is working memory either way. */
 typedef struct {
     const fm_pack *pack;
-    const fm_points *targets;
+    const fm_kernel_rows *targets;
     const int32_t *rows;
     size_t n_rows; /* at most FM_MAX_BLOCK_ROWS */
     const fm_kernel_scratch *scratch;

@@ -1,10 +1,11 @@
 /* Kernel values in two passes, for rows of any kind: products first, then their function. */
 
-FM_INLINE void read_dense(const fm_kernel *kernel, const fm_points *points, size_t row, real *to) {
-    const size_t n_pairs = fm_ceil_div(points->X.n_cols, 2);
+FM_INLINE void read_dense(const fm_kernel *kernel, const fm_kernel_rows *data, size_t row,
+                          real *to) {
+    const size_t n_pairs = fm_ceil_div(data->X.n_cols, 2);
     if (fm_is_quantised(kernel, DTYPE))
-        memcpy(to, points->quantised + 2 * row * n_pairs, 2 * n_pairs * sizeof(int16_t));
-    else copy_shifted(&points->X, row, points->shift, kernel->scale, to);
+        memcpy(to, data->quantised + 2 * row * n_pairs, 2 * n_pairs * sizeof(int16_t));
+    else copy_shifted(&data->X, row, data->shift, kernel->scale, to);
 }
 
 /* Packs the panel of dense sources that starts at source `first`. */
@@ -13,19 +14,17 @@ static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
     real *rows = scratch;
     for (size_t s = 0; s < n; s++) {
         if (first + s >= pack->count) memset(rows + s * depth, 0, depth * sizeof(real));
-        else
-            read_dense(pack->kernel, pack->points, (size_t)pack->rows[first + s], rows + s * depth);
+        else read_dense(pack->kernel, pack->data, (size_t)pack->rows[first + s], rows + s * depth);
     }
     transpose(rows, depth, (real *)pack->panels + first * depth, PANEL, n, depth);
 }
 
-static void quantise_rows(const fm_kernel *kernel, const fm_points *points, size_t first,
+static void quantise_rows(const fm_kernel *kernel, const fm_kernel_rows *data, size_t first,
                           size_t end) {
-    const size_t width = fm_round_up(points->X.n_cols, 2);
+    const size_t width = fm_round_up(data->X.n_cols, 2);
     for (size_t row = first; row < end; row++)
-        copy_quantised(&points->X, row, points->shift,
-                       kernel->scale / fm_quantum(points->norms[row]),
-                       points->quantised + row * width);
+        copy_quantised(&data->X, row, data->shift, kernel->scale / fm_quantum(data->norms[row]),
+                       data->quantised + row * width);
 }
 
 static void dequantise(const fm_kernel_block *block) {
@@ -90,7 +89,7 @@ FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, si
         /* Looked up first, so that the cache misses overlap. */
         int32_t found[LOOKUPS];
         for (size_t e = 0; e < count; e++) found[e] = place_of[row.columns[first + e]];
-        /* Writes to both ends and keeps the one that applies: a branch would be a coin toss. */
+        /* Writes to both ends and keeps the one that applies: a branch would be mispredicted. */
         for (size_t e = 0; e < count; e++) {
             real value = (real)(fm_get(row.values, dtype, first + e) * scale);
             places[front] = found[e] - 1, values[front] = value;
@@ -142,7 +141,7 @@ static void looked_up_products(const fm_kernel_block *block) {
     const fm_pack *pack = block->pack;
     const fm_matrix X = block->targets->X;
     real *out = block->values;
-    if (block->targets == pack->points) {
+    if (block->targets == pack->data) {
         /* A training matrix is symmetric, and along a source's row the targets are neighbours. */
         for (size_t s = 0; s < pack->count; s++) {
             const void *row = fm_row_of(&X, (size_t)pack->rows[s]).values;
@@ -172,7 +171,7 @@ static const real no_offsets[FM_MAX_PACK];
 static __attribute__((noinline)) void refine_far_row(const fm_kernel_block *block, size_t row,
                                                      argument_form form, real *values) {
     const fm_pack *pack = block->pack;
-    const fm_matrix *X = &block->targets->X, *sources = &pack->points->X;
+    const fm_matrix *X = &block->targets->X, *sources = &pack->data->X;
     const double rounding = fm_is_quantised(pack->kernel, DTYPE) ? 1e-3 : 256 * EPSILON;
     /* A source that is not negligible has about the target's norm. */
     const real negligible = (real)(-BY_DTYPE(30, 60) - rounding * block->targets->norms[row]);

@@ -69,25 +69,25 @@ static void far_target(const fm_kernel_block *block, size_t t) {
 
 static void fused_block(const fm_kernel_block *block) {
     const fm_kernel *kernel = block->pack->kernel;
-    const fm_points *points = block->targets;
+    const fm_kernel_rows *data = block->targets;
     const bool is_distance = kernel->metric == FM_SQUARED_DISTANCE;
     fused_targets targets;
     size_t count = 0, places[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < block->n_rows; t++) {
-        fm_prefetch_row(&points->X, (size_t)block->rows[t]);
-        if (is_distance && points->norms[block->rows[t]] > fm_far_norm(DTYPE)) far_target(block, t);
+        fm_prefetch_row(&data->X, (size_t)block->rows[t]);
+        if (is_distance && data->norms[block->rows[t]] > fm_far_norm(DTYPE)) far_target(block, t);
         else places[count++] = t;
     }
     real *rows = block->scratch->rows;
     for (size_t t = 0; t < count; t++) {
         const size_t row = (size_t)block->rows[places[t]];
-        copy_shifted(&points->X, row, points->shift, (is_distance ? 2 : 1) * kernel->scale,
-                     rows + t * points->X.n_cols);
-        targets.offsets[t] = (real)(is_distance ? -points->norms[row] : kernel->coef0);
+        copy_shifted(&data->X, row, data->shift, (is_distance ? 2 : 1) * kernel->scale,
+                     rows + t * data->X.n_cols);
+        targets.offsets[t] = (real)(is_distance ? -data->norms[row] : kernel->coef0);
         targets.sums[t] = splat(0);
         targets.values[t] = (real *)block->values + places[t] * block->stride;
     }
-    targets.count = count, targets.rows = rows, targets.depth = points->X.n_cols;
+    targets.count = count, targets.rows = rows, targets.depth = data->X.n_cols;
     targets.source_offsets = is_distance ? block->pack->offsets : no_offsets;
     if (block->sums) {
         WITH_CONSTANT_FUNCTION(kernel->function, fused_panels, block, &targets, true)

@@ -22,34 +22,34 @@ static void combine_rows(const void *const *rows, const double *weights, size_t 
     for (size_t c = 0; c < count; c++) sums[c] = partial[c];
 }
 
-/* Four targets from `t` on, in a constant n_versions <= 3 from `version` on. */
-FM_INLINE void weigh_tile(const fm_kernel_block *block, size_t t, size_t version, double *sums,
-                          const int n_versions) {
+/* Four targets from `t` on, in a constant n_folds <= 3 from `fold` on. */
+FM_INLINE void weigh_tile(const fm_kernel_block *block, size_t t, size_t fold, double *sums,
+                          const int n_folds) {
     const size_t width = block->pack->width, n_rows = block->n_rows;
-    const real *weights = (const real *)block->pack->weights + version * width, *values[4];
+    const real *weights = (const real *)block->pack->weights + fold * width, *values[4];
     UNROLL for (size_t r = 0; r < 4; r++) values[r] =
         (const real *)block->values + FM_MIN(t + r, n_rows - 1) * block->stride;
     vec totals[4][3] = {{{0}}};
     for (size_t s = 0; s < width; s += LANES) {
         vec factors[3];
-        UNROLL for (int k = 0; k < n_versions; k++) factors[k] = load(weights + k * width + s);
+        UNROLL for (int k = 0; k < n_folds; k++) factors[k] = load(weights + k * width + s);
         UNROLL for (int r = 0; r < 4; r++) {
             vec value = load(values[r] + s);
-            PIN(value); /* or it is loaded once for each version */
-            UNROLL for (int k = 0; k < n_versions; k++) totals[r][k] += value * factors[k];
+            PIN(value); /* or it is loaded once for each fold */
+            UNROLL for (int k = 0; k < n_folds; k++) totals[r][k] += value * factors[k];
         }
     }
     UNROLL for (size_t r = 0; r < 4; r++)
-        UNROLL for (int k = 0; k < n_versions; k++) if (t + r < n_rows)
-            sums[(version + k) * n_rows + t + r] = sum_lanes(totals[r][k]);
+        UNROLL for (int k = 0; k < n_folds; k++) if (t + r < n_rows)
+            sums[(fold + k) * n_rows + t + r] = sum_lanes(totals[r][k]);
 }
 
-/* sums[k][t] = sum_s weights[k][s] values[t][s], for a pack of two or more versions. */
+/* sums[k][t] = sum_s weights[k][s] values[t][s], for a pack of two or more folds. */
 static void weigh_values(const fm_kernel_block *block, double *sums) {
-    const size_t n_versions = block->pack->n_versions;
+    const size_t n_folds = block->pack->n_folds;
     for (size_t t = 0; t < block->n_rows; t += 4) {
         size_t k = 0;
-        for (; n_versions - k == 3 || n_versions - k > 4; k += 3) weigh_tile(block, t, k, sums, 3);
-        for (; k < n_versions; k += 2) weigh_tile(block, t, k, sums, 2);
+        for (; n_folds - k == 3 || n_folds - k > 4; k += 3) weigh_tile(block, t, k, sums, 3);
+        for (; k < n_folds; k += 2) weigh_tile(block, t, k, sums, 2);
     }
 }

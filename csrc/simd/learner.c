@@ -1,7 +1,7 @@
 /* Brings a learner's lazily kept weights up to date. */
 #include "learner.h"
 
-void fm_learner_settle(fm_learner *learner) {
+void fm_learner_flush(fm_learner *learner) {
     const fm_units units = learner->units;
     if (learner->scale == 1 && !learner->l1_paid && !learner->lags) return;
     size_t n_cols = learner->examples->X.n_cols;

@@ -52,11 +52,11 @@ typedef struct {
     double l1_step, l1_owed;
     double *l1_paid;
 
-    /* Nor does averaging cost anything: the sum of all iterates is scale_sum * stored - lags. */
+    /* Averaging is lazy too: the sum of all iterates is scale_sum * stored - lags. */
     double scale_sum, n_averaged;
     double *lags; /* laid out as the weights, or NULL */
 
-    /* What judge_rows scores: the weights and intercepts that a user would get. */
+    /* What evaluate_rows scores: the weights and intercepts that a user would get. */
     fm_units published;
     double *published_intercepts, *published_centre_weights;
 } fm_learner;
@@ -66,7 +66,7 @@ FM_INLINE void fm_count_iterate(fm_learner *learner) {
     learner->n_averaged++;
 }
 
-/* Takes what is owed from one weight. */
+/* Applies the outstanding L1 penalty to one weight, stopping at 0. */
 FM_INLINE void fm_pay_l1(fm_learner *learner, size_t at) {
     double *weight = &learner->units.weights[at], *paid = &learner->l1_paid[at];
     double before = *weight * learner->scale, after = before;
@@ -80,6 +80,6 @@ FM_INLINE void fm_pay_l1(fm_learner *learner, size_t at) {
 
 /* Pays all penalties and resets `scale` and `scale_sum`, so that the weights are as stored and
  * the sum of the iterates is -lags. */
-void fm_learner_settle(fm_learner *learner);
+void fm_learner_flush(fm_learner *learner);
 
 #endif

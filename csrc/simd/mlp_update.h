@@ -132,7 +132,7 @@ static double network_update(const fm_network *network, const fm_batch *batch,
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
-            /* Another core has just read these weights, and gives them up meanwhile. */
+            /* Another core has just read these weights, so their lines are claimed early. */
             for (size_t at = first * PANEL; has_rows && at < end * PANEL; at += 64 / sizeof(real))
                 prefetch_to_write(parameters + panel + at);
             if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);

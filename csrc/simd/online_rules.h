@@ -1,6 +1,6 @@
 /* The perceptron rule and the delta rule, row by row. */
 
-/* Settling earlier keeps the averaged weights, a difference of large sums, accurate. */
+/* Flushing earlier keeps the averaged weights, a difference of large sums, accurate. */
 #define MIN_SCALE 1e-4
 /* How far ahead shuffled rows are fetched. */
 #define LEAD_BYTES 8192
@@ -17,8 +17,8 @@ FM_INLINE void prefetch_target(const fm_examples *examples, size_t row) {
 }
 
 /* Adds the row's loss to the unit's, and returns the size of its step: 0 for none. */
-FM_INLINE double judge(const fm_rule rule, fm_unit *unit, double target, double output,
-                       double weight, double max_rate) {
+FM_INLINE double step_for_row(const fm_rule rule, fm_unit *unit, double target, double output,
+                              double weight, double max_rate) {
     if (rule == FM_PERCEPTRON_RULE) {
         if (__builtin_expect(target * output > 0, 1)) return 0;
         weight *= unit->class_weights[target > 0];
@@ -85,14 +85,14 @@ FM_INLINE void learn(fm_learner *shared, size_t first, size_t end, const fm_rule
         if (single) dense_dots(x.values, next, x.count, learner->units.weights, 0, dots, 1);
         else unit_dots(x, next, &learner->units, dots);
         const double scale = learner->scale;
-        if (!plain && (learner->scale *= learner->decay) < MIN_SCALE) fm_learner_settle(learner);
+        if (!plain && (learner->scale *= learner->decay) < MIN_SCALE) fm_learner_flush(learner);
         for (size_t u = 0; u < count; u++) {
             fm_unit *unit = single ? &only : &learner->states[u];
             double output = (plain ? dots[u] : scale * dots[u]) + unit->intercept;
             if (!plain && examples.centre_dots)
                 output -= unit->centre_weight * examples.centre_dots[row];
             double step =
-                judge(rule, unit, target_of(&examples, row, unit), output, weight, max_rate);
+                step_for_row(rule, unit, target_of(&examples, row, unit), output, weight, max_rate);
             if (!plain && learner->steps)
                 learner->steps[(t - learner->batch_start) * count + u] = step;
             else if (rule == FM_DELTA_RULE || step != 0)
@@ -134,11 +134,13 @@ static size_t learn_in_pairs(fm_learner *learner, size_t first, size_t end) {
         double of_x = unit.intercept, of_z = unit.intercept, overlap = constant;
         FOR_LAST_COLUMNS(j, whole, n)
             of_x += w[j] * x[j], of_z += w[j] * z[j], overlap += (double)x[j] * z[j];
-        double first_step = judge(FM_DELTA_RULE, &unit, examples.targets[a], of_x + sum_wide(wx),
-                                  examples.weights ? examples.weights[a] : 1, INFINITY);
-        double second_step = judge(FM_DELTA_RULE, &unit, examples.targets[b],
-                                   of_z + sum_wide(wz) + first_step * (overlap + sum_wide(xz)),
-                                   examples.weights ? examples.weights[b] : 1, INFINITY);
+        double first_step =
+            step_for_row(FM_DELTA_RULE, &unit, examples.targets[a], of_x + sum_wide(wx),
+                         examples.weights ? examples.weights[a] : 1, INFINITY);
+        double second_step =
+            step_for_row(FM_DELTA_RULE, &unit, examples.targets[b],
+                         of_z + sum_wide(wz) + first_step * (overlap + sum_wide(xz)),
+                         examples.weights ? examples.weights[b] : 1, INFINITY);
         for (size_t j = 0; j < whole; j += WIDE_LANES)
             *(wide *)(w + j) =
                 *(wide *)(w + j) + first_step * load_wide(x + j) + second_step * load_wide(z + j);
@@ -167,7 +169,7 @@ static void learn_rows(fm_learner *learner, size_t first, size_t end) {
     else learn_by_rule(learner, first, end, FM_DELTA_RULE);
 }
 
-/* Takes the steps that learn_rows has put by. */
+/* Takes the steps that learn_rows has stored. */
 static void apply_steps(fm_learner *learner, size_t first, size_t end) {
     const size_t count = learner->units.count;
     for (size_t t = first; t < end; t++) {
@@ -177,8 +179,8 @@ static void apply_steps(fm_learner *learner, size_t first, size_t end) {
     }
 }
 
-FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, size_t first,
-                             size_t end, const fm_rule rule, const bool single) {
+FM_INLINE void evaluate_by_rule(fm_learner *learner, const fm_examples *shared, size_t first,
+                                size_t end, const fm_rule rule, const bool single) {
     fm_examples examples = *shared;
     examples.X.dtype = DTYPE;
     if (single) examples.X.offsets = NULL, examples.centre_dots = NULL;
@@ -193,18 +195,19 @@ FM_INLINE void judge_by_rule(fm_learner *learner, const fm_examples *shared, siz
                             learner->published_intercepts[u];
             if (examples.centre_dots)
                 output -= learner->published_centre_weights[u] * examples.centre_dots[row];
-            judge(rule, unit, target_of(&examples, row, unit), output,
-                  examples.weights ? examples.weights[row] : 1, 0);
+            step_for_row(rule, unit, target_of(&examples, row, unit), output,
+                         examples.weights ? examples.weights[row] : 1, 0);
         }
     }
     if (single) learner->states[0] = only;
 }
 
 /* Adds the losses of the published weights on rows [first, end) to the units'. */
-static void judge_rows(fm_learner *learner, const fm_examples *examples, size_t first, size_t end) {
+static void evaluate_rows(fm_learner *learner, const fm_examples *examples, size_t first,
+                          size_t end) {
     if (learner->rule == FM_PERCEPTRON_RULE)
-        judge_by_rule(learner, examples, first, end, FM_PERCEPTRON_RULE, false);
+        evaluate_by_rule(learner, examples, first, end, FM_PERCEPTRON_RULE, false);
     else if (examples->n_targets > 1 || fm_is_sparse(&examples->X))
-        judge_by_rule(learner, examples, first, end, FM_DELTA_RULE, false);
-    else judge_by_rule(learner, examples, first, end, FM_DELTA_RULE, true);
+        evaluate_by_rule(learner, examples, first, end, FM_DELTA_RULE, false);
+    else evaluate_by_rule(learner, examples, first, end, FM_DELTA_RULE, true);
 }

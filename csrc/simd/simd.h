@@ -42,7 +42,7 @@ typedef struct {
                         const double *shift, double *moments);
 
     /* kernel_*.h, smo_subproblem.h */
-    void (*quantise_rows)(const fm_kernel *kernel, const fm_points *points, size_t first,
+    void (*quantise_rows)(const fm_kernel *kernel, const fm_kernel_rows *data, size_t first,
                           size_t end);
     void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
     void (*kernel_block)(const fm_kernel_block *block);
@@ -74,7 +74,8 @@ typedef struct {
     /* online_rules.h; the type is that of the matrix */
     void (*learn_rows)(fm_learner *learner, size_t first, size_t end);
     void (*apply_steps)(fm_learner *learner, size_t first, size_t end);
-    void (*judge_rows)(fm_learner *learner, const fm_examples *examples, size_t first, size_t end);
+    void (*evaluate_rows)(fm_learner *learner, const fm_examples *examples, size_t first,
+                          size_t end);
 } fm_simd;
 
 const fm_simd *fm_simd_for(fm_dtype dtype);

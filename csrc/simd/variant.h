@@ -63,5 +63,5 @@ const fm_simd TABLE = {
     .network_update = network_update,
     .learn_rows = learn_rows,
     .apply_steps = apply_steps,
-    .judge_rows = judge_rows,
+    .evaluate_rows = evaluate_rows,
 };

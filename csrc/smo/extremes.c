@@ -3,21 +3,21 @@
 
 #include "state.h"
 
-/* A sample says little of a row's value against itself and its copies, whose errors do not cancel.
- * So the bound never falls below this many typical errors, times the largest weight. */
+/* The errors of a row's values against itself and its copies do not cancel, and a sample may miss
+ * them. So the bound is at least this many typical errors, times the largest weight. */
 #define SINGLE_MARGIN 8
 
 double fm_smo_score_error(const smo_state *s, size_t row) {
     const fm_smo_options *options = s->problem->options;
-    double remoteness =
-        (1 + options->points->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
-    const double moved = sqrt(s->travel - s->verified_at[row]);
+    double relative_norm =
+        (1 + options->data->norms[s->problem->rows[row]]) / (1 + options->typical_norm);
+    const double moved = sqrt(s->squared_moves - s->squared_moves_when_verified[row]);
     const double of_one_value =
         SINGLE_MARGIN * options->rounding_error * FM_MIN(moved, s->largest_weight);
-    return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(remoteness / 2, 1, 64);
+    return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(relative_norm / 2, 1, 64);
 }
 
-FM_INLINE extremes scan(const smo_state *s, const fm_smo_version *p, const size_t n_groups,
+FM_INLINE extremes scan(const smo_state *s, const fm_smo_fold *p, const size_t n_groups,
                         const bool with_errors) {
     double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY},
            highest[FM_MAX_GROUPS] = {-INFINITY, -INFINITY};
@@ -39,7 +39,7 @@ FM_INLINE extremes scan(const smo_state *s, const fm_smo_version *p, const size_
 
 double fm_smo_find_extremes(smo_state *s) {
     double gap = 0;
-    FOR_VERSIONS(s) {
+    FOR_FOLDS(s) {
         s->extremes[k] = s->n_groups == 1 ? scan(s, p, 1, false) : scan(s, p, 2, false);
         if (!isnan(gap)) gap = FM_MAX(gap, s->extremes[k].gap);
     }
@@ -47,14 +47,14 @@ double fm_smo_find_extremes(smo_state *s) {
 }
 
 bool fm_smo_is_surely_within(const smo_state *s, double tol) {
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         if (!(scan(s, p, s->n_groups, true).gap <= tol)) return false;
     return true;
 }
 
-void fm_smo_levels(const smo_state *s, size_t version, double *levels) {
-    const fm_smo_version *p = &s->versions[version];
-    const extremes *e = &s->extremes[version];
+void fm_smo_multipliers(const smo_state *s, size_t fold, double *multipliers) {
+    const fm_smo_fold *p = &s->folds[fold];
+    const extremes *e = &s->extremes[fold];
     for (size_t g = 0; g < s->n_groups; g++) {
         double sum = 0;
         size_t count = 0;
@@ -63,10 +63,10 @@ void fm_smo_levels(const smo_state *s, size_t version, double *levels) {
             sum += counts * gradient_of(p, row, v);
             count += counts;
         }
-        /* With no free variable any level between the two extremes is optimal. */
+        /* With no free variable any value between the two extremes is optimal. */
         double low = e->highest_faller[g], high = e->lowest_riser[g];
-        if (count) levels[g] = sum / (double)count;
-        else if (isfinite(low) && isfinite(high)) levels[g] = (low + high) / 2;
-        else levels[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
+        if (count) multipliers[g] = sum / (double)count;
+        else if (isfinite(low) && isfinite(high)) multipliers[g] = (low + high) / 2;
+        else multipliers[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
     }
 }

@@ -1,4 +1,4 @@
-/* Newton's method on a working set's free variables, for when SMO crawls.
+/* Newton's method on a working set's free variables, for when SMO is slow.
  *
  * With H = U'U their block of K, a move d changes the objective by |U d - r|^2 / 2, plus a
  * constant, where r = -U'^-1 gradient. A constraint a'd = 0 (a group's sum, or a variable that has
@@ -13,19 +13,19 @@
 #include "../linalg/vectors.h"
 #include "../runtime/arena.h"
 
-/* The path ends once this many variables have met a bound. */
-static size_t max_stops(size_t n_free) { return n_free / 5 + 8; }
+/* The path ends at this many: one for each group and each variable that has met a bound. */
+static size_t max_constraints(size_t n_free) { return n_free / 5 + 8; }
 
 double fm_newton_cost(size_t n_free) {
     const double n = (double)n_free;
-    return n * n * (n / 32 + (double)max_stops(n_free) / 4) + 20000;
+    return n * n * (n / 32 + (double)max_constraints(n_free) / 4) + 20000;
 }
 
 typedef struct {
     fm_subproblem *p;
     size_t n, n_constraints;
     int32_t *members;
-    bool *is_stopped;
+    bool *is_at_bound;
     fm_square U;
     double *basis; /* (n_constraints, n): the constraints' directions, orthonormal */
     double *remainder, *move, *overlaps;
@@ -45,7 +45,7 @@ static void factorise(path *w, double *panel) {
 
 static double *next_constraint(const path *w) { return w->basis + w->n_constraints * w->n; }
 
-static void impose(path *w) {
+static void add_constraint(path *w) {
     double *q = next_constraint(w);
     fm_solve_lower(w->U, q);
     double *overlaps = w->overlaps;
@@ -59,17 +59,17 @@ static void impose(path *w) {
 }
 
 /* The move to the optimum under the constraints so far, which it meets to the last digits. */
-static void aim(path *w) {
+static void find_direction(path *w) {
     memcpy(w->move, w->remainder, w->n * sizeof(double));
     fm_solve_upper(w->U, w->move);
     double sums[FM_MAX_GROUPS] = {0}, counts[FM_MAX_GROUPS] = {0};
     for (size_t a = 0; a < w->n; a++) {
         size_t group = w->p->groups[w->members[a]];
-        if (!w->is_stopped[a]) sums[group] += w->move[a], counts[group]++;
+        if (!w->is_at_bound[a]) sums[group] += w->move[a], counts[group]++;
     }
     for (size_t a = 0; a < w->n; a++) {
         size_t group = w->p->groups[w->members[a]];
-        w->move[a] = w->is_stopped[a] ? 0 : w->move[a] - sums[group] / counts[group];
+        w->move[a] = w->is_at_bound[a] ? 0 : w->move[a] - sums[group] / counts[group];
     }
 }
 
@@ -81,36 +81,37 @@ static double bound_ahead(const path *w, size_t a) {
 static size_t advance(path *w) {
     const fm_subproblem *p = w->p;
     double share = 1;
-    size_t stop = w->n;
+    size_t blocking = w->n;
     for (size_t a = 0; a < w->n; a++) {
         double room = fabs(bound_ahead(w, a) - p->beta[w->members[a]]);
-        if (room < share * fabs(w->move[a])) share = room / fabs(w->move[a]), stop = a;
+        if (room < share * fabs(w->move[a])) share = room / fabs(w->move[a]), blocking = a;
     }
     for (size_t a = 0; a < w->n; a++) {
         const int32_t i = w->members[a];
-        p->beta[i] = a == stop ? bound_ahead(w, a)
-                               : fm_clip(p->beta[i] + share * w->move[a], p->lower[i], p->upper[i]);
+        p->beta[i] = a == blocking
+                         ? bound_ahead(w, a)
+                         : fm_clip(p->beta[i] + share * w->move[a], p->lower[i], p->upper[i]);
         w->remainder[a] *= 1 - share;
     }
-    return stop;
+    return blocking;
 }
 
-static void follow(path *w) {
+static void follow_path(path *w) {
     const fm_subproblem *p = w->p;
     for (size_t a = 0; a < w->n; a++) w->remainder[a] = -p->gradient[w->members[a]];
     fm_solve_lower(w->U, w->remainder);
     for (size_t g = 0; g < p->n_groups; g++) {
         for (size_t a = 0; a < w->n; a++) next_constraint(w)[a] = p->groups[w->members[a]] == g;
-        impose(w);
+        add_constraint(w);
     }
-    while (w->n_constraints < FM_MIN(w->n, max_stops(w->n))) {
-        aim(w);
+    while (w->n_constraints < FM_MIN(w->n, max_constraints(w->n))) {
+        find_direction(w);
         if (!isfinite(fm_dot(w->move, w->move, w->n))) return;
-        const size_t stop = advance(w);
-        if (stop == w->n) return;
-        w->is_stopped[stop] = true;
-        next_constraint(w)[stop] = 1;
-        impose(w);
+        const size_t blocking = advance(w);
+        if (blocking == w->n) return;
+        w->is_at_bound[blocking] = true;
+        next_constraint(w)[blocking] = 1;
+        add_constraint(w);
     }
 }
 
@@ -123,15 +124,15 @@ bool fm_newton_on_free(fm_subproblem *p) {
     const size_t stride = fm_square_stride(w.n);
     w.U = (fm_square){FM_NEW(&arena, double, w.n *stride), w.n, stride};
     double *panel = FM_NEW(&arena, double, FM_PIVOT_ROWS *stride);
-    w.is_stopped = FM_NEW(&arena, bool, w.n);
-    w.basis = FM_NEW(&arena, double, max_stops(w.n) * w.n);
+    w.is_at_bound = FM_NEW(&arena, bool, w.n);
+    w.basis = FM_NEW(&arena, double, max_constraints(w.n) * w.n);
     w.remainder = FM_NEW(&arena, double, w.n);
-    w.overlaps = FM_NEW(&arena, double, max_stops(w.n) + FM_UNIT_PADDING);
+    w.overlaps = FM_NEW(&arena, double, max_constraints(w.n) + FM_UNIT_PADDING);
     w.move = FM_NEW(&arena, double, w.n);
     const bool has_memory = !arena.failed;
     if (has_memory) {
         factorise(&w, panel);
-        follow(&w);
+        follow_path(&w);
     }
     fm_arena_free(&arena);
     return has_memory;

@@ -5,60 +5,64 @@
 
 #include "state.h"
 
-/* Up to this share of the tolerance, solving past an error is cheaper than recomputing. */
-#define BEARABLE_SHARE 0.3
+/* Up to this share of the tolerance, lowering the target by an error costs less than recomputing.
+ */
+#define TOLERATED_SHARE 0.3
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
 /* Float32 is given up after this many verifications, or this many slow rounds that may have
- * been chasing errors far above the tolerance. */
+ * been fitting rounding errors of more than this many tolerances. */
 #define MAX_VERIFICATIONS 60
-#define MAX_NOISY_ROUNDS 6
-#define NOISY_TOLERANCES 50
+#define MAX_IMPRECISE_ROUNDS 6
+#define IMPRECISE_TOLERANCES 50
 
-double fm_smo_noise(const smo_state *s) { return s->error_per_move * sqrt(s->travel); }
+double fm_smo_typical_error(const smo_state *s) {
+    return s->error_per_move * sqrt(s->squared_moves);
+}
 
 bool fm_smo_needs_float64(smo_state *s) {
-    if (s->source.dtype == FM_FLOAT64) return false;
+    if (s->scorer.dtype == FM_FLOAT64) return false;
     const fm_smo_problem *p = s->problem;
-    s->n_noisy_rounds +=
-        s->has_crawled && fm_smo_noise(s) > FM_MAX(p->base.distance, NOISY_TOLERANCES * p->tol);
-    return s->n_verifications > MAX_VERIFICATIONS || s->n_noisy_rounds > MAX_NOISY_ROUNDS;
+    s->n_imprecise_rounds +=
+        s->was_slow &&
+        fm_smo_typical_error(s) > FM_MAX(p->base.distance, IMPRECISE_TOLERANCES * p->tol);
+    return s->n_verifications > MAX_VERIFICATIONS || s->n_imprecise_rounds > MAX_IMPRECISE_ROUNDS;
 }
 
 static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_targets) {
     s->changes.count = 0;
     for (size_t row = 0; row < s->n_rows; row++) {
-        double weights[FM_MAX_VERSIONS];
-        FOR_VERSIONS(s) weights[k] = weight_of(s, p, row);
+        double weights[FM_MAX_FOLDS];
+        FOR_FOLDS(s) weights[k] = weight_of(s, p, row);
         fm_smo_note_change(s, row, weights);
     }
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         for (size_t t = 0; t < n_targets; t++) p->scores[targets[t]] = 0;
-    fm_source_update(&s->source, FM_FLOAT64, targets, n_targets, s->changes);
+    fm_scorer_update(&s->scorer, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
 /* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due.
  */
 bool fm_smo_start_verifying(smo_state *s) {
     const double tol = s->problem->tol;
-    if (s->source.dtype == FM_FLOAT64) return false;
+    if (s->scorer.dtype == FM_FLOAT64) return false;
     const bool is_first = s->n_verifications == 0;
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         for (size_t row = 0; row < s->n_rows; row++)
             s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
     if (!is_first && fm_smo_is_surely_within(s, tol)) return false;
-    double largest_borne = 0;
+    double largest_tolerated = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
         bool in_doubt = violates(s, row, 2 * error); /* its partner may be as far off */
-        if (in_doubt && (is_first || error > BEARABLE_SHARE * tol))
+        if (in_doubt && (is_first || error > TOLERATED_SHARE * tol))
             s->targets[s->n_verifying++] = (int32_t)row;
-        else if (in_doubt) largest_borne = FM_MAX(largest_borne, error);
+        else if (in_doubt) largest_tolerated = FM_MAX(largest_tolerated, error);
     }
     if (!s->n_verifying) {
-        s->target = FM_MIN(s->target, tol - 2.1 * largest_borne);
+        s->target = FM_MIN(s->target, tol - 2.1 * largest_tolerated);
         return s->problem->base.distance > s->target;
     }
     if (is_first && s->n_verifying > SAMPLE_ROWS) {
@@ -66,9 +70,9 @@ bool fm_smo_start_verifying(smo_state *s) {
             s->targets[t] = s->targets[t * s->n_verifying / SAMPLE_ROWS];
         s->n_verifying = SAMPLE_ROWS;
     }
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         for (size_t t = 0; t < s->n_verifying; t++)
-            s->unverified_scores[t * s->n_versions + k] = p->scores[s->targets[t]];
+            s->unverified_scores[t * s->n_folds + k] = p->scores[s->targets[t]];
     s->n_verifications++;
     recompute_in_float64(s, s->targets, s->n_verifying);
     return true;
@@ -81,28 +85,28 @@ void fm_smo_end_verifying(smo_state *s) {
         size_t row = (size_t)s->targets[t];
         double bound = fm_smo_score_error(s, row);
         double error = 0;
-        FOR_VERSIONS(s)
-            error = fmax(error, fabs(p->scores[row] - s->unverified_scores[t * s->n_versions + k]));
+        FOR_FOLDS(s)
+            error = fmax(error, fabs(p->scores[row] - s->unverified_scores[t * s->n_folds + k]));
         if (bound > 0)
             widening =
                 FM_MAX(widening, (s->n_verifications == 1 ? MEASURED_MARGIN : 2) * error / bound);
-        s->verified_at[row] = s->travel;
+        s->squared_moves_when_verified[row] = s->squared_moves;
     }
     s->error_per_move *= widening;
     s->n_verifying = 0;
 }
 
 void fm_smo_abandon_verifying(smo_state *s) {
-    if (!fm_source_busy(&s->source)) return;
-    FOR_VERSIONS(s)
+    if (!fm_scorer_busy(&s->scorer)) return;
+    FOR_FOLDS(s)
         for (size_t t = 0; t < s->n_verifying; t++)
-            p->scores[s->targets[t]] = s->unverified_scores[t * s->n_versions + k];
+            p->scores[s->targets[t]] = s->unverified_scores[t * s->n_folds + k];
 }
 
 void fm_smo_restart_in_float64(smo_state *s) {
-    s->level = s->snapshots_used = 0;
+    s->depth = s->snapshots_used = 0;
     s->error_per_move = 0;
-    memset(s->depths, 0, s->n_rows);
+    memset(s->row_depths, 0, s->n_rows);
     fm_smo_activate(s, FM_FLOAT64);
     recompute_in_float64(s, s->active, s->n_active);
 }

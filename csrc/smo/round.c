@@ -1,75 +1,75 @@
-/* One round: optimises a working set in every version, then brings the scores up to date. */
+/* One round: optimises a working set in every fold, then brings the scores up to date. */
 #include <math.h>
 
 #include "../runtime/pool.h"
 #include "state.h"
 
-/* A round ends at this share of its opening gap: the rest of the rows will shift things anyway.
- * They shift a set of neighbours less, and a set that has all the active rows not at all. */
+/* A round ends at this share of its opening gap, since later rounds will change its gradients
+ * anyway: less for a set of neighbours, and not at all for a set of all the active rows. */
 static const double gap_shares[] = {
-    [SET_OF_VIOLATORS] = 0.1, [SET_ON_TOUR] = 0.05, [SET_OF_ALL] = 0.003};
-/* The next leg takes back a part of each move, so a leg overshoots. Any factor below 2 descends. */
-#define OVERSHOOT_ON_TOUR 1.25
+    [SET_OF_VIOLATORS] = 0.1, [SET_OF_NEIGHBOURS] = 0.05, [SET_OF_ALL] = 0.003};
+/* Later blocks undo a part of each move, so moves are scaled up. Any factor below 2 descends. */
+#define OVER_RELAXATION 1.25
 /* In multiply-adds: what the inner solver spends on each value that it reads. */
 #define INNER_VALUE_COST 20
-/* In kernel values read: some tens of milliseconds, which the versions share. */
+/* In kernel values read: some tens of milliseconds, which the folds share. */
 #define ROUND_WORK 2e8
 
 typedef struct {
     smo_state *s;
     int32_t rows[FM_MAX_WORKING_SET];
     size_t stride;
-    int64_t iterations[FM_MAX_VERSIONS];
-    double gains[FM_MAX_VERSIONS];
-    bool has_memory[FM_MAX_VERSIONS];
+    int64_t iterations[FM_MAX_FOLDS];
+    double gains[FM_MAX_FOLDS];
+    bool has_memory[FM_MAX_FOLDS];
 } round_of_work;
 
-static double *moves_of(const smo_state *s, size_t version) {
-    return s->moves + version * s->whole_capacity;
+static double *moves_of(const smo_state *s, size_t fold) {
+    return s->moves + fold * s->whole_capacity;
 }
 
 /* The block has the members' values against each other, so these need not be computed again. */
-static void update_members(const round_of_work *r, const fm_subproblem *inner, size_t version) {
+static void update_members(const round_of_work *r, const fm_subproblem *inner, size_t fold) {
     const smo_state *s = r->s;
-    const double *sums = fm_block_times(inner, moves_of(s, version));
+    const double *sums = fm_block_times(inner, moves_of(s, fold));
     for (size_t i = 0; i < s->size; i++) {
         bool is_second_of_row = s->members[i] != r->rows[i] && s->is_member[r->rows[i]];
-        if (!is_second_of_row) s->versions[version].scores[r->rows[i]] += sums[i];
+        if (!is_second_of_row) s->folds[fold].scores[r->rows[i]] += sums[i];
     }
 }
 
-static void optimise_version(void *context, size_t version, size_t thread) {
+static void optimise_fold(void *context, size_t fold, size_t thread) {
     (void)thread;
     round_of_work *r = context;
     const smo_state *s = r->s;
-    const fm_smo_version *p = &s->versions[version];
-    const extremes *e = &s->extremes[version];
-    fm_subproblem inner = s->subproblems[version];
-    const double overshoot = s->kind == SET_ON_TOUR ? OVERSHOOT_ON_TOUR : 1;
+    const fm_smo_fold *p = &s->folds[fold];
+    const extremes *e = &s->extremes[fold];
+    fm_subproblem inner = s->subproblems[fold];
+    const double relaxation = s->kind == SET_OF_NEIGHBOURS ? OVER_RELAXATION : 1;
     for (size_t i = 0; i < s->size; i++) {
         size_t v = (size_t)s->members[i], group = group_of(s, p, v);
         double middle = (e->lowest_riser[group] + e->highest_faller[group]) / 2;
         inner.beta[i] = p->beta[v], inner.lower[i] = p->lower[v], inner.upper[i] = p->upper[v];
         inner.gradient[i] =
-            overshoot * (gradient_of(p, (size_t)r->rows[i], v) - (isfinite(middle) ? middle : 0));
+            relaxation * (gradient_of(p, (size_t)r->rows[i], v) - (isfinite(middle) ? middle : 0));
         inner.groups[i] = (uint8_t)group;
     }
     const fm_smo_options *options = s->problem->options;
-    inner.size = s->size, inner.n_groups = s->n_groups, inner.n_threads = s->source.n_threads;
-    inner.dtype = s->source.dtype, inner.kernel = s->block, inner.stride = r->stride;
+    inner.size = s->size, inner.n_groups = s->n_groups, inner.n_threads = s->scorer.n_threads;
+    inner.dtype = s->scorer.dtype, inner.kernel = s->set_kernel, inner.stride = r->stride;
     inner.ridge =
         inner.dtype == FM_FLOAT32 ? 4 * options->rounding_error : 1e-12 * options->kernel_bound;
     inner.gap = e->gap, inner.tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2);
     inner.max_iter = options->max_iter - s->problem->base.iterations;
-    r->has_memory[version] =
+    r->has_memory[fold] =
         e->gap <= s->target ||
-        fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_versions, 2));
-    r->iterations[version] = inner.iterations, r->gains[version] = inner.gain;
+        fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_folds, 2));
+    r->iterations[fold] = inner.iterations, r->gains[fold] = inner.gain;
     for (size_t i = 0; i < s->size; i++) {
-        moves_of(s, version)[i] = inner.beta[i] - p->beta[s->members[i]];
+        moves_of(s, fold)[i] = inner.beta[i] - p->beta[s->members[i]];
         p->beta[s->members[i]] = inner.beta[i];
     }
-    if (!s->source.has_cache) update_members(r, &inner, version);
+    if (!s->scorer.has_cache) update_members(r, &inner, fold);
 }
 
 /* Lists the members that moved, first those that are still free, and returns how many those are. */
@@ -78,13 +78,14 @@ static size_t list_changes(smo_state *s, const int32_t *rows) {
     for (int wants_free = 1; wants_free >= 0; wants_free--) {
         n_free = s->changes.count;
         for (size_t i = 0; i < s->size; i++) {
-            double moves[FM_MAX_VERSIONS];
+            double moves[FM_MAX_FOLDS];
             bool any_free = false;
-            FOR_VERSIONS(s) {
+            FOR_FOLDS(s) {
                 moves[k] = moves_of(s, k)[i];
                 any_free |= is_free(p, (size_t)s->members[i]);
             }
-            if (any_free == wants_free) s->travel += fm_smo_note_change(s, (size_t)rows[i], moves);
+            if (any_free == wants_free)
+                s->squared_moves += fm_smo_note_change(s, (size_t)rows[i], moves);
         }
     }
     return n_free;
@@ -97,15 +98,15 @@ static void update_other_rows(smo_state *s) {
         const size_t row = (size_t)(s->targets[n_others] = s->active[i]);
         n_others += !(s->is_member[row] | s->is_member[last_side + row]);
     }
-    fm_source_update(&s->source, s->source.dtype, s->targets, n_others, s->changes);
+    fm_scorer_update(&s->scorer, s->scorer.dtype, s->targets, n_others, s->changes);
 }
 
-/* Versions gain by sharing kernel values, and lose by each other's members in the working set. */
+/* Folds save by sharing kernel values, but each optimises over the others' members too. */
 static void note_sharing(smo_state *s, double inner_values) {
-    const double shared_cost = (double)(s->n_active * s->changes.count * s->source.value_cost);
-    const double own_cost = (double)s->n_versions * inner_values * INNER_VALUE_COST;
-    const bool is_lopsided = s->n_versions > 1 && s->kind != SET_OF_ALL && own_cost > shared_cost;
-    s->n_lopsided_rounds = is_lopsided ? s->n_lopsided_rounds + 1 : 0;
+    const double shared_cost = (double)(s->n_active * s->changes.count * s->scorer.value_cost);
+    const double own_cost = (double)s->n_folds * inner_values * INNER_VALUE_COST;
+    const bool is_unshared = s->n_folds > 1 && s->kind != SET_OF_ALL && own_cost > shared_cost;
+    s->n_unshared_rounds = is_unshared ? s->n_unshared_rounds + 1 : 0;
 }
 
 fm_status fm_smo_run_round(smo_state *s) {
@@ -113,23 +114,23 @@ fm_status fm_smo_run_round(smo_state *s) {
     round_of_work r;
     r.s = s, r.stride = fm_values_stride(s->size);
     for (size_t i = 0; i < s->size; i++) r.rows[i] = (int32_t)row_of(s, (size_t)s->members[i]);
-    if (!fm_source_block(&s->source, r.rows, s->size, s->block, r.stride)) return FM_NO_MEMORY;
-    fm_parallel_for(s->n_versions, s->source.n_threads, optimise_version, &r);
+    if (!fm_scorer_block(&s->scorer, r.rows, s->size, s->set_kernel, r.stride)) return FM_NO_MEMORY;
+    fm_parallel_for(s->n_folds, s->scorer.n_threads, optimise_fold, &r);
     int64_t iterations = 0;
     double gain = 0;
-    for (size_t k = 0; k < s->n_versions; k++) {
+    for (size_t k = 0; k < s->n_folds; k++) {
         if (!r.has_memory[k]) return FM_NO_MEMORY;
         iterations = FM_MAX(iterations, r.iterations[k]), gain += r.gains[k];
     }
     s->problem->base.iterations += iterations;
     s->total_gain += gain;
-    s->has_crawled = iterations > (int64_t)s->size * FM_ITERATIONS_PER_MEMBER / 3;
+    s->was_slow = iterations > (int64_t)s->size * FM_ITERATIONS_PER_MEMBER / 3;
     const size_t n_free = list_changes(s, r.rows);
     const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
     const double inner_values = (double)s->size * (double)iterations;
     fm_smo_note_round(s, gain, n_values + inner_values);
     note_sharing(s, inner_values);
-    if (s->source.has_cache) fm_source_update_active(&s->source, s->changes, n_free);
+    if (s->scorer.has_cache) fm_scorer_update_active(&s->scorer, s->changes, n_free);
     else update_other_rows(s);
-    return s->changes.count || s->kind == SET_ON_TOUR ? FM_RUNNING : FM_STALLED;
+    return s->changes.count || s->kind == SET_OF_NEIGHBOURS ? FM_RUNNING : FM_STALLED;
 }

@@ -1,14 +1,14 @@
 /* Partial sorting by quickselect (Hoare, 1961). */
 #include "state.h"
 
-double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep) {
+double fm_smo_select_top(candidate *list, size_t count, size_t keep) {
     ptrdiff_t low = 0, high = (ptrdiff_t)count - 1, wanted = (ptrdiff_t)keep - 1;
     while (low < high) {
-        double pivot = list[wanted].urgency;
+        double pivot = list[wanted].priority;
         ptrdiff_t i = low, j = high;
         while (i <= j) {
-            while (list[i].urgency > pivot) i++;
-            while (list[j].urgency < pivot) j--;
+            while (list[i].priority > pivot) i++;
+            while (list[j].priority < pivot) j--;
             if (i > j) break;
             candidate swapped = list[i];
             list[i++] = list[j];
@@ -17,5 +17,5 @@ double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep) {
         if (j < wanted) low = i;
         if (wanted < i) high = j;
     }
-    return list[wanted].urgency;
+    return list[wanted].priority;
 }

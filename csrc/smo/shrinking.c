@@ -1,19 +1,19 @@
-/* Sets rows aside that are settled at a bound, and brings them back level by level. A row's score
- * then catches up from the change in the weights since it left, not from all of them. */
+/* Sets rows aside that are settled at a bound, and brings them back in reverse order. A row's score
+ * is then updated from the change in the weights since it left, not from all of them. */
 #include <string.h>
 
 #include "state.h"
 
-/* A level must set aside at least one active row in this many. */
+/* A shrinking must set aside at least one active row in this many. */
 #define SHARE 5
 
 void fm_smo_activate(smo_state *s, fm_dtype dtype) {
     s->n_active = 0;
     for (size_t row = 0; row < s->n_rows; row++) {
         s->active[s->n_active] = (int32_t)row;
-        s->n_active += s->depths[row] == s->level;
+        s->n_active += s->row_depths[row] == s->depth;
     }
-    fm_source_activate(&s->source, dtype, s->active, s->n_active);
+    fm_scorer_activate(&s->scorer, dtype, s->active, s->n_active);
 }
 
 bool fm_smo_shrink(smo_state *s) {
@@ -25,30 +25,30 @@ bool fm_smo_shrink(smo_state *s) {
         n_staying += violates(s, (size_t)s->active[i], 0);
         if (n_staying * SHARE > s->n_active * (SHARE - 1)) return false;
     }
-    s->level++;
+    s->depth++;
     for (size_t i = 0; i < n_staying; i++) {
-        s->depths[staying[i]]++;
-        FOR_VERSIONS(s) s->snapshots[s->snapshots_used++] = weight_of(s, p, (size_t)staying[i]);
+        s->row_depths[staying[i]]++;
+        FOR_FOLDS(s) s->snapshots[s->snapshots_used++] = weight_of(s, p, (size_t)staying[i]);
     }
-    fm_smo_activate(s, s->source.dtype);
+    fm_smo_activate(s, s->scorer.dtype);
     return true;
 }
 
 void fm_smo_unshrink(smo_state *s) {
-    s->snapshots_used -= s->n_active * s->n_versions;
-    s->level--;
+    s->snapshots_used -= s->n_active * s->n_folds;
+    s->depth--;
     size_t n_targets = 0;
     for (size_t row = 0; row < s->n_rows; row++)
-        if (s->depths[row] == s->level) s->targets[n_targets++] = (int32_t)row;
+        if (s->row_depths[row] == s->depth) s->targets[n_targets++] = (int32_t)row;
     s->changes.count = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         const size_t row = (size_t)s->active[i];
-        const double *snapshot = s->snapshots + s->snapshots_used + i * s->n_versions;
-        double moves[FM_MAX_VERSIONS];
-        FOR_VERSIONS(s) moves[k] = weight_of(s, p, row) - snapshot[k];
+        const double *snapshot = s->snapshots + s->snapshots_used + i * s->n_folds;
+        double moves[FM_MAX_FOLDS];
+        FOR_FOLDS(s) moves[k] = weight_of(s, p, row) - snapshot[k];
         fm_smo_note_change(s, row, moves);
-        s->depths[row]--;
+        s->row_depths[row]--;
     }
-    fm_smo_activate(s, s->source.dtype);
-    fm_source_update(&s->source, s->source.dtype, s->targets, n_targets, s->changes);
+    fm_smo_activate(s, s->scorer.dtype);
+    fm_scorer_update(&s->scorer, s->scorer.dtype, s->targets, n_targets, s->changes);
 }

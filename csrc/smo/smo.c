@@ -9,23 +9,23 @@
 #define TARGET_SHARE 0.9
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
-#define MAX_LOPSIDED_ROUNDS 2
+#define MAX_UNSHARED_ROUNDS 2
 /* A Newton step on more variables than this would not fit in a round. */
 #define MAX_GROWN_CAPACITY 1024
 
 /* A block is computed in one step, so very long rows need a smaller one. */
 static size_t largest_set(const smo_state *s) {
-    double affordable = sqrt(MAX_BLOCK_COST / (double)s->source.value_cost);
+    double affordable = sqrt(MAX_BLOCK_COST / (double)s->scorer.value_cost);
     return FM_MIN(s->n_variables, (size_t)fm_clip(affordable, 32, FM_MAX_WORKING_SET));
 }
 
 /* A larger set needs fewer rounds, but its block must stay cheap beside the update of all rows.
  * With a cache the updates are cheap themselves. */
 static size_t working_set_capacity(const smo_state *s) {
-    const bool has_cache = s->source.has_cache;
+    const bool has_cache = s->scorer.has_cache;
     const size_t share = fm_round_up(s->n_rows / (has_cache ? 16 : 7), 64);
-    const bool has_dear_values = has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
-    const size_t least = has_dear_values ? 128 : 384,
+    const bool has_costly_values = has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
+    const size_t least = has_costly_values ? 128 : 384,
                  most = FM_MAX_WORKING_SET / (has_cache ? 2 : 1);
     return FM_MIN(largest_set(s), FM_MIN(FM_MAX(share, least), most));
 }
@@ -36,32 +36,32 @@ static bool set_capacity(smo_state *s, size_t capacity) {
     s->capacity = FM_MIN(largest_set(s), capacity);
     const size_t most = s->whole_capacity = FM_MIN(largest_set(s), capacity * 3 / 2);
     s->candidates = fm_empty(memory, 4 * capacity, sizeof(candidate));
-    s->block = fm_empty(memory, most * fm_values_stride(most), sizeof(double));
-    s->moves = fm_empty(memory, most * s->n_versions, sizeof(double));
-    s->subproblems = fm_empty(memory, s->n_versions, sizeof *s->subproblems);
-    for (size_t k = 0; k < s->n_versions && !memory->failed; k++)
+    s->set_kernel = fm_empty(memory, most * fm_values_stride(most), sizeof(double));
+    s->moves = fm_empty(memory, most * s->n_folds, sizeof(double));
+    s->subproblems = fm_empty(memory, s->n_folds, sizeof *s->subproblems);
+    for (size_t k = 0; k < s->n_folds && !memory->failed; k++)
         s->subproblems[k] = fm_subproblem_new(memory, most);
     return !memory->failed;
 }
 
 static void allocate(smo_state *s) {
     const fm_smo_options *options = s->problem->options;
-    const size_t n = s->n_rows, m = s->n_versions;
+    const size_t n = s->n_rows, m = s->n_folds;
     fm_arena *memory = &s->arena;
     s->changes = fm_weighted_rows_new(memory, s->n_variables, m);
     s->targets = fm_empty(memory, n + 1, sizeof(int32_t));
     s->active = fm_empty(memory, n + 1, sizeof(int32_t));
-    s->depths = FM_NEW(memory, uint8_t, n);
-    s->snapshots = fm_empty(memory, 4 * n * m, sizeof(double)); /* the sum of a geometric series */
+    s->row_depths = FM_NEW(memory, uint8_t, n);
+    s->snapshots = fm_empty(memory, 4 * n * m, sizeof(double)); /* n (4/5 + (4/5)^2 + ...) */
     s->members = fm_empty(memory, largest_set(s), sizeof(int32_t));
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
-    s->verified_at = FM_NEW(memory, double, n);
+    s->squared_moves_when_verified = FM_NEW(memory, double, n);
     s->unverified_scores = fm_empty(memory, n * m, sizeof(double));
-    /* Rows that are long enough to cache have no near neighbours to speak of. */
-    if (s->n_variables > s->whole_capacity && !s->source.has_cache &&
+    /* Rows long enough to cache have too many dimensions for a spatial partition to help. */
+    if (s->n_variables > s->whole_capacity && !s->scorer.has_cache &&
         options->kernel->metric != FM_LOOKUP) {
-        s->tour.stops = fm_empty(memory, s->n_variables, sizeof(candidate));
-        s->tour.normal = fm_empty(memory, options->points->X.n_cols, sizeof(double));
+        s->partition.variables = fm_empty(memory, s->n_variables, sizeof(candidate));
+        s->partition.normal = fm_empty(memory, options->data->X.n_cols, sizeof(double));
     }
 }
 
@@ -73,17 +73,17 @@ static void *start(fm_problem *base, size_t n_threads) {
     if (!s) return NULL;
     *s = (smo_state){.arena = arena,
                      .problem = problem,
-                     .versions = problem->versions,
+                     .folds = problem->folds,
                      .n_rows = problem->n_rows,
                      .n_variables = problem->n_variables,
                      .n_groups = options->groups_by_sign ? 2 : 1,
-                     .n_versions = problem->n_versions,
+                     .n_folds = problem->n_folds,
                      .target = TARGET_SHARE * problem->tol,
                      .gap_at_progress = INFINITY};
-    double *scores[FM_MAX_VERSIONS];
-    FOR_VERSIONS(s) scores[k] = p->scores;
-    fm_source_init(&s->source, &s->arena, options->kernel, options->points, problem->rows,
-                   s->n_rows, scores, s->n_versions, options->cache_bytes, n_threads);
+    double *scores[FM_MAX_FOLDS];
+    FOR_FOLDS(s) scores[k] = p->scores;
+    fm_scorer_init(&s->scorer, &s->arena, options->kernel, options->data, problem->rows, s->n_rows,
+                   scores, s->n_folds, options->cache_bytes, n_threads);
     const bool has_room = set_capacity(s, working_set_capacity(s));
     allocate(s);
     if (s->arena.failed || !has_room) {
@@ -92,14 +92,14 @@ static void *start(fm_problem *base, size_t n_threads) {
         return NULL;
     }
     s->error_per_move = ERROR_MARGIN * options->rounding_error;
-    if (s->error_per_move > 0) s->travel = pow(problem->noise / s->error_per_move, 2);
+    if (s->error_per_move > 0) s->squared_moves = pow(problem->score_error / s->error_per_move, 2);
     for (size_t row = 0; row < s->n_rows; row++) {
-        double moves[FM_MAX_VERSIONS];
-        FOR_VERSIONS(s) moves[k] = weight_of(s, p, row) - p->known[row];
-        s->travel += fm_smo_note_change(s, row, moves);
+        double moves[FM_MAX_FOLDS];
+        FOR_FOLDS(s) moves[k] = weight_of(s, p, row) - p->scored_coef[row];
+        s->squared_moves += fm_smo_note_change(s, row, moves);
     }
     fm_smo_activate(s, s->error_per_move > 0 ? FM_FLOAT32 : FM_FLOAT64);
-    fm_source_update(&s->source, s->source.dtype, s->active, s->n_rows, s->changes);
+    fm_scorer_update(&s->scorer, s->scorer.dtype, s->active, s->n_rows, s->changes);
     return s;
 }
 
@@ -121,33 +121,34 @@ static bool has_stalled(smo_state *s, double gap) {
 }
 
 /* Rounds that cannot hold the free variables zigzag between them, if the kernel couples them
- * strongly. That shows as two sweeps and more with no progress. */
-static bool is_cramped(const smo_state *s) {
+ * strongly. That shows as no progress in rounds enough to cover the active rows twice. */
+static bool needs_larger_set(const smo_state *s) {
     const size_t n_rounds = (size_t)s->rounds_since_progress;
     return s->kind != SET_OF_ALL && s->capacity < FM_MIN(largest_set(s), MAX_GROWN_CAPACITY) &&
            n_rounds * s->capacity > 2 * s->n_active + 8 * s->capacity;
 }
 
-/* One step towards the optimum of the active rows, or a verdict on why there can be none. */
+/* One step towards the optimum of the active rows, or the reason why there can be none. */
 static fm_status improve(smo_state *s, double gap) {
     const fm_smo_problem *p = s->problem;
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
-    if (s->n_lopsided_rounds >= MAX_LOPSIDED_ROUNDS) return FM_PARTED;
-    if (fm_smo_shrink(s) && fm_source_busy(&s->source)) return FM_RUNNING;
-    if (is_cramped(s)) {
+    if (s->n_unshared_rounds >= MAX_UNSHARED_ROUNDS) return FM_SPLIT;
+    if (fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
+    if (needs_larger_set(s)) {
         if (!set_capacity(s, FM_MIN(2 * s->capacity, MAX_GROWN_CAPACITY))) return FM_NO_MEMORY;
         note_progress(s, gap);
     }
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);
 }
 
-/* The error of a score even in float64. A finer tolerance cannot be shown to be met. */
+/* A score's error even in float64: epsilon * max |K| * |weights|. A finer tolerance cannot be shown
+ * to be met. */
 static double resolution(const smo_state *s) {
     double squares = 0;
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         for (size_t row = 0; row < s->n_rows; row++)
             squares += weight_of(s, p, row) * weight_of(s, p, row);
-    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_versions);
+    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_folds);
 }
 
 static fm_status go_on_in_float64(smo_state *s) {
@@ -159,49 +160,49 @@ static fm_status go_on_in_float64(smo_state *s) {
 static fm_status step(void *state) {
     smo_state *s = state;
     fm_smo_problem *p = s->problem;
-    if (fm_source_busy(&s->source)) return fm_source_step(&s->source) ? FM_RUNNING : FM_NO_MEMORY;
+    if (fm_scorer_busy(&s->scorer)) return fm_scorer_step(&s->scorer) ? FM_RUNNING : FM_NO_MEMORY;
     if (s->n_verifying) fm_smo_end_verifying(s);
     const double gap = p->base.distance = fm_smo_find_extremes(s);
-    const bool in_float32 = s->source.dtype == FM_FLOAT32;
+    const bool in_float32 = s->scorer.dtype == FM_FLOAT32;
 
     /* A warm start may be optimal already, and look otherwise only through rounding. */
-    bool may_be_solved =
-        s->total_gain == 0 && s->n_verifications < 2 && gap > s->target && gap < fm_smo_noise(s);
+    bool may_be_solved = s->total_gain == 0 && s->n_verifications < 2 && gap > s->target &&
+                         gap < fm_smo_typical_error(s);
     if (may_be_solved && fm_smo_start_verifying(s) && s->n_verifying) return FM_RUNNING;
 
-    if (s->verdict == FM_RUNNING && !(gap <= s->target)) {
+    if (s->stop_reason == FM_RUNNING && !(gap <= s->target)) {
         fm_status status = isnan(gap) ? FM_DIVERGED : improve(s, gap);
         if (status == FM_RUNNING || status == FM_NO_MEMORY) return status;
         if (in_float32 && (status == FM_STALLED || status == FM_DIVERGED))
             return go_on_in_float64(s);
-        s->verdict = status;
+        s->stop_reason = status;
         return FM_RUNNING;
     }
     note_progress(s, INFINITY);
-    const bool has_succeeded = s->verdict == FM_RUNNING;
+    const bool has_succeeded = s->stop_reason == FM_RUNNING;
     if (has_succeeded && fm_smo_start_verifying(s)) return FM_RUNNING;
-    if (s->level) {
+    if (s->depth) {
         fm_smo_unshrink(s);
         return FM_RUNNING;
     }
     if (resolution(s) > p->tol) {
         p->base.distance = FM_MAX(gap, resolution(s));
-        return has_succeeded ? FM_STALLED : s->verdict;
+        return has_succeeded ? FM_STALLED : s->stop_reason;
     }
-    return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->verdict;
+    return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->stop_reason;
 }
 
 static void finish(void *state) {
     smo_state *s = state;
     fm_smo_abandon_verifying(s);
     fm_smo_find_extremes(s);
-    FOR_VERSIONS(s) fm_smo_levels(s, k, p->levels);
-    s->problem->stale = s->level || fm_source_busy(&s->source);
-    /* A sample may have narrowed the bound, but says nothing of the rows that matter next time. */
-    s->problem->noise =
-        FM_MAX(fm_smo_noise(s), (s->error_per_move > 0) * ERROR_MARGIN *
-                                    s->problem->options->rounding_error * sqrt(s->travel));
-    fm_source_free(&s->source);
+    FOR_FOLDS(s) fm_smo_multipliers(s, k, p->multipliers);
+    s->problem->stale = s->depth || fm_scorer_busy(&s->scorer);
+    /* A sample may have lowered error_per_move, but the next solve may depend on other rows. */
+    s->problem->score_error = FM_MAX(
+        fm_smo_typical_error(s), (s->error_per_move > 0) * ERROR_MARGIN *
+                                     s->problem->options->rounding_error * sqrt(s->squared_moves));
+    fm_scorer_free(&s->scorer);
     fm_arena_free(&s->set_arena);
     fm_arena_free(&s->arena);
 }

@@ -12,7 +12,7 @@
 
 typedef struct {
     const fm_kernel *kernel;
-    const fm_points *points;
+    const fm_kernel_rows *data;
     /* Work in float32 where `rounding_error`, that of one kernel value, is not 0. The end is then
      * verified in float64, and the rest is done in float64 if float32 cannot finish. */
     double rounding_error, typical_norm; /* rows of greater norm have more */
@@ -23,19 +23,19 @@ typedef struct {
     bool groups_by_sign; /* variables with upper > 0 form group 0 and the rest group 1 */
 } fm_smo_options;
 
-/* One choice of bounds and start, and its solution. */
+/* One choice of bounds and start, and its solution. Rows held out have both bounds 0. */
 typedef struct {
     const double *linear, *lower, *upper;
     double *beta; /* in: a feasible start; out: the solution */
-    /* On entry `scores` is K `known`, both (n_rows). On exit it is K beta, for rows whose bounds
-     * are both zero too. */
-    const double *known;
+    /* On entry `scores` is K `scored_coef`, both (n_rows). On exit it is K beta, for rows whose
+     * bounds are both zero too. */
+    const double *scored_coef;
     double *scores;
 
-    double levels[FM_MAX_GROUPS]; /* out: the gradient that each group's free variables share */
-} fm_smo_version;
+    double multipliers[FM_MAX_GROUPS]; /* out: the gradient of each group's free variables */
+} fm_smo_fold;
 
-/* Versions of a problem, such as its folds, go through the rounds together, so that each kernel
+/* The folds of a problem go through the rounds together, so that each kernel
  * value is computed once for all of them. */
 typedef struct {
     fm_problem base; /* `distance` is the largest KKT violation */
@@ -44,10 +44,10 @@ typedef struct {
     const int32_t *rows;
     size_t n_rows;
     size_t n_variables; /* n_rows or twice that: variable v belongs to row v % n_rows */
-    fm_smo_version *versions;
-    size_t n_versions; /* at most FM_MAX_VERSIONS */
-    double noise;      /* bounds the error of the scores, on entry and on exit */
-    bool stale;        /* out: some of the scores are behind */
+    fm_smo_fold *folds;
+    size_t n_folds;     /* at most FM_MAX_FOLDS */
+    double score_error; /* bounds the error of the scores, on entry and on exit */
+    bool stale;         /* out: some of the scores are not K beta */
 } fm_smo_problem;
 
 extern const fm_solver fm_smo_solver;

@@ -2,7 +2,7 @@
 #ifndef FM_SMO_STATE_H
 #define FM_SMO_STATE_H
 
-#include "../kernel/source.h"
+#include "../kernel/scorer.h"
 #include "smo.h"
 
 /* The optimum is where, in each group, no variable that can fall has a larger gradient than one
@@ -13,7 +13,7 @@ typedef struct {
 } extremes;
 
 typedef struct {
-    double urgency;
+    double priority;
     int32_t variable;
 } candidate;
 
@@ -21,34 +21,37 @@ typedef struct {
 typedef struct {
     double gain, work;
     size_t n_moved, n_members;
-} yield;
+} round_totals;
 
+/* A spatial partition of variables into blocks of neighbours, each the working set of one round. */
 typedef struct {
-    candidate *stops;
-    size_t n_stops, n_legs, leg; /* a leg is the stops of one round */
-    double *normal;              /* (n_cols); NULL if there are no tours */
+    candidate *variables;
+    size_t count, n_blocks, block; /* `block` is the next one */
+    double *normal;                /* (n_cols): of a cutting plane; NULL rules partitions out */
     uint64_t random;
-    yield own, rival; /* of the last tour, and of the last round that was not on one */
+    round_totals of_blocks;    /* of the last partition */
+    round_totals of_violators; /* of the last round that was not on a block */
     size_t rounds_to_wait;
-} tour;
+} partition;
 
-typedef enum { SET_OF_VIOLATORS, SET_ON_TOUR, SET_OF_ALL } set_kind;
+typedef enum { SET_OF_VIOLATORS, SET_OF_NEIGHBOURS, SET_OF_ALL } set_kind;
 
 typedef struct {
     fm_arena arena;
     fm_smo_problem *problem;
-    fm_smo_version *versions;
-    size_t n_rows, n_variables, n_groups, n_versions;
-    extremes extremes[FM_MAX_VERSIONS]; /* of the active rows, as the current step found them */
-    fm_source source;
+    fm_smo_fold *folds;
+    size_t n_rows, n_variables, n_groups, n_folds;
+    extremes extremes[FM_MAX_FOLDS]; /* of the active rows, as the current step found them */
+    fm_scorer scorer;
     fm_weighted_rows changes;
     int32_t *targets;
 
-    /* Shrinking. A row is active if its depth equals the level. */
+    /* Shrinking. Each shrinking adds 1 to `depth` and to that of each row that stays, so a row is
+     * active if the two are equal. */
     int32_t *active;
-    size_t n_active, level;
-    uint8_t *depths;
-    double *snapshots; /* for each level, the weights of its active rows when it began */
+    size_t n_active, depth;
+    uint8_t *row_depths;
+    double *snapshots; /* for each depth, its active rows' weights when it was reached */
     size_t snapshots_used;
 
     /* The working set, newest first. */
@@ -56,33 +59,33 @@ typedef struct {
     size_t whole_capacity; /* up to this many active variables are all taken at once */
     set_kind kind;
     fm_arena set_arena; /* what depends on the capacity */
-    bool has_crawled;   /* the last round took several iterations for each member */
+    bool was_slow;      /* the last round took several iterations for each member */
     int32_t *members;
     uint8_t *is_member;
     candidate *candidates;
-    void *block;
-    fm_subproblem *subproblems; /* (n_versions) */
-    double *moves;              /* (n_versions, whole_capacity): each member's in the last round */
-    size_t n_lopsided_rounds;   /* in a row, in which the versions had little work to share */
-    tour tour;
+    void *set_kernel;           /* K between the members */
+    fm_subproblem *subproblems; /* (n_folds) */
+    double *moves;              /* (n_folds, whole_capacity): each member's in the last round */
+    size_t n_unshared_rounds;   /* in a row, in which the folds' own work exceeded the shared */
+    partition partition;
 
-    /* Rounding in float32. A score's error grows with the root of the squared moves since it was
-     * last computed in float64. */
-    double error_per_move, travel, largest_weight;
+    /* Rounding in float32. A score's error is at most error_per_move * sqrt(sum of move^2), over
+     * the moves since it was last computed in float64. */
+    double error_per_move, squared_moves, largest_weight;
     double target; /* the gap to reach: the tolerance, less room for that error */
-    double *verified_at, *unverified_scores;
-    size_t n_verifying, n_verifications, n_noisy_rounds;
+    double *squared_moves_when_verified, *unverified_scores;
+    size_t n_verifying, n_verifications, n_imprecise_rounds;
 
     /* Stalling. */
     double total_gain, gain_at_progress, gap_at_progress;
     int64_t iterations_at_progress, rounds_since_progress;
-    fm_status verdict; /* once set, only the rows set aside remain to be brought up to date */
+    fm_status stop_reason; /* once set, only the rows set aside remain to be brought up to date */
 } smo_state;
 
-/* Runs the statement for each version `p`, whose number is `k`. */
-#define FOR_VERSIONS(s)                                                                            \
-    for (size_t k = 0; k < (s)->n_versions; k++)                                                   \
-        for (fm_smo_version *p = &(s)->versions[k]; p; p = NULL)
+/* Runs the statement for each fold `p`, whose number is `k`. */
+#define FOR_FOLDS(s)                                                                               \
+    for (size_t k = 0; k < (s)->n_folds; k++)                                                      \
+        for (fm_smo_fold *p = &(s)->folds[k]; p; p = NULL)
 
 /* Runs the statement for each variable `v` of each active `row`. */
 #define FOR_ACTIVE_VARIABLES(s)                                                                    \
@@ -92,37 +95,37 @@ typedef struct {
 
 FM_INLINE size_t row_of(const smo_state *s, size_t v) { return v < s->n_rows ? v : v - s->n_rows; }
 FM_INLINE bool is_active(const smo_state *s, size_t v) {
-    return s->depths[row_of(s, v)] == s->level;
+    return s->row_depths[row_of(s, v)] == s->depth;
 }
-FM_INLINE bool can_rise(const fm_smo_version *p, size_t v) { return p->beta[v] < p->upper[v]; }
-FM_INLINE bool can_fall(const fm_smo_version *p, size_t v) { return p->beta[v] > p->lower[v]; }
+FM_INLINE bool can_rise(const fm_smo_fold *p, size_t v) { return p->beta[v] < p->upper[v]; }
+FM_INLINE bool can_fall(const fm_smo_fold *p, size_t v) { return p->beta[v] > p->lower[v]; }
 
-FM_INLINE bool is_free(const fm_smo_version *p, size_t v) {
+FM_INLINE bool is_free(const fm_smo_fold *p, size_t v) {
     return can_rise(p, v) + can_fall(p, v) == 2;
 }
 
-/* Added to a gradient to rule its variable out: a look-up, where a branch would be a coin toss. */
+/* Added to a gradient to rule its variable out: a look-up, as a branch would be mispredicted. */
 FM_INLINE double barrier(bool is_open) {
     static const double heights[2] = {__builtin_inf(), 0};
     return heights[is_open];
 }
 
-FM_INLINE size_t group_of(const smo_state *s, const fm_smo_version *p, size_t v) {
+FM_INLINE size_t group_of(const smo_state *s, const fm_smo_fold *p, size_t v) {
     return s->n_groups > 1 && p->upper[v] <= 0;
 }
 
-FM_INLINE double gradient_of(const fm_smo_version *p, size_t row, size_t v) {
+FM_INLINE double gradient_of(const fm_smo_fold *p, size_t row, size_t v) {
     return p->scores[row] + p->linear[v];
 }
 
-FM_INLINE double weight_of(const smo_state *s, const fm_smo_version *p, size_t row) {
+FM_INLINE double weight_of(const smo_state *s, const fm_smo_fold *p, size_t row) {
     return s->n_variables > s->n_rows ? p->beta[row] + p->beta[s->n_rows + row] : p->beta[row];
 }
 
-/* Whether, in some version, the row is part of a violating pair, were its score `slack` worse. */
+/* Whether, in some fold, the row is part of a violating pair, were its score `slack` worse. */
 FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
     int count = 0;
-    FOR_VERSIONS(s)
+    FOR_FOLDS(s)
         for (size_t v = row; v < s->n_variables; v += s->n_rows) {
             double gradient = gradient_of(p, row, v);
             size_t group = group_of(s, p, v);
@@ -132,10 +135,10 @@ FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
     return count;
 }
 
-/* Adds the row to `changes` unless it moved in no version. Returns its largest squared move. */
+/* Adds the row to `changes` unless it moved in no fold. Returns its largest squared move. */
 FM_INLINE double fm_smo_note_change(smo_state *s, size_t row, const double *moves) {
     double largest = 0;
-    for (size_t k = 0; k < s->n_versions; k++) largest = FM_MAX(largest, __builtin_fabs(moves[k]));
+    for (size_t k = 0; k < s->n_folds; k++) largest = FM_MAX(largest, __builtin_fabs(moves[k]));
     if (largest != 0) fm_append_row(&s->changes, (int32_t)row, moves);
     return largest * largest;
 }
@@ -147,8 +150,8 @@ double fm_smo_score_error(const smo_state *s, size_t row);
 double fm_smo_find_extremes(smo_state *s);
 /* Whether every gap is within `tol` even if the scores' errors are at their worst. */
 bool fm_smo_is_surely_within(const smo_state *s, double tol);
-/* The gradient that the free variables of each group share at the optimum. */
-void fm_smo_levels(const smo_state *s, size_t version, double *levels);
+/* Estimates each group's Lagrange multiplier: the gradient of its free variables at the optimum. */
+void fm_smo_multipliers(const smo_state *s, size_t fold, double *multipliers);
 
 /* round.c */
 fm_status fm_smo_run_round(smo_state *s);
@@ -157,14 +160,14 @@ fm_status fm_smo_run_round(smo_state *s);
 void fm_smo_choose_working_set(smo_state *s);
 
 /* select.c */
-/* Moves the `keep` most urgent to the front, and returns the least urgency among them. */
-double fm_smo_keep_most_urgent(candidate *list, size_t count, size_t keep);
+/* Moves the `keep` of highest priority to the front, and returns the lowest among them. */
+double fm_smo_select_top(candidate *list, size_t count, size_t keep);
 
-/* tour.c */
-/* Whether the next round is a leg, of at most `room` stops. */
-bool fm_smo_goes_on_tour(smo_state *s, size_t room);
+/* partition.c */
+/* Whether the next round takes a block of neighbours, of at most `room` variables. */
+bool fm_smo_uses_partition(smo_state *s, size_t room);
 void fm_smo_note_round(smo_state *s, double gain, double work);
-const candidate *fm_smo_next_leg(smo_state *s, size_t *count);
+const candidate *fm_smo_next_block(smo_state *s, size_t *count);
 
 /* shrinking.c */
 void fm_smo_activate(smo_state *s, fm_dtype dtype);
@@ -177,7 +180,7 @@ void fm_smo_end_verifying(smo_state *s);
 /* Puts back the scores that a verification under way has cleared. */
 void fm_smo_abandon_verifying(smo_state *s);
 /* Bounds the error of a typical score that was never verified. */
-double fm_smo_noise(const smo_state *s);
+double fm_smo_typical_error(const smo_state *s);
 /* To be asked before each round. */
 bool fm_smo_needs_float64(smo_state *s);
 void fm_smo_restart_in_float64(smo_state *s);

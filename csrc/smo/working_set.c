@@ -4,7 +4,7 @@
 
 #include "state.h"
 
-/* The most urgent `keep` of those offered, with room for as many again between selections. */
+/* The `keep` of highest priority among those offered. The list has room for 4 * keep. */
 typedef struct {
     candidate *list;
     size_t count, keep;
@@ -13,17 +13,17 @@ typedef struct {
 
 static void trim(shortlist *best) {
     if (best->count <= best->keep) return;
-    best->threshold = fm_smo_keep_most_urgent(best->list, best->count, best->keep);
+    best->threshold = fm_smo_select_top(best->list, best->count, best->keep);
     best->count = best->keep;
 }
 
-FM_INLINE void offer(shortlist *best, double urgency, size_t v) {
-    best->list[best->count] = (candidate){urgency, (int32_t)v};
-    best->count += urgency > best->threshold;
+FM_INLINE void offer(shortlist *best, double priority, size_t v) {
+    best->list[best->count] = (candidate){priority, (int32_t)v};
+    best->count += priority > best->threshold;
     if (best->count == 4 * best->keep) trim(best);
 }
 
-static void enrol(smo_state *s, int32_t *members, size_t *size, int32_t v) {
+static void add_member(smo_state *s, int32_t *members, size_t *size, int32_t v) {
     if (s->is_member[v]) return;
     s->is_member[v] = true;
     members[(*size)++] = v;
@@ -38,23 +38,23 @@ FM_INLINE double luck(uint32_t seed, size_t v) {
     return 1 / sqrtf((float)((hash >> 8) + 1));
 }
 
-static size_t enrol_version(smo_state *s, size_t version, size_t room, int32_t *members) {
-    const fm_smo_version *p = &s->versions[version];
-    const extremes *e = &s->extremes[version];
+static size_t add_violators_of_fold(smo_state *s, size_t fold, size_t room, int32_t *members) {
+    const fm_smo_fold *p = &s->folds[fold];
+    const extremes *e = &s->extremes[fold];
     const size_t keep = room / (2 * s->n_groups);
     /* With a cache, it pays more to come back to the same rows. */
-    const bool draws = !s->source.has_cache && s->n_active > 4 * s->capacity;
+    const bool draws = !s->scorer.has_cache && s->n_active > 4 * s->capacity;
     const uint32_t seed = (uint32_t)s->problem->base.iterations * 0x632be5abu;
     shortlist risers[FM_MAX_GROUPS], fallers[FM_MAX_GROUPS];
-    double levels[FM_MAX_GROUPS] = {0};
-    if (draws) fm_smo_levels(s, version, levels);
+    double multipliers[FM_MAX_GROUPS] = {0};
+    if (draws) fm_smo_multipliers(s, fold, multipliers);
     for (size_t g = 0; g < s->n_groups; g++) {
         risers[g] =
             (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
         fallers[g] =
             (shortlist){risers[g].list + 4 * keep, 0, keep, draws ? 0 : e->lowest_riser[g]};
-        levels[g] = fm_clip(levels[g], e->lowest_riser[g] + e->gap / 20,
-                            e->highest_faller[g] - e->gap / 20);
+        multipliers[g] = fm_clip(multipliers[g], e->lowest_riser[g] + e->gap / 20,
+                                 e->highest_faller[g] - e->gap / 20);
     }
     FOR_ACTIVE_VARIABLES(s) {
         double gradient = gradient_of(p, row, v);
@@ -63,7 +63,7 @@ static size_t enrol_version(smo_state *s, size_t version, size_t room, int32_t *
         if (draws) {
             bool is_worst =
                 gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
-            gradient = (gradient - levels[group]) * (luck(seed, v) + is_worst);
+            gradient = (gradient - multipliers[group]) * (luck(seed, v) + is_worst);
         }
         offer(&risers[group], -gradient - barrier(can_rise(p, v) & outside), v);
         offer(&fallers[group], gradient - barrier(can_fall(p, v) & outside), v);
@@ -72,50 +72,52 @@ static size_t enrol_version(smo_state *s, size_t version, size_t room, int32_t *
     for (size_t list = 0; list < 2 * s->n_groups; list++) {
         shortlist *best = list % 2 ? &fallers[list / 2] : &risers[list / 2];
         trim(best);
-        for (size_t i = 0; i < best->count; i++) enrol(s, members, &size, best->list[i].variable);
+        for (size_t i = 0; i < best->count; i++)
+            add_member(s, members, &size, best->list[i].variable);
     }
     return size;
 }
 
-static size_t enrol_violators(smo_state *s, size_t room, int32_t *members) {
+static size_t add_violators(smo_state *s, size_t room, int32_t *members) {
     size_t size = 0;
-    for (size_t k = 0; k < s->n_versions; k++)
-        size += enrol_version(s, k, (room - size) / (s->n_versions - k), members + size);
+    for (size_t k = 0; k < s->n_folds; k++)
+        size += add_violators_of_fold(s, k, (room - size) / (s->n_folds - k), members + size);
     return size;
 }
 
-static size_t furthest_behind(const smo_state *s) {
+static size_t worst_fold(const smo_state *s) {
     size_t worst = 0;
-    for (size_t k = 1; k < s->n_versions; k++)
+    for (size_t k = 1; k < s->n_folds; k++)
         if (s->extremes[k].gap > s->extremes[worst].gap) worst = k;
     return worst;
 }
 
 /* Up to half of the last set stays if it is free: without it the rounds zigzag. */
-static void enrol_worst(smo_state *s, size_t last_size) {
+static void renew_with_violators(smo_state *s, size_t last_size) {
     int32_t kept[FM_MAX_WORKING_SET];
     size_t n_kept = 0;
     for (size_t i = 0; i < last_size && n_kept < s->capacity / 2; i++) {
         size_t v = (size_t)s->members[i];
         bool any_free = false;
-        FOR_VERSIONS(s) any_free |= is_free(p, v);
-        if (any_free && is_active(s, v)) enrol(s, kept, &n_kept, (int32_t)v);
+        FOR_FOLDS(s) any_free |= is_free(p, v);
+        if (any_free && is_active(s, v)) add_member(s, kept, &n_kept, (int32_t)v);
     }
-    s->size = enrol_violators(s, s->capacity - n_kept, s->members);
+    s->size = add_violators(s, s->capacity - n_kept, s->members);
     memcpy(s->members + s->size, kept, n_kept * sizeof *kept);
     s->size += n_kept;
 }
 
-/* The worst violators come along on each leg, which lets it trade with the rest of the rows. */
-static size_t guests_on_leg(const smo_state *s) { return FM_MAX(s->capacity / 32, 8); }
+/* A few of the worst violators join each block, so that its sum of beta can change. */
+static size_t violators_per_block(const smo_state *s) { return FM_MAX(s->capacity / 32, 8); }
 
-static void enrol_leg(smo_state *s) {
+static void add_block(smo_state *s) {
     size_t count;
-    const candidate *stops = fm_smo_next_leg(s, &count);
+    const candidate *variables = fm_smo_next_block(s, &count);
     for (size_t i = 0; i < count; i++)
-        if (is_active(s, (size_t)stops[i].variable))
-            enrol(s, s->members, &s->size, stops[i].variable);
-    s->size += enrol_version(s, furthest_behind(s), guests_on_leg(s), s->members + s->size);
+        if (is_active(s, (size_t)variables[i].variable))
+            add_member(s, s->members, &s->size, variables[i].variable);
+    s->size +=
+        add_violators_of_fold(s, worst_fold(s), violators_per_block(s), s->members + s->size);
 }
 
 void fm_smo_choose_working_set(smo_state *s) {
@@ -123,11 +125,11 @@ void fm_smo_choose_working_set(smo_state *s) {
     for (size_t i = 0; i < last_size; i++) s->is_member[s->members[i]] = false;
     s->size = 0;
     const bool takes_all = s->n_active * (s->n_variables / s->n_rows) <= s->whole_capacity;
-    s->kind = takes_all                                                ? SET_OF_ALL
-              : fm_smo_goes_on_tour(s, s->capacity - guests_on_leg(s)) ? SET_ON_TOUR
-                                                                       : SET_OF_VIOLATORS;
+    s->kind = takes_all                                                        ? SET_OF_ALL
+              : fm_smo_uses_partition(s, s->capacity - violators_per_block(s)) ? SET_OF_NEIGHBOURS
+                                                                               : SET_OF_VIOLATORS;
     if (s->kind == SET_OF_ALL)
-        FOR_ACTIVE_VARIABLES(s) enrol(s, s->members, &s->size, (int32_t)v);
-    else if (s->kind == SET_ON_TOUR) enrol_leg(s);
-    else enrol_worst(s, last_size);
+        FOR_ACTIVE_VARIABLES(s) add_member(s, s->members, &s->size, (int32_t)v);
+    else if (s->kind == SET_OF_NEIGHBOURS) add_block(s);
+    else renew_with_violators(s, last_size);
 }

@@ -9,7 +9,7 @@ cdef extern from "kernel/predictor.h" nogil:
         double scale, coef0
         int degree
         c_bool quantised
-    ctypedef struct fm_points:
+    ctypedef struct fm_kernel_rows:
         fm_matrix X
         const double *shift
         const double *norms
@@ -17,15 +17,15 @@ cdef extern from "kernel/predictor.h" nogil:
         int16_t *quantised
     ctypedef struct fm_predictor
     double fm_far_norm(fm_dtype)
-    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_points *, const int32_t *, size_t, fm_dtype)
+    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t, fm_dtype)
     fm_status fm_predictor_pack(fm_predictor *, const int32_t *, const double *, size_t)
     void fm_predictor_free(fm_predictor *)
-    c_bool fm_predictor_add(const fm_predictor *, const fm_points *, double *, size_t)
+    c_bool fm_predictor_add(const fm_predictor *, const fm_kernel_rows *, double *, size_t)
 
 cdef extern from "kernel/sweep.h" nogil:
-    c_bool fm_kernel_matrix(const fm_kernel *, const fm_points *, const int32_t *, size_t,
+    c_bool fm_kernel_matrix(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t,
                             const int32_t *, size_t, double *, size_t)
-    void fm_quantise(const fm_kernel *, const fm_points *, size_t)
+    void fm_quantise(const fm_kernel *, const fm_kernel_rows *, size_t)
 
 FAR_NORM_IN_FLOAT32 = fm_far_norm(FM_FLOAT32)
 cdef dict METRICS = {
@@ -37,7 +37,7 @@ cdef dict KERNEL_FUNCTIONS = numbered(fm_simd_for(FM_FLOAT64).kernel_function_na
 @cython.no_gc_clear
 cdef class Points:
     cdef fm_kernel kernel
-    cdef fm_points points
+    cdef fm_kernel_rows data
     cdef object held, quantised
     cdef readonly object norms
     cdef readonly double largest_norm
@@ -45,7 +45,7 @@ cdef class Points:
     def __cinit__(self, X, form, shift, bint as_sparse, bint may_quantise, size_t n_threads):
         metric, function, self.kernel.scale, self.kernel.coef0, self.kernel.degree = form
         self.kernel.metric, self.kernel.function = METRICS[metric], KERNEL_FUNCTIONS[function]
-        cdef fm_matrix *view = &self.points.X
+        cdef fm_matrix *view = &self.data.X
         self.held = view_of(X, view), shift
         if self.kernel.metric == FM_LOOKUP:
             return
@@ -57,11 +57,11 @@ cdef class Points:
             view.offsets = <const int64_t *>address(offsets, INT64, view.n_rows + 1)
         elif not as_sparse:
             if view.offsets or shift is None:
-                raise ValueError("dense points need a dense X and a shift")
-            self.points.shift = doubles(shift, view.n_cols)
+                raise ValueError("dense rows need a dense X and a shift")
+            self.data.shift = doubles(shift, view.n_cols)
             self.kernel.quantised = (may_quantise and self.kernel.metric != FM_L1_DISTANCE
                                      and fm_simd_for(FM_FLOAT32).has_short_pairs)
-        self.points.widest_row = fm_widest_row(view)
+        self.data.widest_row = fm_widest_row(view)
         cdef bint absolute = self.kernel.metric == FM_L1_DISTANCE
         self.norms = norms_of(view, shift, absolute, n_threads)
         cdef double *norms = writable_doubles(self.norms, view.n_rows)
@@ -70,23 +70,23 @@ cdef class Points:
             norms[i] *= self.kernel.scale if absolute else self.kernel.scale * self.kernel.scale
             if not norms[i] <= self.largest_norm and self.largest_norm == self.largest_norm:
                 self.largest_norm = norms[i]
-        self.points.norms = norms
+        self.data.norms = norms
         if self.kernel.quantised:
             self.quantised = empty((view.n_rows, view.n_cols + view.n_cols % 2), np.int16)
-            self.points.quantised = <int16_t *>address(self.quantised, np.int16, self.quantised.size, True)
+            self.data.quantised = <int16_t *>address(self.quantised, np.int16, self.quantised.size, True)
             with nogil:
-                fm_quantise(&self.kernel, &self.points, n_threads)
+                fm_quantise(&self.kernel, &self.data, n_threads)
 
     def kernel_matrix(self, targets, sources, size_t n_threads):
-        cdef size_t n_targets = len(targets), n_sources = len(sources), n_rows = self.points.X.n_rows
+        cdef size_t n_targets = len(targets), n_sources = len(sources), n_rows = self.data.X.n_rows
         if self.kernel.metric == FM_LOOKUP:
-            n_rows = min(n_rows, self.points.X.n_cols)
+            n_rows = min(n_rows, self.data.X.n_cols)
         cdef const int32_t *c_targets = indices_below(targets, n_targets, n_rows)
         cdef const int32_t *c_sources = indices_below(sources, n_sources, n_rows)
         matrix = empty((n_targets, n_sources))
         cdef double *out = writable_doubles(matrix, n_targets * n_sources)
         with nogil:
-            enough = fm_kernel_matrix(&self.kernel, &self.points, c_targets, n_targets, c_sources,
+            enough = fm_kernel_matrix(&self.kernel, &self.data, c_targets, n_targets, c_sources,
                                       n_sources, out, n_threads)
         check_memory(enough)
         return matrix
@@ -103,7 +103,7 @@ cdef class Predictor:
     cdef size_t n_pairs
 
     def __cinit__(self, Points vectors not None, rows, n_support, coef, dtype, size_t n_threads):
-        cdef const fm_matrix *X = &vectors.points.X
+        cdef const fm_matrix *X = &vectors.data.X
         cdef size_t n_groups = len(n_support), count = len(rows)
         cdef const int32_t *c_support = indices_below(n_support, n_groups, count + 1)
         if n_support.sum() != count or n_groups == 0:
@@ -113,7 +113,7 @@ cdef class Predictor:
         cdef const double *c_coef = doubles(coef, max(n_groups - 1, 1) * count)
         cdef fm_dtype precision = c_dtype(dtype)
         self.vectors, self.n_pairs = vectors, max(n_groups * (n_groups - 1) // 2, 1)
-        self.predictor = fm_predictor_new(&vectors.kernel, &vectors.points, c_support, n_groups, precision)
+        self.predictor = fm_predictor_new(&vectors.kernel, &vectors.data, c_support, n_groups, precision)
         check_memory(self.predictor != NULL)
         cdef fm_status status = FM_RUNNING
         while status == FM_RUNNING:
@@ -123,8 +123,8 @@ cdef class Predictor:
         check_memory(status != FM_NO_MEMORY)
 
     def pair_values(self, Points targets not None, intercepts, size_t n_threads):
-        cdef const fm_matrix *X = &targets.points.X
-        cdef const fm_matrix *own = &self.vectors.points.X
+        cdef const fm_matrix *X = &targets.data.X
+        cdef const fm_matrix *own = &self.vectors.data.X
         if X.n_cols != own.n_cols or (X.offsets == NULL) != (own.offsets == NULL):
             raise ValueError("the rows and the support vectors are not laid out alike")
         values = empty((X.n_rows, self.n_pairs))
@@ -134,7 +134,7 @@ cdef class Predictor:
         with nogil:
             for i in range(X.n_rows):
                 memcpy(out + i * self.n_pairs, c_intercepts, self.n_pairs * sizeof(double))
-            enough = fm_predictor_add(self.predictor, &targets.points, out, n_threads)
+            enough = fm_predictor_add(self.predictor, &targets.data, out, n_threads)
         check_memory(enough)
         return values
 

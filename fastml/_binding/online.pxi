@@ -17,7 +17,7 @@ cdef extern from "online/online.h":
     ctypedef struct fm_online_options:
         fm_rule rule
         fm_examples examples
-        const fm_examples *judged
+        const fm_examples *evaluated
         size_t n_units, batch_size
         c_bool shuffle, keeps_best, records_path, ends_well
         uint64_t seed
@@ -64,7 +64,7 @@ cdef object view_of_examples(examples, size_t n_units, fm_examples *view):
 
 cdef class Online(Solver):
     cdef fm_online_options options
-    cdef fm_examples judged
+    cdef fm_examples evaluated
     cdef fm_online_unit *units
 
     def __init__(self, examples, current, result, *, str rule, double rate, bint fit_intercept,
@@ -77,10 +77,10 @@ cdef class Online(Solver):
         cdef size_t u, n_units = len(current)
         self.held = [view_of_examples(examples, n_units, &o.examples), current, result, sums]
         if judged is not None:
-            self.held.append(view_of_examples(judged, n_units, &self.judged))
-            o.judged = &self.judged
-            if (self.judged.X.n_cols != o.examples.X.n_cols or self.judged.X.dtype != o.examples.X.dtype
-                    or (self.judged.X.offsets == NULL) != (o.examples.X.offsets == NULL)):
+            self.held.append(view_of_examples(judged, n_units, &self.evaluated))
+            o.evaluated = &self.evaluated
+            if (self.evaluated.X.n_cols != o.examples.X.n_cols or self.evaluated.X.dtype != o.examples.X.dtype
+                    or (self.evaluated.X.offsets == NULL) != (o.examples.X.offsets == NULL)):
                 raise ValueError("the judged rows are not laid out as the training rows")
         o.rule, o.averaging, o.n_averaged = RULES[rule], AVERAGING[averaging], n_averaged
         o.batch_size = min(batch_size, o.examples.X.n_rows)

@@ -16,7 +16,7 @@ cdef extern from "runtime/pool.h":
 
 cdef extern from "runtime/schedule.h" nogil:
     ctypedef enum fm_status:
-        FM_RUNNING, FM_CONVERGED, FM_MAX_ITER, FM_STALLED, FM_DIVERGED, FM_INFEASIBLE, FM_PARTED,
+        FM_RUNNING, FM_CONVERGED, FM_MAX_ITER, FM_STALLED, FM_DIVERGED, FM_INFEASIBLE, FM_SPLIT,
         FM_NO_MEMORY
     ctypedef struct fm_problem:
         double cost, distance
@@ -34,7 +34,7 @@ MAX_THREADS = FM_MAX_THREADS
 cdef dict STATUS_NAMES = {
     FM_RUNNING: "interrupted", FM_CONVERGED: "converged", FM_MAX_ITER: "max_iter",
     FM_STALLED: "stalled", FM_DIVERGED: "diverged", FM_INFEASIBLE: "infeasible",
-    FM_PARTED: "parted",
+    FM_SPLIT: "split",
 }
 
 

@@ -1,37 +1,37 @@
 # The solver of kernel machines' duals.
 
-cdef extern from "kernel/source.h":
-    enum: FM_MAX_VERSIONS
-    c_bool fm_source_wants_cache(const fm_kernel *, const fm_points *)
+cdef extern from "kernel/scorer.h":
+    enum: FM_MAX_FOLDS
+    c_bool fm_scorer_wants_cache(const fm_kernel *, const fm_kernel_rows *)
 
 cdef extern from "smo/smo.h":
     ctypedef struct fm_smo_options:
         const fm_kernel *kernel
-        const fm_points *points
+        const fm_kernel_rows *data
         double rounding_error, typical_norm, kernel_bound
         size_t cache_bytes
         int64_t max_iter
         c_bool shrinking, groups_by_sign
-    ctypedef struct fm_smo_version:
+    ctypedef struct fm_smo_fold:
         const double *linear
         const double *lower
         const double *upper
-        const double *known
+        const double *scored_coef
         double *beta
         double *scores
-        double levels[2]
+        double multipliers[2]
     ctypedef struct fm_smo_problem:
         fm_problem base
         const fm_smo_options *options
-        double tol, noise
+        double tol, score_error
         const int32_t *rows
-        size_t n_rows, n_variables, n_versions
-        fm_smo_version *versions
+        size_t n_rows, n_variables, n_folds
+        fm_smo_fold *folds
         c_bool stale
     const fm_solver fm_smo_solver
     void fm_make_feasible(double *, const double *, const double *, size_t, double)
 
-MAX_VERSIONS = FM_MAX_VERSIONS
+MAX_VERSIONS = FM_MAX_FOLDS
 
 
 cdef const int64_t *checked_starts(starts, size_t n_variables, size_t *n_sides) except NULL:
@@ -68,57 +68,57 @@ cdef class Smo(Solver):
     cdef fm_smo_options options
     cdef size_t n_folds
 
-    def __init__(self, Points points not None, starts, rows, size_t n_folds, *, linear, lower, upper,
+    def __init__(self, Points data not None, starts, rows, size_t n_folds, *, linear, lower, upper,
                  beta, known, scores, tols, noise, n_iter, double rounding_error,
                  double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter,
                  bint shrinking, bint groups_by_sign, size_t n_threads):
-        cdef const fm_matrix *X = &points.points.X
+        cdef const fm_matrix *X = &data.data.X
         cdef size_t i, k, at, n_sides, n_all = len(starts) - 1, n = len(beta)
-        if points.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
+        if data.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
             raise ValueError("a precomputed kernel must be square")
-        if not 0 < n_folds <= FM_MAX_VERSIONS or n_all % n_folds:
-            raise ValueError(f"every problem must have the same 1 to {FM_MAX_VERSIONS} folds")
-        self.held = points, rows, linear, lower, upper, beta, known, scores
+        if not 0 < n_folds <= FM_MAX_FOLDS or n_all % n_folds:
+            raise ValueError(f"every problem must have the same 1 to {FM_MAX_FOLDS} folds")
+        self.held = data, rows, linear, lower, upper, beta, known, scores
         self.n_folds = n_folds
         cdef const int64_t *c_starts = checked_starts(starts, n, &n_sides)
         cdef size_t n_rows = c_starts[n_all], count = n_all // n_folds
         cdef const int32_t *c_rows = indices_below(rows, n_rows, X.n_rows)
         cdef const double *c_tols = doubles(tols, n_all)
-        cdef const double *c_noise = doubles(noise, n_all)
+        cdef const double *c_errors = doubles(noise, n_all)
         cdef const int64_t *c_n_iter = <const int64_t *>address(n_iter, INT64, n_all)
-        cdef fm_smo_version whole
+        cdef fm_smo_fold whole
         whole.linear, whole.beta = doubles(linear, n), writable_doubles(beta, n)
         whole.lower, whole.upper = doubles(lower, n), doubles(upper, n)
-        whole.known, whole.scores = doubles(known, n_rows), writable_doubles(scores, n_rows)
+        whole.scored_coef, whole.scores = doubles(known, n_rows), writable_doubles(scores, n_rows)
         # A problem's folds follow it in memory.
-        self.allocate(count, sizeof(fm_smo_problem) + n_folds * sizeof(fm_smo_version))
+        self.allocate(count, sizeof(fm_smo_problem) + n_folds * sizeof(fm_smo_fold))
         cdef fm_smo_problem *p
-        cdef fm_smo_version *v
+        cdef fm_smo_fold *v
         cdef double largest_cache = 1
         for i in range(count):
             p = self.problem(i)
             p.options, p.tol, p.stale = &self.options, INFINITY, True
             p.rows, p.n_rows = c_rows + c_starts[i], c_starts[i + 1] - c_starts[i]
             p.n_variables = n_sides * p.n_rows
-            p.versions, p.n_versions = <fm_smo_version *>(p + 1), n_folds
+            p.folds, p.n_folds = <fm_smo_fold *>(p + 1), n_folds
             p.base.cost, p.base.distance = <double>p.n_rows * p.n_rows, NAN
             largest_cache = max(largest_cache, 8 * (p.base.cost + 32.0 * p.n_rows))
             for k in range(i, n_all, count):
                 if <size_t>(c_starts[k + 1] - c_starts[k]) != p.n_rows:
                     raise ValueError("the folds of a problem must have the same rows")
-                p.tol, p.noise = min(p.tol, c_tols[k]), max(p.noise, c_noise[k])
+                p.tol, p.score_error = min(p.tol, c_tols[k]), max(p.score_error, c_errors[k])
                 p.base.iterations = max(p.base.iterations, c_n_iter[k])
-                v, at = p.versions + k // count, c_starts[k]
-                v.known, v.scores, at = whole.known + at, whole.scores + at, at * n_sides
+                v, at = p.folds + k // count, c_starts[k]
+                v.scored_coef, v.scores, at = whole.scored_coef + at, whole.scores + at, at * n_sides
                 v.linear, v.lower, v.upper = whole.linear + at, whole.lower + at, whole.upper + at
                 v.beta = whole.beta + at
         # A problem's share of the cache must not depend on the threads, or its bits would.
         cdef size_t share = <size_t>min(<double>cache_bytes / min(count, 2), largest_cache)
         self.options = fm_smo_options(
-            kernel=&points.kernel, points=&points.points, rounding_error=rounding_error,
+            kernel=&data.kernel, data=&data.data, rounding_error=rounding_error,
             typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share,
             max_iter=max_iter, shrinking=shrinking, groups_by_sign=groups_by_sign)
-        cdef bint caches = share and fm_source_wants_cache(&points.kernel, &points.points)
+        cdef bint caches = share and fm_scorer_wants_cache(&data.kernel, &data.data)
         self.begin(&fm_smo_solver, n_threads, cache_bytes // share if caches else n_threads)
 
     cdef fm_smo_problem *problem(self, size_t i):
@@ -133,7 +133,7 @@ cdef class Smo(Solver):
         for k in range(n):
             p = self.problem(k % self.count)
             c_counts[k], c_counts[n + k] = p.base.status, p.base.iterations
-            c_figures[k], c_figures[n + k] = p.base.distance, INFINITY if p.stale else p.noise
-            c_figures[2 * n + k] = p.versions[k // self.count].levels[0]
-            c_figures[3 * n + k] = p.versions[k // self.count].levels[1]
+            c_figures[k], c_figures[n + k] = p.base.distance, INFINITY if p.stale else p.score_error
+            c_figures[2 * n + k] = p.folds[k // self.count].multipliers[0]
+            c_figures[3 * n + k] = p.folds[k // self.count].multipliers[1]
         return (*counts, *figures)

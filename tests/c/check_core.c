@@ -64,7 +64,7 @@ static void *check_smo(void *sparse) {
     fm_arena arena = {0};
     double *X = FM_NEW(&arena, double, ROWS *COLS), *K = FM_NEW(&arena, double, ROWS *ROWS);
     double shift[COLS] = {0}, norms[ROWS], linear[ROWS], lower[ROWS], upper[ROWS];
-    double beta[ROWS] = {0}, known[ROWS] = {0}, scores[ROWS] = {0};
+    double beta[ROWS] = {0}, scored_coef[ROWS] = {0}, scores[ROWS] = {0};
     int32_t rows[ROWS], columns[ROWS * COLS];
     int64_t offsets[ROWS + 1] = {0};
     uint64_t seed = 2;
@@ -77,43 +77,43 @@ static void *check_smo(void *sparse) {
     fm_kernel kernel = {.metric = FM_SQUARED_DISTANCE, .scale = 1};
     const char *const *names = fm_simd_for(FM_FLOAT64)->kernel_function_names;
     while (strcmp(names[kernel.function], "exp2")) kernel.function++;
-    fm_points points = {
+    fm_kernel_rows data = {
         {ROWS, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
         shift,
         norms,
         COLS,
         NULL};
-    fm_row_norms(&points.X, NULL, false, norms, 3);
-    CHECK(fm_kernel_matrix(&kernel, &points, rows, ROWS, rows, ROWS, K, 3));
+    fm_row_norms(&data.X, NULL, false, norms, 3);
+    CHECK(fm_kernel_matrix(&kernel, &data, rows, ROWS, rows, ROWS, K, 3));
     for (int i = 0; i < ROWS * ROWS; i++)
         CHECK(fabs(K[i] - gaussian(X + i / ROWS * COLS, X + i % ROWS * COLS)) < 1e-14);
 
     fm_smo_options options = {.kernel = &kernel,
-                              .points = &points,
+                              .data = &data,
                               .rounding_error = 3e-7,
                               .typical_norm = 3,
                               .kernel_bound = 1,
                               .max_iter = INT64_MAX,
                               .shrinking = true};
-    fm_smo_version version = {.linear = linear,
-                              .lower = lower,
-                              .upper = upper,
-                              .beta = beta,
-                              .known = known,
-                              .scores = scores};
+    fm_smo_fold fold = {.linear = linear,
+                        .lower = lower,
+                        .upper = upper,
+                        .beta = beta,
+                        .scored_coef = scored_coef,
+                        .scores = scores};
     fm_smo_problem problem = {.options = &options,
                               .tol = 1e-6,
                               .rows = rows,
                               .n_rows = ROWS,
                               .n_variables = ROWS,
-                              .versions = &version,
-                              .n_versions = 1};
+                              .folds = &fold,
+                              .n_folds = 1};
     fm_schedule *schedule = fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, 3, 3);
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
     CHECK(problem.base.status == FM_CONVERGED);
     for (int i = 0; i < ROWS; i++) {
-        double gradient = linear[i] - version.levels[0];
+        double gradient = linear[i] - fold.multipliers[0];
         for (int j = 0; j < ROWS; j++) gradient += K[i * ROWS + j] * beta[j];
         CHECK((beta[i] == upper[i] || gradient > -1e-6) &&
               (beta[i] == lower[i] || gradient < 1e-6));

@@ -1,5 +1,5 @@
 /* Keeps the scores K weights up to date, in bounded steps. */
-#include "source.h"
+#include "scorer.h"
 
 #include <string.h>
 
@@ -14,25 +14,25 @@
 /* Enough to spread the cost of reading a target; few enough to stay in the nearer caches. */
 #define SOURCES_PER_PACK 1024
 
-bool fm_source_wants_cache(const fm_kernel *kernel, const fm_points *points) {
-    return fm_value_cost(kernel, points) >= CACHED_VALUE_COST;
+bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data) {
+    return fm_value_cost(kernel, data) >= CACHED_VALUE_COST;
 }
 
-void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, const fm_points *points,
-                    const int32_t *rows, size_t n_rows, double *const *scores, size_t n_versions,
-                    size_t cache_bytes, size_t n_threads) {
-    *s = (fm_source){
+void fm_scorer_init(fm_scorer *s, fm_arena *arena, const fm_kernel *kernel,
+                    const fm_kernel_rows *data, const int32_t *rows, size_t n_rows,
+                    double *const *scores, size_t n_folds, size_t cache_bytes, size_t n_threads) {
+    *s = (fm_scorer){
         .rows = rows,
         .n_threads = n_threads,
-        .value_cost = fm_value_cost(kernel, points),
-        .packs = {fm_pack_empty(kernel, points, FM_FLOAT32, n_versions),
-                  fm_pack_empty(kernel, points, FM_FLOAT64, n_versions)},
-        .has_cache = cache_bytes && fm_source_wants_cache(kernel, points),
+        .value_cost = fm_value_cost(kernel, data),
+        .packs = {fm_pack_empty(kernel, data, FM_FLOAT32, n_folds),
+                  fm_pack_empty(kernel, data, FM_FLOAT64, n_folds)},
+        .has_cache = cache_bytes && fm_scorer_wants_cache(kernel, data),
     };
-    memcpy(s->scores, scores, n_versions * sizeof *scores);
+    memcpy(s->scores, scores, n_folds * sizeof *scores);
     size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
     s->scratch =
-        fm_kernel_scratch_new(arena, points, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
+        fm_kernel_scratch_new(arena, data, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
     s->places = fm_empty(arena, FM_MAX_PACK, sizeof *s->places);
     s->columns = fm_empty(arena, FM_MAX_PACK, sizeof *s->columns);
     s->computed = fm_empty(arena, FM_MAX_PACK, sizeof *s->computed);
@@ -40,16 +40,16 @@ void fm_source_init(fm_source *s, fm_arena *arena, const fm_kernel *kernel, cons
     if (!s->has_cache) return;
     s->cached_rows = fm_empty(arena, FM_MAX_PACK, sizeof *s->cached_rows);
     fm_cache_init(&s->cache, arena, n_rows, cache_bytes);
-    s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
-    s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_versions);
+    s->cached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_folds);
+    s->uncached = fm_weighted_rows_new(arena, FM_MAX_PACK, n_folds);
 }
 
-void fm_source_free(fm_source *s) {
+void fm_scorer_free(fm_scorer *s) {
     fm_pack_free(&s->packs[FM_FLOAT32]);
     fm_pack_free(&s->packs[FM_FLOAT64]);
 }
 
-void fm_source_activate(fm_source *s, fm_dtype dtype, const int32_t *active, size_t n_active) {
+void fm_scorer_activate(fm_scorer *s, fm_dtype dtype, const int32_t *active, size_t n_active) {
     s->dtype = dtype;
     s->active = active;
     s->n_active = n_active;
@@ -58,18 +58,18 @@ void fm_source_activate(fm_source *s, fm_dtype dtype, const int32_t *active, siz
     fm_cache_follow(&s->cache, active, n_active);
 }
 
-static void queue(fm_source *s, fm_source_job job) {
+static void queue(fm_scorer *s, fm_scorer_job job) {
     if (job.sources.count && job.n_targets) s->jobs[s->n_jobs++] = job;
 }
 
-void fm_source_update(fm_source *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
+void fm_scorer_update(fm_scorer *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes) {
-    queue(s, (fm_source_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
 }
 
-void fm_source_update_active(fm_source *s, fm_weighted_rows changes, size_t n_recurring) {
+void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
     if (!s->has_cache) {
-        fm_source_update(s, s->dtype, s->active, s->n_active, changes);
+        fm_scorer_update(s, s->dtype, s->active, s->n_active, changes);
         return;
     }
     fm_cache *cache = &s->cache;
@@ -79,22 +79,22 @@ void fm_source_update_active(fm_source *s, fm_weighted_rows changes, size_t n_re
         int32_t row = changes.index[i];
         bool has_slot = cache->slot_of[row] >= 0 || (i < n_recurring && fm_cache_admit(cache, row));
         fm_append_row(has_slot ? &s->cached : &s->uncached, row,
-                      changes.weights + i * changes.n_versions);
+                      changes.weights + i * changes.n_folds);
     }
     fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL,
                                  cache->n_slots - first_new_slot, 0};
-    queue(s, (fm_source_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
-    queue(s, (fm_source_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
+    queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
+    queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
                              cache->n_columns});
-    fm_source_update(s, s->dtype, cache->extras, cache->n_extras, s->cached);
-    fm_source_update(s, s->dtype, s->active, s->n_active, s->uncached);
+    fm_scorer_update(s, s->dtype, cache->extras, cache->n_extras, s->cached);
+    fm_scorer_update(s, s->dtype, s->active, s->n_active, s->uncached);
 }
 
-bool fm_source_busy(const fm_source *s) { return s->n_jobs || fm_cache_busy(&s->cache); }
+bool fm_scorer_busy(const fm_scorer *s) { return s->n_jobs || fm_cache_busy(&s->cache); }
 
 /* The part of the current job that one step does. */
 typedef struct {
-    fm_source *source;
+    fm_scorer *scorer;
     fm_weighted_rows sources;
     const int32_t *targets;
     size_t n_targets;
@@ -103,12 +103,12 @@ typedef struct {
 static void add_cached_columns(void *context, size_t task, size_t thread) {
     (void)thread;
     const piece *p = context;
-    const fm_source *s = p->source;
+    const fm_scorer *s = p->scorer;
     size_t first = task * COLUMNS_PER_TASK, count = FM_MIN(COLUMNS_PER_TASK, p->n_targets - first);
     double sums[COLUMNS_PER_TASK];
-    for (size_t k = 0; k < p->sources.n_versions; k++) {
+    for (size_t k = 0; k < p->sources.n_folds; k++) {
         fm_simd_for(s->dtype)->combine_rows(s->cached_rows, p->sources.weights + k,
-                                            p->sources.n_versions, p->sources.count,
+                                            p->sources.n_folds, p->sources.count,
                                             s->first_target + first, fm_round_up(count, 16), sums);
         for (size_t c = 0; c < count; c++)
             if (p->targets[first + c] >= 0) s->scores[k][p->targets[first + c]] += sums[c];
@@ -117,13 +117,13 @@ static void add_cached_columns(void *context, size_t task, size_t thread) {
 
 static void add_cached(piece *p) {
     for (size_t i = 0; i < p->sources.count; i++)
-        p->source->cached_rows[i] = fm_cache_row(&p->source->cache, p->sources.index[i]);
-    fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->source->n_threads,
+        p->scorer->cached_rows[i] = fm_cache_row(&p->scorer->cache, p->sources.index[i]);
+    fm_parallel_for(fm_ceil_div(p->n_targets, COLUMNS_PER_TASK), p->scorer->n_threads,
                     add_cached_columns, p);
 }
 
-static bool compute(const piece *p, const fm_source_job *job) {
-    fm_source *s = p->source;
+static bool compute(const piece *p, const fm_scorer_job *job) {
+    fm_scorer *s = p->scorer;
     fm_pack *pack = &s->packs[job->dtype];
     if (s->first_target == 0 && !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights,
                                               p->sources.count, s->scratch, s->n_threads))
@@ -145,22 +145,22 @@ static bool compute(const piece *p, const fm_source_job *job) {
     return true;
 }
 
-bool fm_source_step(fm_source *s) {
+bool fm_scorer_step(fm_scorer *s) {
     if (fm_cache_busy(&s->cache)) {
         fm_cache_step(&s->cache);
         return true;
     }
-    const fm_source_job *job = &s->jobs[s->job];
+    const fm_scorer_job *job = &s->jobs[s->job];
     const fm_weighted_rows all = job->sources;
     piece p;
-    p.source = s;
+    p.scorer = s;
     p.sources = (fm_weighted_rows){
         all.index + s->first_source,
-        all.weights ? all.weights + s->first_source * all.n_versions : NULL,
+        all.weights ? all.weights + s->first_source * all.n_folds : NULL,
         FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK)),
-        all.n_versions};
+        all.n_folds};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
-                         (job->kind == FM_ADD_CACHED ? 16 * all.n_versions : s->value_cost);
+                         (job->kind == FM_ADD_CACHED ? 16 * all.n_folds : s->value_cost);
     p.targets = job->targets + s->first_target;
     p.n_targets = FM_MIN(job->n_targets - s->first_target,
                          fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS));

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "../runtime/pool.h"
-#include "source.h"
+#include "scorer.h"
 #include "sweep.h"
 
 /* A block whose first n_computed rows, in the order `places`, are computed and the rest fetched. */
@@ -48,7 +48,7 @@ static void fetch_rows(void *context, size_t task, size_t thread) {
     }
 }
 
-bool fm_source_block(fm_source *s, const int32_t *index, size_t count, void *block, size_t stride) {
+bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *block, size_t stride) {
     mixed_block b = {&s->cache, index,     count,      0,           stride,
                      block,     s->places, s->columns, s->by_column};
     int32_t *computed = s->computed;

@@ -7,7 +7,7 @@
 static void publish(online_state *s) {
     fm_learner *learner = &s->learner;
     const size_t stride = learner->units.feature_stride;
-    fm_learner_settle(learner);
+    fm_learner_flush(learner);
     bool averages = learner->lags && learner->n_averaged > 0;
     double share = averages ? 1 / learner->n_averaged : 0;
     for (size_t u = 0; u < learner->units.count; u++) {
@@ -54,7 +54,7 @@ static void retire(online_state *s, size_t u) {
 }
 
 static double loss_of_epoch(const online_state *s, size_t u) {
-    return s->options->judged ? s->learner.states[u].loss : s->records[u].epoch_loss;
+    return s->options->evaluated ? s->learner.states[u].loss : s->records[u].epoch_loss;
 }
 
 static bool append_history(const online_state *s, size_t u) {
@@ -73,7 +73,7 @@ static bool append_history(const online_state *s, size_t u) {
     return true;
 }
 
-static fm_status verdict_on(online_state *s, size_t u) {
+static fm_status check_convergence(online_state *s, size_t u) {
     const fm_online_options *options = s->options;
     record *r = &s->records[u];
     fm_unit *state = &s->learner.states[u];
@@ -84,7 +84,7 @@ static fm_status verdict_on(online_state *s, size_t u) {
     r->epochs_since_progress++;
     double progress = r->loss_at_progress - loss;
     if (options->averaging == FM_AVERAGE_EPOCH) {
-        /* A loss that rises shows the noise of too high a rate, which has to die down too. */
+        /* A rise in the loss means that the rate is too high, and is no convergence. */
         if (loss >= r->last_loss) state->rate /= 2;
         progress = fabs(progress);
     }
@@ -119,7 +119,7 @@ fm_status fm_online_end_epoch(online_state *s) {
     for (size_t u = learner->units.count; u-- > 0;) {
         fm_online_unit *unit = s->records[u].unit;
         if (!append_history(s, u)) return FM_NO_MEMORY;
-        unit->status = verdict_on(s, u);
+        unit->status = check_convergence(s, u);
         base->distance = FM_MAX(base->distance, loss_of_epoch(s, u) / unit->loss_scale);
         learner->states[u].loss = learner->states[u].mistakes = 0;
         if (unit->status != FM_RUNNING) retire(s, u);
@@ -132,17 +132,17 @@ fm_status fm_online_end_epoch(online_state *s) {
 
 fm_status fm_online_end_learning(online_state *s) {
     publish(s);
-    bool judges = s->options->judged;
+    bool evaluates = s->options->evaluated;
     for (size_t u = 0; u < s->learner.units.count; u++) {
         record *r = &s->records[u];
         fm_unit *state = &s->learner.states[u];
         r->epoch_loss = state->loss, r->epoch_mistakes = state->mistakes;
         state->loss = 0;
-        judges |= s->options->ends_well && r->epochs_since_progress + 1 >= s->options->patience;
+        evaluates |= s->options->ends_well && r->epochs_since_progress + 1 >= s->options->patience;
     }
-    s->phase = JUDGING;
+    s->phase = EVALUATING;
     s->cursor = 0;
-    return judges ? FM_RUNNING : fm_online_end_epoch(s);
+    return evaluates ? FM_RUNNING : fm_online_end_epoch(s);
 }
 
 void fm_online_finish(void *state) {

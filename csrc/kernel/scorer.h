@@ -1,0 +1,87 @@
+/* All that a solver sees of the data: blocks of K, and the scores K weights kept up to date. */
+#ifndef FM_SCORER_H
+#define FM_SCORER_H
+
+#include "cache.h"
+#include "pack.h"
+
+/* Rows of the problem, each with a weight for every fold. */
+typedef struct {
+    int32_t *index;
+    double *weights; /* (count, n_folds) */
+    size_t count, n_folds;
+} fm_weighted_rows;
+
+FM_INLINE void fm_append_row(fm_weighted_rows *list, int32_t row, const double *weights) {
+    for (size_t k = 0; k < list->n_folds; k++)
+        list->weights[list->count * list->n_folds + k] = weights[k];
+    list->index[list->count++] = row;
+}
+
+FM_INLINE fm_weighted_rows fm_weighted_rows_new(fm_arena *arena, size_t capacity, size_t n_folds) {
+    int32_t *index = fm_empty(arena, capacity, sizeof(int32_t));
+    return (fm_weighted_rows){index, fm_empty(arena, capacity * n_folds, sizeof(double)), 0,
+                              n_folds};
+}
+
+typedef struct {
+    enum { FM_ADD_COMPUTED, FM_FILL_CACHE, FM_ADD_CACHED } kind;
+    fm_dtype dtype;
+    fm_weighted_rows sources;
+    const int32_t *targets;
+    size_t n_targets;
+} fm_scorer_job;
+
+typedef struct {
+    const int32_t *rows; /* the problem's rows in the data; all other indices are into this */
+    double *scores[FM_MAX_FOLDS];
+    fm_dtype dtype; /* of blocks, of the cache and of updates to the active rows */
+    size_t n_threads, value_cost;
+    const int32_t *active;
+    size_t n_active;
+    fm_pack packs[2];
+    fm_kernel_scratch *scratch;
+
+    bool has_cache;
+    fm_cache cache;
+    fm_weighted_rows cached, uncached;
+    const void **cached_rows; /* (FM_MAX_PACK) */
+
+    /* For fm_scorer_block, of (FM_MAX_PACK) each. */
+    int32_t *places, *columns, *computed;
+    uint64_t *by_column;
+
+    fm_scorer_job jobs[4];
+    size_t n_jobs, job, first_source, first_target;
+} fm_scorer;
+
+/* Borrows its arguments. Lack of memory shows in the arena. */
+void fm_scorer_init(fm_scorer *scorer, fm_arena *arena, const fm_kernel *kernel,
+                    const fm_kernel_rows *data, const int32_t *rows, size_t n_rows,
+                    double *const *scores, size_t n_folds, size_t cache_bytes, size_t n_threads);
+void fm_scorer_free(fm_scorer *scorer);
+
+/* Whether a scorer for these rows would use a cache. */
+bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data);
+
+/* The calls below queue work and need an idle scorer. Lists stay borrowed until it is idle again;
+ * `active`, which ascends, stays borrowed until it is replaced. */
+void fm_scorer_activate(fm_scorer *scorer, fm_dtype dtype, const int32_t *active, size_t n_active);
+
+/* scores[t] += sum_s weights[s] K(t, s), for the active rows (at most FM_MAX_PACK sources,
+ * of which the first n_recurring are likely to change again)... */
+void fm_scorer_update_active(fm_scorer *scorer, fm_weighted_rows changes, size_t n_recurring);
+/* ...or for any rows, in either precision. */
+void fm_scorer_update(fm_scorer *scorer, fm_dtype dtype, const int32_t *targets, size_t n_targets,
+                      fm_weighted_rows changes);
+
+bool fm_scorer_busy(const fm_scorer *scorer);
+/* Does a bounded piece of the queued work. Returns false if memory is short. */
+bool fm_scorer_step(fm_scorer *scorer);
+
+/* block[a * stride + b] = K(index[a], index[b]) for at most FM_MAX_PACK active rows, at once.
+ * The stride is at least fm_values_stride(count). Returns false if memory is short. */
+bool fm_scorer_block(fm_scorer *scorer, const int32_t *index, size_t count, void *block,
+                     size_t stride);
+
+#endif
