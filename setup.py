@@ -17,6 +17,9 @@ X86_FLAGS = {
     "avx2": ["-mavx2", "-mfma"],
     "avx512": ["-mavx2", "-mfma", "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"],
 }
+# The core asserts its contracts in sanitized builds only, whatever flags Python was built with.
+IS_SANITIZED = "-fsanitize" in os.environ.get("CFLAGS", "")
+FLAGS.append("-UNDEBUG" if IS_SANITIZED else "-DNDEBUG")
 IS_X86 = platform.machine().lower() in ("x86_64", "amd64")
 
 

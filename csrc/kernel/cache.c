@@ -61,6 +61,7 @@ static void drop_inactive(fm_cache *c) {
 }
 
 void fm_cache_follow(fm_cache *c, const int32_t *active, size_t n_active) {
+    assert(!fm_cache_busy(c));
     for (size_t i = 0; i < c->n_columns; i++) c->active_in_column[i] = -1;
     c->n_extras = 0;
     for (size_t i = 0; i < n_active; i++) {
@@ -90,6 +91,7 @@ void fm_cache_step(fm_cache *c) {
 }
 
 bool fm_cache_admit(fm_cache *c, int32_t row) {
+    assert(!fm_cache_busy(c) && c->slot_of[row] < 0);
     if ((c->n_slots + 1) * c->stride * fm_size_of(c->dtype) > c->bytes) return false;
     c->slot_of[row] = (int32_t)c->n_slots;
     c->slot_rows[c->n_slots++] = row;

@@ -36,6 +36,7 @@ FM_INLINE bool fm_cache_busy(const fm_cache *cache) { return cache->n_moved < ca
 bool fm_cache_admit(fm_cache *cache, int32_t row);
 
 FM_INLINE void *fm_cache_row(const fm_cache *cache, int32_t row) {
+    assert(!fm_cache_busy(cache) && cache->slot_of[row] >= 0);
     return fm_at(cache->values, cache->dtype, (size_t)cache->slot_of[row] * cache->stride);
 }
 

@@ -160,6 +160,7 @@ static bool fill_sparse(fm_pack *pack) {
 
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
                   size_t count, const fm_kernel_scratch *scratch, size_t n_threads) {
+    assert(count <= FM_MAX_PACK && pack->n_folds <= FM_MAX_FOLDS);
     const fm_simd *simd = fm_simd_for(pack->dtype);
     const fm_kernel_rows *data = pack->data;
     const bool sparse = fm_is_sparse(&data->X), looked_up = pack->kernel->metric == FM_LOOKUP;

@@ -147,6 +147,7 @@ static void predict_block(void *context, size_t task, size_t thread) {
 
 bool fm_predictor_add(const fm_predictor *p, const fm_kernel_rows *targets, double *out,
                       size_t n_threads) {
+    assert(p->n_packed == p->n_segments && n_threads > 0);
     size_t n_rows = targets->X.n_rows;
     if (n_rows * p->n_vectors * p->value_cost < PARALLEL_COST) n_threads = 1;
     fm_arena arena = {0};

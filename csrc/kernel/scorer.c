@@ -21,6 +21,7 @@ bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data) 
 void fm_scorer_init(fm_scorer *s, fm_arena *arena, const fm_kernel *kernel,
                     const fm_kernel_rows *data, const int32_t *rows, size_t n_rows,
                     double *const *scores, size_t n_folds, size_t cache_bytes, size_t n_threads) {
+    assert(0 < n_folds && n_folds <= FM_MAX_FOLDS);
     *s = (fm_scorer){
         .rows = rows,
         .n_threads = n_threads,
@@ -50,6 +51,7 @@ void fm_scorer_free(fm_scorer *s) {
 }
 
 void fm_scorer_activate(fm_scorer *s, fm_dtype dtype, const int32_t *active, size_t n_active) {
+    assert(!fm_scorer_busy(s) && fm_ascends_below(active, n_active, INT32_MAX));
     s->dtype = dtype;
     s->active = active;
     s->n_active = n_active;
@@ -59,15 +61,18 @@ void fm_scorer_activate(fm_scorer *s, fm_dtype dtype, const int32_t *active, siz
 }
 
 static void queue(fm_scorer *s, fm_scorer_job job) {
+    assert(s->n_jobs < sizeof s->jobs / sizeof *s->jobs);
     if (job.sources.count && job.n_targets) s->jobs[s->n_jobs++] = job;
 }
 
 void fm_scorer_update(fm_scorer *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes) {
+    assert(s->n_jobs == 0);
     queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
 }
 
 void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
+    assert(!fm_scorer_busy(s) && n_recurring <= changes.count && changes.count <= FM_MAX_PACK);
     if (!s->has_cache) {
         fm_scorer_update(s, s->dtype, s->active, s->n_active, changes);
         return;
@@ -86,8 +91,8 @@ void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_re
     queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
     queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
                              cache->n_columns});
-    fm_scorer_update(s, s->dtype, cache->extras, cache->n_extras, s->cached);
-    fm_scorer_update(s, s->dtype, s->active, s->n_active, s->uncached);
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->cached, cache->extras, cache->n_extras});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->uncached, s->active, s->n_active});
 }
 
 bool fm_scorer_busy(const fm_scorer *s) { return s->n_jobs || fm_cache_busy(&s->cache); }
@@ -146,6 +151,7 @@ static bool compute(const piece *p, const fm_scorer_job *job) {
 }
 
 bool fm_scorer_step(fm_scorer *s) {
+    assert(fm_scorer_busy(s));
     if (fm_cache_busy(&s->cache)) {
         fm_cache_step(&s->cache);
         return true;

@@ -49,6 +49,7 @@ static void fetch_rows(void *context, size_t task, size_t thread) {
 }
 
 bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *block, size_t stride) {
+    assert(!fm_scorer_busy(s) && count <= FM_MAX_PACK && stride >= fm_values_stride(count));
     mixed_block b = {&s->cache, index,     count,      0,           stride,
                      block,     s->places, s->columns, s->by_column};
     int32_t *computed = s->computed;

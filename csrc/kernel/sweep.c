@@ -57,6 +57,8 @@ static void run_task(void *context, size_t task, size_t thread) {
 }
 
 void fm_sweep_run(const fm_sweep *sweep) {
+    assert(!!sweep->sums + !!sweep->by_target + !!sweep->by_source == 1);
+    assert(!sweep->sums || sweep->index);
     size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->data);
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
     job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);

@@ -10,6 +10,7 @@
 #define PARALLEL_COST 1e6
 
 void fm_cholesky_rows(fm_square A, size_t first, size_t end) {
+    assert(first <= end && end <= A.size && A.size <= A.stride);
     for (size_t i = first; i < end; i++) {
         double *row = A.values + i * A.stride;
         /* Rounding may take a pivot below 0. */
@@ -53,6 +54,7 @@ static void eliminate(void *context, size_t slab, size_t thread) {
 }
 
 double fm_cholesky_block(fm_square A, size_t first, double *panel, size_t n_threads) {
+    assert(first < A.size && A.stride >= fm_square_stride(A.size));
     const size_t end = FM_MIN(A.size, first + FM_PIVOT_ROWS), n_left = A.size - end;
     fm_cholesky_rows(A, first, end);
     for (size_t i = first; i < end; i++)

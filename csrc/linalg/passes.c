@@ -85,6 +85,7 @@ static void visit_norms(pass *p, size_t first, size_t end, size_t part) {
 
 void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
                   size_t n_threads) {
+    assert(!shift || !fm_is_sparse(X));
     pass p = {.visit = visit_norms,
               .count = X->n_rows,
               .X = X,

@@ -60,6 +60,9 @@ static size_t count_outputs(const fm_network *network) {
 static void *start(fm_problem *base, size_t n_threads) {
     fm_epoch *epoch = (fm_epoch *)base;
     const fm_trainer *t = epoch->trainer;
+    assert(epoch->n_rows > 0 && epoch->batch_size > 0 && (epoch->order || !epoch->shuffle));
+    assert(epoch->data.X->n_cols == t->network.layers[0].fan_in);
+    assert(epoch->data.X->dtype == t->network.dtype && fm_is_sparse(epoch->data.X) == t->is_sparse);
     fm_arena arena = {0};
     epoch_state *s = FM_NEW(&arena, epoch_state, 1);
     if (!s) return NULL;

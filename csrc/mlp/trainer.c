@@ -68,6 +68,7 @@ static void allocate_shards(fm_trainer *t) {
 
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
                            bool learns) {
+    assert(shape.n_layers > 0 && batch_size > 0);
     fm_arena arena = {0};
     fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
     if (!t) return NULL;
@@ -135,6 +136,7 @@ static void copy_rows(void *context, size_t task, size_t thread) {
 }
 
 bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const void *biases) {
+    assert(index < t->network.n_layers);
     fm_layer *layer = &t->network.layers[index];
     const bool is_worth_packing = (index > 0 || !t->is_sparse) && t->capacity > MAX_BORROWING_ROWS;
     if (is_worth_packing || layer->fan_out < fm_simd_for(t->network.dtype)->panel_cols)
@@ -145,6 +147,7 @@ bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const v
 
 bool fm_trainer_copy(fm_trainer *t, fm_vector which, size_t index, void *weights, void *biases,
                      bool inwards, size_t n_threads) {
+    assert(index < t->network.n_layers);
     const fm_layer *layer = &t->network.layers[index];
     const fm_dtype dtype = t->network.dtype;
     const fm_simd *simd = fm_simd_for(dtype);

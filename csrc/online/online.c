@@ -31,6 +31,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     const fm_online_options *options = problem->options;
     const fm_matrix *X = &options->examples.X;
     const size_t count = problem->n_units;
+    assert(X->n_rows > 0 && 0 < count && count <= options->n_units);
+    assert(!options->evaluated || options->evaluated->X.n_cols == X->n_cols);
     fm_arena arena = {0};
     online_state *s = FM_NEW(&arena, online_state, 1);
     if (!s) return NULL;

@@ -8,6 +8,7 @@
 FM_INLINE size_t fm_pair_count(size_t n_classes) { return n_classes * (n_classes - 1) / 2; }
 
 FM_INLINE size_t fm_pair_index(size_t n_classes, size_t i, size_t j) {
+    assert(i < j && j < n_classes);
     return i * (2 * n_classes - i - 1) / 2 + j - i - 1;
 }
 

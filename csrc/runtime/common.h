@@ -2,6 +2,7 @@
 #ifndef FM_COMMON_H
 #define FM_COMMON_H
 
+#include <assert.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -49,6 +50,20 @@ FM_INLINE void *fm_at(const void *array, fm_dtype dtype, size_t i) {
 /* A list of indices in which NULL stands for 0, 1, 2, ... */
 FM_INLINE size_t fm_index(const int32_t *indices, size_t i) {
     return indices ? (size_t)indices[i] : i;
+}
+
+/* For assertions: whether the indices ascend strictly and lie in [0, limit). */
+FM_INLINE bool fm_ascends_below(const int32_t *indices, size_t count, size_t limit) {
+    for (size_t i = 0; i < count; i++)
+        if ((size_t)indices[i] >= limit || (i > 0 && indices[i] <= indices[i - 1])) return false;
+    return true;
+}
+
+/* For assertions: whether lower <= x <= upper throughout. */
+FM_INLINE bool fm_is_within(const double *x, const double *lower, const double *upper, size_t n) {
+    for (size_t i = 0; i < n; i++)
+        if (!(lower[i] <= x[i] && x[i] <= upper[i])) return false;
+    return true;
 }
 
 #endif

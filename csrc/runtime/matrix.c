@@ -30,6 +30,7 @@ FM_INLINE size_t append(int32_t *columns, double *values, size_t count, size_t c
 
 void fm_compress(const fm_matrix *X, const double *shift, const int32_t *shifted, size_t n_shifted,
                  int64_t *offsets, int32_t *columns, double *values) {
+    assert(fm_ascends_below(shifted, n_shifted, X->n_cols));
     const fm_dtype dtype = X->dtype;
     size_t count = 0;
     offsets[0] = 0;

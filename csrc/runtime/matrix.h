@@ -26,6 +26,7 @@ FM_INLINE size_t fm_row_start(const fm_matrix *X, size_t i) {
 }
 
 FM_INLINE fm_row fm_row_of(const fm_matrix *X, size_t i) {
+    assert(i < X->n_rows);
     size_t start = fm_row_start(X, i);
     return (fm_row){fm_row_start(X, i + 1) - start, fm_at(X->values, X->dtype, start),
                     fm_is_sparse(X) ? X->columns + start : NULL};
@@ -33,6 +34,7 @@ FM_INLINE fm_row fm_row_of(const fm_matrix *X, size_t i) {
 
 /* The view without its first rows. */
 FM_INLINE fm_matrix fm_rows_from(const fm_matrix *X, size_t first) {
+    assert(first <= X->n_rows);
     fm_matrix rest = *X;
     rest.n_rows -= first;
     if (fm_is_sparse(X)) rest.offsets += first;

@@ -14,6 +14,7 @@ FM_INLINE uint64_t fm_random(uint64_t *state) {
 /* Steps [first, end) of a Fisher-Yates shuffle of n items, after which items[:end] are final.
  * Shuffling in pieces keeps each piece of a solver's work short. */
 static inline void fm_shuffle(int32_t *items, size_t n, size_t first, size_t end, uint64_t *state) {
+    assert(first <= end && end <= n);
     uint64_t local = *state;
     for (size_t i = first; i < end; i++) {
         size_t j = i + (size_t)((fm_random(&local) >> 32) * (n - i) >> 32);

@@ -47,6 +47,7 @@ static size_t count_alone(const fm_schedule *s) {
 
 fm_schedule *fm_schedule_new(const fm_solver *solver, void *problems, size_t stride, size_t count,
                              size_t n_threads, size_t max_open) {
+    assert(stride >= sizeof(fm_problem) && n_threads > 0);
     fm_arena arena = {0};
     fm_schedule *s = FM_NEW(&arena, fm_schedule, 1);
     fm_problem **queue = FM_NEW(&arena, fm_problem *, count);

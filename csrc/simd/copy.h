@@ -24,6 +24,7 @@ FM_INLINE void transpose_quads(const real *from, size_t from_stride, real *to, s
 /* to[j][i] = from[i][j] for i < n_rows, j < n_cols. */
 static void transpose(const void *source, size_t from_stride, void *target, size_t to_stride,
                       size_t n_rows, size_t n_cols) {
+    assert(from_stride >= n_cols && to_stride >= n_rows);
     const real *from = source;
     real *to = target;
     size_t whole_rows = n_rows & ~(size_t)3, whole_cols = n_cols & ~(size_t)3;
@@ -40,6 +41,7 @@ static void transpose(const void *source, size_t from_stride, void *target, size
  * would lose the digits that a large shift uncovers. */
 static void copy_shifted(const fm_matrix *X, size_t i, const double *restrict shift, double scale,
                          real *restrict to) {
+    assert(!fm_is_sparse(X) && i < X->n_rows);
     const size_t n = X->n_cols;
     if (X->dtype == FM_FLOAT32) {
         const float *restrict from = (const float *)X->values + i * n;

@@ -10,6 +10,7 @@ FM_INLINE void read_dense(const fm_kernel *kernel, const fm_kernel_rows *data, s
 
 /* Packs the panel of dense sources that starts at source `first`. */
 static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
+    assert(pack->dtype == DTYPE && first % PANEL == 0 && first < pack->width);
     const size_t depth = fm_pack_depth(pack), n = FM_MIN(PANEL, pack->width - first);
     real *rows = scratch;
     for (size_t s = 0; s < n; s++) {
@@ -21,6 +22,7 @@ static void pack_dense(fm_pack *pack, size_t first, void *scratch) {
 
 static void quantise_rows(const fm_kernel *kernel, const fm_kernel_rows *data, size_t first,
                           size_t end) {
+    assert(data->quantised && end <= data->X.n_rows);
     const size_t width = fm_round_up(data->X.n_cols, 2);
     for (size_t row = first; row < end; row++)
         copy_quantised(&data->X, row, data->shift, kernel->scale / fm_quantum(data->norms[row]),
@@ -43,9 +45,10 @@ static void dense_products(const fm_kernel_block *block) {
     const size_t depth = fm_pack_depth(pack);
     const bool quantised = fm_is_quantised(pack->kernel, DTYPE);
     real *rows = block->scratch->rows;
-    const fm_matrix stored = quantised
-                                 ? (fm_matrix){.n_cols = depth, .values = block->targets->quantised}
-                                 : block->targets->X;
+    const fm_matrix stored = quantised ? (fm_matrix){.n_rows = block->targets->X.n_rows,
+                                                     .n_cols = depth,
+                                                     .values = block->targets->quantised}
+                                       : block->targets->X;
     for (size_t t = 0; t < block->n_rows; t++) {
         if (t + 2 < block->n_rows) fm_prefetch_row(&stored, (size_t)block->rows[t + 2]);
         read_dense(pack->kernel, block->targets, (size_t)block->rows[t], rows + t * depth);

@@ -99,6 +99,10 @@ static void fused_block(const fm_kernel_block *block) {
 }
 
 static void kernel_block(const fm_kernel_block *block) {
+    assert(block->pack->dtype == DTYPE && block->pack->width % (2 * LANES) == 0);
+    assert(block->n_rows <= FM_MAX_BLOCK_ROWS && block->stride >= block->pack->width);
+    assert(!block->sums || block->pack->n_folds == 1);
+    assert(fm_is_sparse(&block->targets->X) == fm_is_sparse(&block->pack->data->X));
     const fm_kernel *kernel = block->pack->kernel;
     const bool has_products = kernel->metric == FM_DOT || kernel->metric == FM_SQUARED_DISTANCE;
     if (has_products && !fm_is_sparse(&block->targets->X) && !fm_is_quantised(kernel, DTYPE))

@@ -4,6 +4,7 @@
  * to FM_MAX_PACK. */
 static void combine_rows(const void *const *rows, const double *weights, size_t weight_stride,
                          size_t n_rows, size_t first, size_t count, double *sums) {
+    assert(count % 16 == 0 && count <= FM_MAX_PACK);
     _Alignas(64) real partial[FM_MAX_PACK];
     memset(partial, 0, count * sizeof(real));
     for (size_t r = 0; r < n_rows; r += 4) {
@@ -46,6 +47,7 @@ FM_INLINE void weigh_tile(const fm_kernel_block *block, size_t t, size_t fold, d
 
 /* sums[k][t] = sum_s weights[k][s] values[t][s], for a pack of two or more folds. */
 static void weigh_values(const fm_kernel_block *block, double *sums) {
+    assert(block->pack->n_folds >= 2);
     const size_t n_folds = block->pack->n_folds;
     for (size_t t = 0; t < block->n_rows; t += 4) {
         size_t k = 0;

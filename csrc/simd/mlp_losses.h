@@ -73,6 +73,7 @@ FM_INLINE real scaled_loss(const fm_network *network, real score, real target, d
 /* Fills the rows' weighted losses and the last layer's deltas. */
 static void network_loss(const fm_network *network, const fm_batch *batch, size_t first,
                          size_t end) {
+    assert(network->dtype == DTYPE && first <= end && end <= batch->n_rows);
     const fm_layer *layer = &network->layers[network->n_layers - 1];
     const size_t count = layer->fan_out;
     for (size_t i = first; i < end; i++) {

@@ -110,6 +110,7 @@ static void forward_columns(const fm_network *network, const fm_layer *layer, co
 
 static void network_forward(const fm_network *network, const fm_batch *batch, size_t first,
                             size_t end) {
+    assert(network->dtype == DTYPE && first <= end && end <= batch->n_rows);
     uint64_t seed = batch->dropout_seed;
     if (network->layers->inputs) gather_inputs(network->layers, batch, first, end);
     for (size_t l = 0; l < network->n_layers; l++) {
@@ -134,6 +135,7 @@ static void network_forward(const fm_network *network, const fm_batch *batch, si
 /* deltas before = (deltas W') * the slope of the activation. */
 static void network_backward(const fm_network *network, const fm_batch *batch, size_t first,
                              size_t end) {
+    assert(network->dtype == DTYPE && first <= end && end <= batch->n_rows);
     const bool fused = is_fused(network, batch);
     for (const fm_layer *layer = &network->layers[network->n_layers - 1]; layer > network->layers;
          layer--) {

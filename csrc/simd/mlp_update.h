@@ -121,6 +121,9 @@ static void refresh_transposed(const fm_layer *layer, const real *panel, size_t 
 /* Returns the sum of the squares of the block's weights, biases apart, before the step. */
 static double network_update(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block) {
+    assert(block->layer < network->n_layers &&
+           block->end <= network->layers[block->layer].fan_in + 1);
+    assert(update->end_row <= batch->n_rows && update->n_stored <= FM_MAX_SHARDS + 1);
     const fm_layer *layer = &network->layers[block->layer];
     real *parameters = network->parameters;
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];

@@ -165,12 +165,14 @@ FM_INLINE void learn_by_rule(fm_learner *learner, size_t first, size_t end, cons
 
 /* Learns from rows order[first:end], or with `steps` only works out their steps. */
 static void learn_rows(fm_learner *learner, size_t first, size_t end) {
+    assert(learner->examples->X.dtype == DTYPE && end <= learner->examples->X.n_rows);
     if (learner->rule == FM_PERCEPTRON_RULE) learn_by_rule(learner, first, end, FM_PERCEPTRON_RULE);
     else learn_by_rule(learner, first, end, FM_DELTA_RULE);
 }
 
 /* Takes the steps that learn_rows has stored. */
 static void apply_steps(fm_learner *learner, size_t first, size_t end) {
+    assert(learner->steps && first >= learner->batch_start);
     const size_t count = learner->units.count;
     for (size_t t = first; t < end; t++) {
         for (size_t u = 0; u < count; u++)
@@ -205,6 +207,7 @@ FM_INLINE void evaluate_by_rule(fm_learner *learner, const fm_examples *shared, 
 /* Adds the losses of the published weights on rows [first, end) to the units'. */
 static void evaluate_rows(fm_learner *learner, const fm_examples *examples, size_t first,
                           size_t end) {
+    assert(examples->X.dtype == DTYPE && end <= examples->X.n_rows);
     if (learner->rule == FM_PERCEPTRON_RULE)
         evaluate_by_rule(learner, examples, first, end, FM_PERCEPTRON_RULE, false);
     else if (examples->n_targets > 1 || fm_is_sparse(&examples->X))

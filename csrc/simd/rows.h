@@ -145,10 +145,12 @@ static void add_one_row(const fm_row *row, double factor, double *w) {
     row_add(*row, factor, w, 1);
 }
 static void dot_with_units(fm_row row, const fm_units *units, double *dots) {
+    assert(row.columns || units->feature_stride == 1);
     unit_dots(row, NULL, units, dots);
 }
 
 static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t u) {
+    assert(u < units->count);
     row_add(row, factor, units->weights + u * units->unit_stride, units->feature_stride);
 }
 
@@ -157,6 +159,7 @@ static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t
 
 static void dot_rows(const fm_matrix *matrix, const int32_t *rows, size_t first, size_t end,
                      const double *w, double *out) {
+    assert(matrix->dtype == DTYPE && first <= end);
     const fm_matrix X = *matrix;
     for (size_t i = first; i < end; i++) {
         if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
@@ -166,6 +169,7 @@ static void dot_rows(const fm_matrix *matrix, const int32_t *rows, size_t first,
 
 static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first, size_t end,
                      const double *factors, double *w) {
+    assert(matrix->dtype == DTYPE && first <= end);
     const fm_matrix X = *matrix;
     for (size_t i = first; i < end; i++) {
         if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
@@ -204,6 +208,7 @@ FM_INLINE void dot_tile(const real *x, size_t n, const double *w, const double *
  * leave a tile too few registers. */
 static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
                        const double *intercepts, double *out) {
+    assert(X->dtype == DTYPE && first <= end && end <= X->n_rows);
     const size_t n = X->n_cols, count = units->count;
     if (REAL_BITS == 64 && !fm_is_sparse(X) && count >= DOT_TILE_UNITS &&
         end - first >= DOT_TILE_ROWS) {
@@ -229,6 +234,7 @@ static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_un
 static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights,
                            size_t count, size_t first, size_t width, double *restrict plain,
                            double *restrict weighted) {
+    assert(X->dtype == DTYPE && !fm_is_sparse(X) && first <= X->n_cols);
     const size_t n = FM_MIN(width, X->n_cols - first);
     const real *values = (const real *)X->values + first;
     for (size_t i = 0; i < count; i++, plain += width, weighted += width) {
@@ -275,6 +281,7 @@ static double row_norm(fm_row row, const double *shift, bool absolute) {
  * over the stored values; moments[2] += weight where a sparse row stores one. */
 static void add_moments(const fm_matrix *X, size_t first, size_t end, const double *weights,
                         const double *restrict shift, double *moments) {
+    assert(X->dtype == DTYPE && first <= end && end <= X->n_rows);
     double *restrict sums = moments, *restrict squares = moments + X->n_cols;
     for (size_t i = first; i < end; i++) {
         fm_row row = fm_row_of(X, i);

@@ -71,6 +71,7 @@ FM_INLINE size_t best_partner(const working_state *w, size_t group, size_t riser
 
 /* Adds to `gain`, leaves `gradient` behind, and returns the number of iterations. */
 static int64_t iterate_pairs(fm_subproblem *p, int64_t max_iter) {
+    assert(p->dtype == DTYPE && p->stride >= fm_round_up(p->size, LANES));
     working_state w;
     const real *kernel = p->kernel;
     w.width = fm_round_up(p->size, LANES);

@@ -112,6 +112,10 @@ FM_INLINE void all_tiles(const fm_product *p, const fm_term term) {
 #define SLICE_DEPTH (1536 / sizeof(real))
 
 static __attribute__((noinline)) void multiply(const fm_product *product) {
+    assert(product->n_rows <= 1 || product->out_stride >= fm_round_up(product->n_cols, LANES));
+    assert(product->first_step != FM_FROM_BIAS || product->bias);
+    assert(product->last_step == FM_STORE || product->term == FM_PRODUCTS);
+    assert(product->last_step < FM_STORE_WHERE_POSITIVE || product->gate);
     fm_product p = *product; /* a local copy cannot alias the output */
     const size_t depth = p.depth;
     const size_t slice = p.b_depth_stride != PANEL && depth > 2 * SLICE_DEPTH ? SLICE_DEPTH : depth;

@@ -91,6 +91,7 @@ static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_ne
 }
 
 const candidate *fm_smo_next_block(smo_state *s, size_t *count) {
+    assert(s->partition.block < s->partition.n_blocks);
     partition *t = &s->partition;
     /* A range of blocks is bisected when its first block is due. */
     for (size_t first = 0, end = t->n_blocks; end - first > 1;) {

@@ -111,6 +111,7 @@ static void note_sharing(smo_state *s, double inner_values) {
 
 fm_status fm_smo_run_round(smo_state *s) {
     fm_smo_choose_working_set(s);
+    assert(s->size <= s->whole_capacity);
     round_of_work r;
     r.s = s, r.stride = fm_values_stride(s->size);
     for (size_t i = 0; i < s->size; i++) r.rows[i] = (int32_t)row_of(s, (size_t)s->members[i]);

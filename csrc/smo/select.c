@@ -2,6 +2,7 @@
 #include "state.h"
 
 double fm_smo_select_top(candidate *list, size_t count, size_t keep) {
+    assert(0 < keep && keep <= count);
     ptrdiff_t low = 0, high = (ptrdiff_t)count - 1, wanted = (ptrdiff_t)keep - 1;
     while (low < high) {
         double pivot = list[wanted].priority;

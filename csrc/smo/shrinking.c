@@ -35,6 +35,7 @@ bool fm_smo_shrink(smo_state *s) {
 }
 
 void fm_smo_unshrink(smo_state *s) {
+    assert(s->depth > 0);
     s->snapshots_used -= s->n_active * s->n_folds;
     s->depth--;
     size_t n_targets = 0;

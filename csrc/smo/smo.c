@@ -68,6 +68,8 @@ static void allocate(smo_state *s) {
 static void *start(fm_problem *base, size_t n_threads) {
     fm_smo_problem *problem = (fm_smo_problem *)base;
     const fm_smo_options *options = problem->options;
+    assert(problem->n_rows > 0);
+    assert(problem->n_variables == problem->n_rows || problem->n_variables == 2 * problem->n_rows);
     fm_arena arena = {0};
     smo_state *s = FM_NEW(&arena, smo_state, 1);
     if (!s) return NULL;
@@ -80,6 +82,7 @@ static void *start(fm_problem *base, size_t n_threads) {
                      .n_folds = problem->n_folds,
                      .target = TARGET_SHARE * problem->tol,
                      .gap_at_progress = INFINITY};
+    FOR_FOLDS(s) assert(fm_is_within(p->beta, p->lower, p->upper, s->n_variables));
     double *scores[FM_MAX_FOLDS];
     FOR_FOLDS(s) scores[k] = p->scores;
     fm_scorer_init(&s->scorer, &s->arena, options->kernel, options->data, problem->rows, s->n_rows,

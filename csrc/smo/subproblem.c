@@ -69,6 +69,8 @@ static bool iterate(fm_subproblem *p, double n_iterations, double *work_left) {
 }
 
 bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
+    assert(p->size <= FM_MAX_WORKING_SET && 0 < p->n_groups && p->n_groups <= FM_MAX_GROUPS);
+    assert(p->gap > 0 && fm_is_within(p->beta, p->lower, p->upper, p->size));
     double *earlier = p->earlier, work_left = work;
     const size_t bytes = p->size * sizeof(double);
     for (double n_iterations = FM_ITERATIONS_PER_MEMBER * (double)p->size;;

@@ -4,7 +4,7 @@ ifeq ($(findstring x86_64,$(shell $(CC) -dumpmachine)),)
 SOURCES := $(filter-out csrc/simd/variants/avx%,$(SOURCES))
 endif
 CFLAGS ?= -O2
-FLAGS := -std=c11 -ffp-contract=fast -Wall -Wextra -Werror -Icsrc -pthread $(CFLAGS)
+FLAGS := -std=c11 -ffp-contract=fast -Wall -Wextra -Werror -Icsrc -pthread $(CFLAGS) -UNDEBUG
 
 run: $(OUT)/check_core
 	$(RUN) $<
