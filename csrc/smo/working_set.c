@@ -29,10 +29,9 @@ static void add_member(smo_state *s, int32_t *members, size_t *size, int32_t v) 
     members[(*size)++] = v;
 }
 
-/* The very worst violators crowd where the scores are furthest off, and one of them would do for
- * all. So a violation is multiplied by 1 / sqrt(u), for a u that is uniform and new in each round.
- */
-FM_INLINE double luck(uint32_t seed, size_t v) {
+/* The worst violators lie close together, and moving one of them would correct the rest. To spread
+ * the set, a violation is multiplied by 1 / sqrt(u), for a uniform u that is new in each round. */
+FM_INLINE double random_factor(uint32_t seed, size_t v) {
     uint32_t hash = ((uint32_t)v + seed) * 0x9e3779b9u;
     hash = (hash ^ hash >> 15) * 0x85ebca6bu;
     return 1 / sqrtf((float)((hash >> 8) + 1));
@@ -43,16 +42,16 @@ static size_t add_violators_of_fold(smo_state *s, size_t fold, size_t room, int3
     const extremes *e = &s->extremes[fold];
     const size_t keep = room / (2 * s->n_groups);
     /* With a cache, it pays more to come back to the same rows. */
-    const bool draws = !s->scorer.has_cache && s->n_active > 4 * s->capacity;
+    const bool randomises = !s->scorer.has_cache && s->n_active > 4 * s->capacity;
     const uint32_t seed = (uint32_t)s->problem->base.iterations * 0x632be5abu;
     shortlist risers[FM_MAX_GROUPS], fallers[FM_MAX_GROUPS];
     double multipliers[FM_MAX_GROUPS] = {0};
-    if (draws) fm_smo_multipliers(s, fold, multipliers);
+    if (randomises) fm_smo_multipliers(s, fold, multipliers);
     for (size_t g = 0; g < s->n_groups; g++) {
-        risers[g] =
-            (shortlist){s->candidates + 8 * g * keep, 0, keep, draws ? 0 : -e->highest_faller[g]};
+        risers[g] = (shortlist){s->candidates + 8 * g * keep, 0, keep,
+                                randomises ? 0 : -e->highest_faller[g]};
         fallers[g] =
-            (shortlist){risers[g].list + 4 * keep, 0, keep, draws ? 0 : e->lowest_riser[g]};
+            (shortlist){risers[g].list + 4 * keep, 0, keep, randomises ? 0 : e->lowest_riser[g]};
         multipliers[g] = fm_clip(multipliers[g], e->lowest_riser[g] + e->gap / 20,
                                  e->highest_faller[g] - e->gap / 20);
     }
@@ -60,10 +59,10 @@ static size_t add_violators_of_fold(smo_state *s, size_t fold, size_t room, int3
         double gradient = gradient_of(p, row, v);
         bool outside = !s->is_member[v];
         size_t group = group_of(s, p, v);
-        if (draws) {
+        if (randomises) {
             bool is_worst =
                 gradient == e->lowest_riser[group] || gradient == e->highest_faller[group];
-            gradient = (gradient - multipliers[group]) * (luck(seed, v) + is_worst);
+            gradient = (gradient - multipliers[group]) * (random_factor(seed, v) + is_worst);
         }
         offer(&risers[group], -gradient - barrier(can_rise(p, v) & outside), v);
         offer(&fallers[group], gradient - barrier(can_fall(p, v) & outside), v);
