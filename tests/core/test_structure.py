@@ -69,7 +69,7 @@ def imported_files(path: Path) -> set[Path]:
         if isinstance(node, ast.Import):
             files |= {module_file(alias.name) for alias in node.names}
         elif isinstance(node, ast.ImportFrom):
-            assert node.module and not node.level, f"{path} has a relative import"
+            assert not node.level, f"{path} has a relative import"
             files |= {
                 module_file(f"{node.module}.{alias.name}") or module_file(node.module)
                 for alias in node.names
