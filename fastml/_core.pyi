@@ -40,7 +40,7 @@ class Solver:
     def stop(self) -> None:
         """Makes the problems under way write their outputs."""
 
-class Points:
+class KernelRows:
     norms: Array
     largest_norm: float
     is_quantised: bool
@@ -58,23 +58,23 @@ class Points:
 class Predictor:
     def __init__(
         self,
-        vectors: Points,
+        vectors: KernelRows,
         rows: Array,
         n_support: Array,
         coef: Array,
         dtype: Any,
         n_threads: int,
     ) -> None: ...
-    def pair_values(self, targets: Points, intercepts: Array, n_threads: int) -> Array: ...
+    def pair_values(self, targets: KernelRows, intercepts: Array, n_threads: int) -> Array: ...
 
-MAX_VERSIONS: int
+MAX_FOLDS: int
 
 def feasible(wanted: Array, lower: Array, upper: Array, starts: Array, totals: Array) -> Array: ...
 
 class Smo(Solver):
     def __init__(
         self,
-        points: Points,
+        kernel_rows: KernelRows,
         starts: Array,
         rows: Array,
         n_folds: int,
@@ -98,7 +98,7 @@ class Smo(Solver):
         n_threads: int,
     ) -> None: ...
     def results(self) -> tuple[Array, Array, Array, Array, Array, Array]:
-        """Status, iterations, KKT violation, the scores' noise, and the two groups' levels."""
+        """Status, iterations, KKT violation, the scores' error, and each group's multiplier."""
 
 class Linear(Solver):
     def __init__(

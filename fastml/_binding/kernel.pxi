@@ -35,7 +35,7 @@ cdef dict KERNEL_FUNCTIONS = numbered(fm_simd_for(FM_FLOAT64).kernel_function_na
 
 
 @cython.no_gc_clear
-cdef class Points:
+cdef class KernelRows:
     cdef fm_kernel kernel
     cdef fm_kernel_rows data
     cdef object held, quantised
@@ -99,10 +99,10 @@ cdef class Points:
 @cython.no_gc_clear
 cdef class Predictor:
     cdef fm_predictor *predictor
-    cdef Points vectors
+    cdef KernelRows vectors
     cdef size_t n_pairs
 
-    def __cinit__(self, Points vectors not None, rows, n_support, coef, dtype, size_t n_threads):
+    def __cinit__(self, KernelRows vectors not None, rows, n_support, coef, dtype, size_t n_threads):
         cdef const fm_matrix *X = &vectors.data.X
         cdef size_t n_groups = len(n_support), count = len(rows)
         cdef const int32_t *c_support = indices_below(n_support, n_groups, count + 1)
@@ -122,7 +122,7 @@ cdef class Predictor:
                 status = fm_predictor_pack(self.predictor, c_rows, c_coef, n_threads)
         check_memory(status != FM_NO_MEMORY)
 
-    def pair_values(self, Points targets not None, intercepts, size_t n_threads):
+    def pair_values(self, KernelRows targets not None, intercepts, size_t n_threads):
         cdef const fm_matrix *X = &targets.data.X
         cdef const fm_matrix *own = &self.vectors.data.X
         if X.n_cols != own.n_cols or (X.offsets == NULL) != (own.offsets == NULL):

@@ -31,7 +31,7 @@ cdef extern from "smo/smo.h":
     const fm_solver fm_smo_solver
     void fm_make_feasible(double *, const double *, const double *, size_t, double)
 
-MAX_VERSIONS = FM_MAX_FOLDS
+MAX_FOLDS = FM_MAX_FOLDS
 
 
 cdef const int64_t *checked_starts(starts, size_t n_variables, size_t *n_sides) except NULL:
@@ -68,17 +68,17 @@ cdef class Smo(Solver):
     cdef fm_smo_options options
     cdef size_t n_folds
 
-    def __init__(self, Points data not None, starts, rows, size_t n_folds, *, linear, lower, upper,
-                 beta, known, scores, tols, noise, n_iter, double rounding_error,
+    def __init__(self, KernelRows kernel_rows not None, starts, rows, size_t n_folds, *, linear,
+                 lower, upper, beta, known, scores, tols, noise, n_iter, double rounding_error,
                  double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter,
                  bint shrinking, bint groups_by_sign, size_t n_threads):
-        cdef const fm_matrix *X = &data.data.X
+        cdef const fm_matrix *X = &kernel_rows.data.X
         cdef size_t i, k, at, n_sides, n_all = len(starts) - 1, n = len(beta)
-        if data.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
+        if kernel_rows.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
             raise ValueError("a precomputed kernel must be square")
         if not 0 < n_folds <= FM_MAX_FOLDS or n_all % n_folds:
             raise ValueError(f"every problem must have the same 1 to {FM_MAX_FOLDS} folds")
-        self.held = data, rows, linear, lower, upper, beta, known, scores
+        self.held = kernel_rows, rows, linear, lower, upper, beta, known, scores
         self.n_folds = n_folds
         cdef const int64_t *c_starts = checked_starts(starts, n, &n_sides)
         cdef size_t n_rows = c_starts[n_all], count = n_all // n_folds
@@ -115,10 +115,10 @@ cdef class Smo(Solver):
         # A problem's share of the cache must not depend on the threads, or its bits would.
         cdef size_t share = <size_t>min(<double>cache_bytes / min(count, 2), largest_cache)
         self.options = fm_smo_options(
-            kernel=&data.kernel, data=&data.data, rounding_error=rounding_error,
+            kernel=&kernel_rows.kernel, data=&kernel_rows.data, rounding_error=rounding_error,
             typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share,
             max_iter=max_iter, shrinking=shrinking, groups_by_sign=groups_by_sign)
-        cdef bint caches = share and fm_scorer_wants_cache(&data.kernel, &data.data)
+        cdef bint caches = share and fm_scorer_wants_cache(&kernel_rows.kernel, &kernel_rows.data)
         self.begin(&fm_smo_solver, n_threads, cache_bytes // share if caches else n_threads)
 
     cdef fm_smo_problem *problem(self, size_t i):

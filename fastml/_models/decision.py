@@ -94,10 +94,10 @@ class KernelDecision:
         return Layout(self.kernel, self.vectors)
 
     @lazy
-    def points(self) -> _core.Points:
+    def points(self) -> _core.KernelRows:
         return self.layout.points(self.vectors, 1, may_quantise=True)
 
-    def _values(self, targets: _core.Points, n_threads: int, dtype: type = np.float64) -> Array:
+    def _values(self, targets: _core.KernelRows, n_threads: int, dtype: type = np.float64) -> Array:
         if dtype not in self._predictors:
             rows, sizes = plain_array(self.rows, np.int32), plain_array(self.n_support, np.int32)
             coef = plain_array(self.coef, float)

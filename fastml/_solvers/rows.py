@@ -113,9 +113,9 @@ class Layout:
                     not _is_small(X) and np.mean(sample != self.shift) < SPARSE_FOR_KERNELS
                 )
 
-    def points(self, X: Matrix, n_threads: int, may_quantise: bool = False) -> _core.Points:
+    def points(self, X: Matrix, n_threads: int, may_quantise: bool = False) -> _core.KernelRows:
         X = self.columns.narrowed(X, 1 if self.kernel.metric == "l1" else 2)
-        points = _core.Points(
+        points = _core.KernelRows(
             X if self.is_sparse else dense(X),
             self.kernel,
             self.shift,
@@ -128,14 +128,14 @@ class Layout:
         return points
 
 
-def typical_norm(kernel: Kernel, points: _core.Points) -> float:
+def typical_norm(kernel: Kernel, points: _core.KernelRows) -> float:
     """The norm of the rows that `float32_error` speaks of."""
     if not kernel.is_distance:
         return points.largest_norm
     return float(np.minimum(points.norms, _core.FAR_NORM_IN_FLOAT32).mean())
 
 
-def float32_error(kernel: Kernel, points: _core.Points, X: Matrix) -> float:
+def float32_error(kernel: Kernel, points: _core.KernelRows, X: Matrix) -> float:
     """The typical error of a kernel value in float32; infinite where float32 will not do."""
     largest = points.largest_norm
     if kernel.metric == "lookup" or max(largest, kernel.bound(largest)) > 1e20:
@@ -207,7 +207,7 @@ class Rows:
         self.shift: Array | None = None
         #: They are laid out for coordinate descent.
         self.descends = False
-        self._table: _core.Points | None = None
+        self._table: _core.KernelRows | None = None
 
     @classmethod
     def linear(
@@ -245,7 +245,7 @@ class Rows:
         return Layout(self.kernel, self.X, self.used)
 
     @lazy
-    def points(self) -> _core.Points:
+    def points(self) -> _core.KernelRows:
         return self.layout.points(self.X, self.n_threads, self.may_quantise)
 
     @lazy
@@ -271,7 +271,7 @@ class Rows:
             return 0
         return stored_per_row(self.X) if self.layout.is_sparse else self.X.shape[1]
 
-    def table(self, budget: Budget) -> _core.Points:
+    def table(self, budget: Budget) -> _core.KernelRows:
         """The points as a precomputed kernel, or as they are if time runs out."""
         if self._table is None:
             n_rows = self.X.shape[0]

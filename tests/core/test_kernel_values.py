@@ -19,7 +19,7 @@ def weighted_sums(form, vectors, X, coef, dtype, as_sparse=False, quantise=False
     if shift is None and not as_sparse:
         shift = np.zeros(X.shape[1])
     points, targets = (
-        _core.Points(part, form, shift, as_sparse, quantise, 2) for part in (vectors, X)
+        _core.KernelRows(part, form, shift, as_sparse, quantise, 2) for part in (vectors, X)
     )
     rows, n_support = np.arange(len(coef), dtype=np.int32), np.array([len(coef)], np.int32)
     predictor = _core.Predictor(points, rows, n_support, coef, np.dtype(dtype), 2)

@@ -110,5 +110,5 @@ def batches_that_share(folds: list[Fold], labels: Array, weights: Array | None) 
 
     if len(labels) * len(is_present) > _MAX_SHARED_VARIABLES or not all(map(can_share, folds)):
         return [[fold] for fold in folds]
-    n_batches = -(-len(folds) // _core.MAX_VERSIONS)
+    n_batches = -(-len(folds) // _core.MAX_FOLDS)
     return [folds[first::n_batches] for first in range(n_batches)]
