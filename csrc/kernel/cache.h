@@ -4,7 +4,7 @@
 
 #include "../runtime/arena.h"
 
-/* A slot holds one row's values against `columns`, which follow the solver's active rows loosely.
+/* A slot holds one row's values against `columns`, which are the active rows of some time ago.
  * Slots are given out until none is left and taken back only from rows that turn inactive: a
  * solver cycles through its rows, and a cycle defeats least-recently-used eviction.
  * Every index is into the problem's rows. */
@@ -36,6 +36,7 @@ FM_INLINE bool fm_cache_busy(const fm_cache *cache) { return cache->n_moved < ca
 bool fm_cache_admit(fm_cache *cache, int32_t row);
 
 FM_INLINE void *fm_cache_row(const fm_cache *cache, int32_t row) {
+    assert(!fm_cache_busy(cache) && cache->slot_of[row] >= 0);
     return fm_at(cache->values, cache->dtype, (size_t)cache->slot_of[row] * cache->stride);
 }
 

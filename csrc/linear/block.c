@@ -4,8 +4,8 @@
 #include <assert.h>
 #include <math.h>
 
-#include "../runtime/passes.h"
-#include "../runtime/vectors.h"
+#include "../linalg/passes.h"
+#include "../linalg/vectors.h"
 
 /* Five of doubles, and one that `listed` and `was_free` share. */
 enum { OWN_ARRAYS = 6 };

@@ -6,7 +6,7 @@
 #include <string.h>
 
 #include "../runtime/resume.h"
-#include "../runtime/vectors.h"
+#include "../linalg/vectors.h"
 #include "objective.h"
 
 /* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.

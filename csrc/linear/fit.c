@@ -1,7 +1,7 @@
 /* The state that the coordinate methods share. */
 #include "fit.h"
 
-#include "../runtime/passes.h"
+#include "../linalg/passes.h"
 #include "../simd/simd.h"
 
 #define STEP_VALUES 16000000

@@ -2,7 +2,7 @@
 #ifndef FM_GRAM_H
 #define FM_GRAM_H
 
-#include "../runtime/cholesky.h"
+#include "../linalg/cholesky.h"
 #include "../runtime/matrix.h"
 
 typedef struct {

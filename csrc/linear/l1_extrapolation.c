@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "../runtime/cholesky.h"
+#include "../linalg/cholesky.h"
 
 #define HALVINGS 3
 /* A trial that would have to read more values than this is given up. */

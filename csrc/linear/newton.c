@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "../runtime/resume.h"
-#include "../runtime/vectors.h"
+#include "../linalg/vectors.h"
 #include "direction.h"
 #include "objective.h"
 

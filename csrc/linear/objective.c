@@ -3,7 +3,7 @@
 
 #include <float.h>
 
-#include "../runtime/vectors.h"
+#include "../linalg/vectors.h"
 
 /* No sum of rows in float64 is nearer than this share of their total length. */
 #define SUM_ROUNDING (4 * DBL_EPSILON)

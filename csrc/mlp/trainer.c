@@ -23,8 +23,8 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
-void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool learns) {
-    fm_layer *layer = &layers[index];
+static void allocate_buffers(fm_trainer *t, size_t index, bool learns) {
+    fm_layer *layer = &t->network.layers[index];
     const size_t size = fm_size_of(t->network.dtype);
     layer->outputs = fm_empty(&t->arena, t->capacity * layer->stride, size);
     if (index > 0) layer->inputs = layer[-1].outputs;
@@ -46,7 +46,7 @@ static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     layer->n_transposed = fm_round_up(layer->fan_in, panel) * layer->fan_out;
     layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
     layer->input_stride = index > 0 ? layer[-1].stride : spread(layer->fan_in, dtype);
-    fm_allocate_buffers(t, t->network.layers, index, learns);
+    allocate_buffers(t, index, learns);
     if (!learns || t->arena.failed) return;
     size_t n_rows = layer->fan_in + 1;
     size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
@@ -68,6 +68,7 @@ static void allocate_shards(fm_trainer *t) {
 
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
                            bool learns) {
+    assert(shape.n_layers > 0 && batch_size > 0);
     fm_arena arena = {0};
     fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
     if (!t) return NULL;
@@ -135,6 +136,7 @@ static void copy_rows(void *context, size_t task, size_t thread) {
 }
 
 bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const void *biases) {
+    assert(index < t->network.n_layers);
     fm_layer *layer = &t->network.layers[index];
     const bool is_worth_packing = (index > 0 || !t->is_sparse) && t->capacity > MAX_BORROWING_ROWS;
     if (is_worth_packing || layer->fan_out < fm_simd_for(t->network.dtype)->panel_cols)
@@ -145,6 +147,7 @@ bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const v
 
 bool fm_trainer_copy(fm_trainer *t, fm_vector which, size_t index, void *weights, void *biases,
                      bool inwards, size_t n_threads) {
+    assert(index < t->network.n_layers);
     const fm_layer *layer = &t->network.layers[index];
     const fm_dtype dtype = t->network.dtype;
     const fm_simd *simd = fm_simd_for(dtype);

@@ -121,6 +121,9 @@ static void refresh_transposed(const fm_layer *layer, const real *panel, size_t 
 /* Returns the sum of the squares of the block's weights, biases apart, before the step. */
 static double network_update(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block) {
+    assert(block->layer < network->n_layers &&
+           block->end <= network->layers[block->layer].fan_in + 1);
+    assert(update->end_row <= batch->n_rows && update->n_stored <= FM_MAX_SHARDS + 1);
     const fm_layer *layer = &network->layers[block->layer];
     real *parameters = network->parameters;
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];
@@ -132,7 +135,7 @@ static double network_update(const fm_network *network, const fm_batch *batch,
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
-            /* Another core has just read these weights, and gives them up meanwhile. */
+            /* Another core has just read these weights, so their lines are claimed early. */
             for (size_t at = first * PANEL; has_rows && at < end * PANEL; at += 64 / sizeof(real))
                 prefetch_to_write(parameters + panel + at);
             if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);

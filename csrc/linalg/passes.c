@@ -3,9 +3,9 @@
 
 #include <stdatomic.h>
 
+#include "../runtime/arena.h"
+#include "../runtime/pool.h"
 #include "../simd/simd.h"
-#include "arena.h"
-#include "pool.h"
 
 /* Values that a task reads: enough to outweigh handing it to another core. */
 #define TASK_VALUES 32768
@@ -85,6 +85,7 @@ static void visit_norms(pass *p, size_t first, size_t end, size_t part) {
 
 void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
                   size_t n_threads) {
+    assert(!shift || !fm_is_sparse(X));
     pass p = {.visit = visit_norms,
               .count = X->n_rows,
               .X = X,
