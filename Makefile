@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test audit lint docs pictures race breadth sampled stopping large bench bench-compare clean
+.PHONY: demo test audit lint docs pictures race publish thresholds breadth sampled stopping large bench bench-compare clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -24,10 +24,15 @@ docs: .venv/has-docs
 
 pictures: .venv/has-plot
 	for example in examples/plot_*.py; do $(BIN)/python $$example docs/pictures || exit; done
-	$(BIN)/python -m bench.chart
 
 race: .venv/has-bench
 	$(BIN)/python -m bench.race $(ARGS)
+
+publish: .venv/has-plot
+	$(BIN)/python -m bench.publish
+
+thresholds: .venv/built
+	$(BIN)/python -m bench.thresholds $(ARGS)
 
 breadth: .venv/has-test
 	$(BIN)/python -m bench.breadth $(ARGS)

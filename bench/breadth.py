@@ -4,7 +4,6 @@ python -m bench.breadth [SCENARIO ...]
 """
 
 import sys
-import timeit
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +16,9 @@ from sklearn.base import clone, is_classifier
 
 from bench.race.contenders import BUILDERS
 from bench.race.rows import Row
+from bench.results import record
 from bench.synthetic import problem_for
+from bench.timing import best_time
 
 SECONDS_PER_FIGURE = 0.1
 MLP = {"max_iter": 5, "n_iter_no_change": 5, "random_state": 0}
@@ -67,10 +68,7 @@ SCENARIOS = {
 }
 
 
-def best_seconds(call: Callable[[], Any], budget: float = SECONDS_PER_FIGURE) -> float:
-    once = timeit.timeit(call, number=1)
-    repeats = min(int(budget / once), 2000)
-    return min([once, *timeit.repeat(call, number=1, repeat=repeats)])
+best_seconds = partial(best_time, seconds=SECONDS_PER_FIGURE)
 
 
 def times_of(model: Any, scenario: Scenario, X: Any, y: Any) -> dict[str, float]:
@@ -90,8 +88,6 @@ def times_of(model: Any, scenario: Scenario, X: Any, y: Any) -> dict[str, float]
 
 
 def compare(name: str) -> None:
-    print(f"\n### {name}\n\n| Estimator | " + " | ".join(f"`{call}`" for call in CALLS) + " |")
-    print("| --- " * (len(CALLS) + 1) + "|")
     scenario = SCENARIOS[name]
     for row in scenario.estimators:
         X, y = problem_for(BUILDERS["fastml"](row), *scenario[:4])
@@ -99,15 +95,9 @@ def compare(name: str) -> None:
             times_of(BUILDERS[library](row), scenario, X, y)
             for library in ("fastml", "scikit-learn")
         )
-        cells = [
-            f"{theirs[call] / ours[call]:.1f}x ({float(format(ours[call] * 1e3, '.3g')):g} ms)"
-            if call in ours
-            else ""
-            for call in CALLS
-        ]
-        print(
-            f"| `{row.estimator}` {row.note}".strip() + " | " + " | ".join(cells) + " |", flush=True
-        )
+        figures = {f"{call} ratio": theirs[call] / ours[call] for call in ours}
+        figures |= {f"{call} seconds": seconds for call, seconds in ours.items()}
+        record("breadth", f"{name}: {row.estimator} {row.note}".strip(), figures)
 
 
 if __name__ == "__main__":

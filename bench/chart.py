@@ -1,33 +1,31 @@
-"""Draws the README's chart from the tables in docs/benchmarks.md."""
+"""Draws the README's chart from the race's results."""
 
-import re
 from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-FAMILIES = {
-    "search": "C and gamma search",
-    "online": "Perceptron, delta rule",
-    "mlp": "Multilayer perceptron",
-    "linear": "Linear and hard-margin SVM",
-    "kernel": "Kernel SVM",
-}
+from bench.race.rows import HEADLINES
+from bench.race.rules import ratio
+from bench.results import Figures
 
-text = Path("docs/benchmarks.md").read_text()
-figure, ax = plt.subplots(figsize=(7, 2.6), layout="constrained")
-for height, family in enumerate(FAMILIES):
-    table = text.split(f"### {family}\n")[1].split("\n#")[0]
-    ratios = [
-        float(ratio) for ratio in re.findall(r"^(?:\|[^|\n]*){3}\| ([\d.]+)x", table, re.MULTILINE)
-    ]
-    ax.scatter(ratios, [height] * len(ratios), color="tab:blue", alpha=0.6)
-ax.axvline(1, color="black", linewidth=0.8)
-ax.set(
-    xscale="log",
-    xlabel="times faster to fit than the fastest peer (one dot for each benchmark)",
-    ylim=(-0.5, len(FAMILIES) - 0.5),
-)
-ax.set_xticks(ticks := [1, 2, 5, 10, 20, 50, 100, 200], [f"{tick}x" for tick in ticks])
-ax.set_yticks(range(len(FAMILIES)), FAMILIES.values())
-ax.grid(axis="x", alpha=0.3)
-figure.savefig("docs/pictures/speed.png", dpi=110)
+
+def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:
+    figure, ax = plt.subplots(figsize=(7, 2.6), layout="constrained")
+    ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]
+    for height, rows in enumerate(races.values()):
+        ratios = [ratio(result, "fit") for result in rows.values()]
+        colours = ["tab:red" if result["worse in"] else "tab:blue" for result in rows.values()]
+        ax.scatter(ratios, [height] * len(ratios), color=colours, alpha=0.6)
+    ax.axvline(1, color="black", linewidth=0.8)
+    ax.set_xscale("log")
+    limits = ax.get_xlim()
+    ax.set_xticks(ticks, [f"{tick}x" for tick in ticks])
+    ax.set_yticks(range(len(races)), [HEADLINES[name] for name in races])
+    ax.set(
+        xlabel="times faster to fit than the fastest peer (one dot for each benchmark)",
+        xlim=limits,
+        ylim=(len(races) - 0.5, -0.5),
+    )
+    ax.grid(axis="x", alpha=0.3)
+    figure.savefig(path, dpi=110)
+    plt.close(figure)

@@ -6,6 +6,7 @@ FASTML_DATA=folder python -m bench.large
 import multiprocessing
 import re
 import warnings
+from itertools import product
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -18,8 +19,9 @@ from sklearn.preprocessing import StandardScaler
 
 import fastml
 from bench.datasets import load
-from bench.race.lap import best_time
+from bench.results import Figures, record
 from bench.synthetic import problem_for
+from bench.timing import best_time
 
 LARGE_FITS = [
     (fastml.SVC(C=10), "fashion"),
@@ -55,56 +57,50 @@ def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1000
 
 
-def measured_fit(model: Any, X: np.ndarray, y: np.ndarray) -> str:
+def measured_fit(model: Any, X: np.ndarray, y: np.ndarray) -> Figures:
     """The time, and the rise in the peak of memory. Linux only."""
     warnings.simplefilter("ignore")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = megabytes("VmRSS"), perf_counter()
     model.fit(X, y)
-    return f"{perf_counter() - start:.2g} s, {megabytes('VmHWM') - before:.0f} MB"
+    return {"seconds": perf_counter() - start, "MB": megabytes("VmHWM") - before}
 
 
-def large_fit(model: Any, name: str) -> str:
+def large_fit(model: Any, name: str) -> Figures:
     X, y, X_test, y_test = load(name, None, "float32")
     if name == "fashion":
         X, X_test = map(StandardScaler().fit(X).transform, (X, X_test))
     cost = measured_fit(model, X, y)
-    score = model.score(X_test, y_test)
-    return f"| `{model}` | {name}, {X.nbytes / 1e6:.0f} MB | {cost} | {score:.4f} |"
+    return cost | {"MB of X": X.nbytes / 1e6, "test accuracy": model.score(X_test, y_test)}
 
 
-def scaling_fit(model: Any, n_rows: int, n_columns: int) -> str:
+def scaling_fit(model: Any, n_rows: int, n_columns: int) -> Figures:
     return measured_fit(model, *problem_for(model, n_rows, n_columns))
 
 
-def calibration(name: str) -> str:
+def calibration(name: str) -> Figures:
     X, y, X_test, y_test = load(name, None, "float64")
     plain = fastml.SVC(**CALIBRATED[name])
     ours = clone(plain).set_params(probability=True, random_state=0)
-    cost = best_time(lambda: ours.fit(X, y)) / best_time(lambda: plain.fit(X, y))
+    cost = best_time(lambda: ours.fit(X, y), 3) / best_time(lambda: plain.fit(X, y), 3)
     theirs = svm.SVC(probability=True, random_state=0, cache_size=2000, **CALIBRATED[name]).fit(
         X, y
     )
-    losses = [f"{log_loss(y_test, each.predict_proba(X_test)):.4f}" for each in (ours, theirs)]
-    return f"| {name} | {cost:.1f} | {' / '.join(losses)} |"
+    loss, peer_loss = (log_loss(y_test, each.predict_proba(X_test)) for each in (ours, theirs))
+    return {"cost in plain fits": cost, "test log loss": loss, "LIBSVM's": peer_loss}
 
 
 def main() -> None:
     # A fresh process for each fit, so that none finds memory that another has freed.
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        print("| Fit | Data | Time, memory | Test accuracy |\n" + "| --- " * 4 + "|")
-        for fit in LARGE_FITS:
-            print(pool.apply(large_fit, fit), flush=True)
+        for model, name in LARGE_FITS:
+            record("large", f"{model} on {name}", pool.apply(large_fit, (model, name)))
         for (n_columns, n_rows), models in SCALING_FITS.items():
-            sizes = n_rows, 10 * n_rows
-            print(f"\n| {n_columns} synthetic columns | {sizes[0]:,} rows | {sizes[1]:,} rows |")
-            print("| --- " * 3 + "|")
-            for model in models:
-                costs = [pool.apply(scaling_fit, (model, size, n_columns)) for size in sizes]
-                print(f"| `{model}` | {' | '.join(costs)} |", flush=True)
-    print("\n| Data | Cost in plain fits | Test log loss, ours / LIBSVM |\n" + "| --- " * 3 + "|")
+            for model, size in product(models, (n_rows, 10 * n_rows)):
+                cost = pool.apply(scaling_fit, (model, size, n_columns))
+                record("large", f"{model} on {size:,} x {n_columns}", cost)
     for name in CALIBRATED:
-        print(calibration(name), flush=True)
+        record("large", f"probabilities on {name}", calibration(name))
 
 
 if __name__ == "__main__":

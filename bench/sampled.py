@@ -1,4 +1,4 @@
-"""Times calls beside scikit-learn's on random problems, and lists those where ours is slower.
+"""Times calls beside scikit-learn's on random problems, and counts those where ours is slower.
 
 python -m bench.sampled [FIRST_SEED END_SEED]
 """
@@ -14,9 +14,11 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_classifier
 
-from bench.breadth import CALLS, KERNEL_MACHINES, SCALABLE, best_seconds
+from bench.breadth import CALLS, KERNEL_MACHINES, SCALABLE
 from bench.race.contenders import BUILDERS
 from bench.race.rows import Row
+from bench.results import record
+from bench.timing import best_time
 
 ESTIMATORS = SCALABLE + KERNEL_MACHINES
 SECONDS_PER_FIGURE = 0.03
@@ -69,7 +71,7 @@ def times_of(library: str, row: Row, X: Any, y: np.ndarray) -> dict[str, float]:
     model, new = BUILDERS[library](row), (X[:NEW_ROWS], y[:NEW_ROWS])
     arguments = {"fit": (X, y), "partial_fit": new}
     return {
-        call: best_seconds(
+        call: best_time(
             partial(getattr(model, call), *arguments.get(call, new[:1])), SECONDS_PER_FIGURE
         )
         for call in CALLS
@@ -78,7 +80,6 @@ def times_of(library: str, row: Row, X: Any, y: np.ndarray) -> dict[str, float]:
 
 
 def main(first: int = 0, end: int = 480) -> None:
-    print("| Seed | Estimator | X | Call | Ratio |\n" + "| --- " * 5 + "|")
     counts = dict.fromkeys(["problems refused", "calls faster", "calls slower", "peers stopped"], 0)
     for seed in range(first, end):
         row = ESTIMATORS[seed % len(ESTIMATORS)]
@@ -95,14 +96,12 @@ def main(first: int = 0, end: int = 480) -> None:
         if not peer.ready():
             counts["peers stopped"] += 1
             continue
-        for call, seconds in ours.items():
-            ratio = peer.get()[call] / seconds
+        ratios = {call: peer.get()[call] / seconds for call, seconds in ours.items()}
+        for ratio in ratios.values():
             counts["calls faster" if ratio >= 1 else "calls slower"] += 1
-            if ratio < 1:
-                name = f"`{row.estimator}` {row.note}".strip()
-                figure = f"{ratio:.2f}x ({seconds * 1e3:.3g} ms)"
-                print(f"| {seed} | {name} | {label} | `{call}` | {figure} |", flush=True)
-    print("\n" + ", ".join(f"{count:,} {name}" for name, count in counts.items()))
+        problem_name = f"{row.estimator} {row.note}".strip() + f", {label}"
+        record("sampled", f"seed {seed}", {"problem": problem_name} | ratios)
+    record("sampled", f"seeds {first} to {end - 1}", counts)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ from sklearn.base import clone
 
 import fastml
 from bench.breadth import best_seconds
+from bench.results import record
 from bench.synthetic import problem_for
 
 TICK_SECONDS = 0.005
@@ -73,18 +74,16 @@ def overshoot(model: Any, X: Any, y: Any, max_time: float) -> float:
 
 
 def report_stopping(name: str) -> None:
-    print(f"\n### {name}\n\n| Estimator | Ctrl-C in `fit` | `max_time` | Ctrl-C in `predict` |")
-    print("| --- " * 4 + "|")
     for model in map(clone, ESTIMATORS):
         label = repr(model)
         X, y = problem_for(model, *SHAPES[name])
         X = X if SHAPES[name][3] == 1 else sparse.csr_array(X)
-        waits = [
-            longest_deaf_spell(partial(model.fit, X, y)),
-            max(overshoot(model, X, y, max_time) for max_time in MAX_TIMES),
-            longest_deaf_spell(partial(model.predict, X)),
-        ]
-        print(f"| `{label}` | " + " | ".join(f"{wait:.2f}" for wait in waits) + " |", flush=True)
+        waits = {
+            "Ctrl-C in fit": longest_deaf_spell(partial(model.fit, X, y)),
+            "max_time": max(overshoot(model, X, y, max_time) for max_time in MAX_TIMES),
+            "Ctrl-C in predict": longest_deaf_spell(partial(model.predict, X)),
+        }
+        record("stopping", f"{name}: {label}", waits)
 
 
 def spin() -> None:
@@ -93,7 +92,6 @@ def spin() -> None:
 
 
 def report_neighbour() -> None:
-    print("\n### neighbour\n\n| Estimator | One thread, s | Two threads, s |\n| --- | --- | --- |")
     neighbour = multiprocessing.Process(target=spin, daemon=True)
     neighbour.start()
     for model, shape in [
@@ -107,7 +105,8 @@ def report_neighbour() -> None:
         label, (X, y) = repr(model), problem_for(model, *shape)
         fits = [partial(clone(model).set_params(n_jobs=n).fit, X, y) for n in (1, 2)]
         one, two = np.median([list(map(best_seconds, fits)) for _ in range(5)], axis=0)
-        print(f"| `{label}`, {shape[2]} classes | {one:.3f} | {two:.3f} |", flush=True)
+        figures = {"one thread": one, "two threads": two}
+        record("stopping", f"neighbour: {label}, {shape[2]} classes", figures)
     neighbour.kill()
 
 

@@ -1,104 +1,89 @@
-"""Runs the race and prints a Markdown table for each family."""
+"""Runs the race. Each row is saved to bench/results as it ends, in place of its last result."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
-from statistics import geometric_mean
-from typing import Any
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 
+from bench import results
 from bench.datasets import data_folder
-from bench.race.lap import best_time
-from bench.race.rows import FAMILIES
-
-OBJECTIVE_TOLERANCE = 2e-4
-Lap = dict[str, Any]
-
-
-def run_lap(family: str, row_index: int, contender: str) -> Lap | None:
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("OPENBLAS_")}
-    command = [sys.executable, "-m", "bench.race.lap", family, str(row_index), contender]
-    output = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(output.splitlines()[-1])
+from bench.race import against, rules
+from bench.race.lap import run_lap
+from bench.race.rows import FAMILIES, HEADLINES, KERNEL_PEERS, Row
+from bench.timing import best_time
 
 
-def quality(ours: Lap, peers: dict[str, Lap]) -> tuple[list[str], bool]:
-    """The cells that compare the models, and whether ours is good enough for the row to count."""
-    counts = not ours.get("stopped_early")
-    objectives = "-"
-    if ours["objective"] is not None:
-        best = min(lap["objective"] for lap in peers.values())
-        counts &= ours["objective"] <= best + OBJECTIVE_TOLERANCE * abs(best)
-        objectives = f"{ours['objective']:.7g} / {best:.7g}"
-    scores = ", ".join(f"{lap['score']:.4f}" for lap in peers.values())
-    return [objectives, f"{ours['score']:.4f} / {scores}"], counts
-
-
+@cache
 def multiply_add_peak() -> float:
     """What all the cores reach in a large float32 matrix product, which is close to their limit."""
     size = 3072
     matrix = np.ones((size, size), np.float32)
-    return size**3 / best_time(lambda: matrix @ matrix, 3)
+    return size**3 / best_time(lambda: matrix @ matrix, 0, min_calls=3)
 
 
-def print_cells(cells: list[str]) -> None:
-    print("| " + " | ".join(cells) + " |", flush=True)
-
-
-def race(name: str, row_filter: str) -> None:
-    family = FAMILIES[name]
-    ratios: dict[str, list[float]] = (
-        {"fit": [], "predict": []} if family.times_predict else {"fit": []}
-    )
-    header = ["Row"]
-    for call in ratios:
-        header += [f"`{call}`, s", "Fastest peer, s", "Ratio"]
-    header += ["Objective, ours / best peer", f"Test score, ours / {', '.join(family.peers)}"]
+def race_row(name: str, row: Row, skipped: list[str]) -> results.Figures:
+    ours = run_lap(name, row, "fastml")
+    entrants = [peer for peer in FAMILIES[name].peers if peer not in skipped]
+    peers = {peer: lap for peer in entrants if (lap := run_lap(name, row, peer))}
+    if not peers:
+        raise SystemExit(f"Only scikit-learn can fit {row.name}; leave out --skip-libsvm.")
     if name == "mlp":
-        peak = multiply_add_peak()
-        header.append(f"Share of the peak, {peak / 1e9:.0f}G multiply-adds a second")
-    print(f"\n### {name}\n")
-    print_cells(header)
-    print_cells(["---"] * len(header))
-    for index, row in enumerate(family.rows):
-        if row_filter not in row.name:
-            continue
-        ours = run_lap(name, index, "fastml")
-        assert ours is not None
-        peers = {peer: lap for peer in family.peers if (lap := run_lap(name, index, peer))}
-        quality_cells, counts = quality(ours, peers)
-        cells = [row.name]
-        for call, earlier in ratios.items():
-            seconds, fastest = min((lap[call], peer) for peer, lap in peers.items())
-            ratio = seconds / ours[call]
-            verdict = f"{ratio:.1f}x" if counts else "worse model"
-            cells += [f"{ours[call]:.3g}", f"{seconds:.3g} ({fastest})", verdict]
-            if counts:
-                earlier.append(ratio)
-        if name == "mlp":
-            quality_cells.append(f"{ours['multiply_adds'] / ours['fit'] / peak:.0%}")
-        print_cells(cells + quality_cells)
-    for call, values in ratios.items():
-        if values:
-            print(
-                f"\n`{call}`: geometric mean {geometric_mean(values):.1f}x, "
-                f"worst {min(values):.1f}x."
-            )
+        ours["share of the peak"] = ours["multiply-adds"] / ours["fit"] / multiply_add_peak()
+    worse_in = rules.shortcomings(row, ours, peers)
+    return {"fastml": ours, "peers": peers, "skipped": skipped, "worse in": worse_in}
 
 
-def main() -> None:
+def race(name: str, rows: list[Row], skips_libsvm: bool) -> None:
+    family, measured = FAMILIES[name], []
+    skipped = ["scikit-learn"] if skips_libsvm and family.peers == KERNEL_PEERS else []
+    for row in rows:
+        measured.append(result := race_row(name, row, skipped))
+        results.save(f"race-{name}", row.name, result)
+        notes = [
+            f"{call} {result['fastml'][call]:.3g} s, {rules.ratio(result, call):.1f}x"
+            for call in family.calls
+        ]
+        notes += [f"MISS: worse in {what}" for what in result["worse in"]]
+        print(f"{name}, {row.name}: {'; '.join(notes)}", flush=True)
+    for call in family.calls:
+        mean, worst = rules.mean_and_worst(measured, call)
+        print(f"== {name}, {call}: geometric mean {mean:.1f}x, worst {worst:.1f}x\n")
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench.race", description=__doc__)
-    parser.add_argument("families", nargs="*", help=f"any of {', '.join(FAMILIES)} (default: all)")
-    parser.add_argument("--rows", default="", help="only rows whose name contains this text")
+    parser.add_argument(
+        "families",
+        nargs="*",
+        help=f"any of {', '.join(FAMILIES)} (default: {', '.join(HEADLINES)}; all with --against)",
+    )
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], help="rows with any of these in the name"
+    )
+    parser.add_argument(
+        "--skip-libsvm", action="store_true", help="leave out scikit-learn's slow kernel SVM"
+    )
+    parser.add_argument(
+        "--against", type=Path, metavar="DIR", help="race another built checkout, not the peers"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.families) - set(FAMILIES):
         parser.error(f"unknown families: {', '.join(sorted(unknown))}")
+    if arguments.against and not (arguments.against / "fastml" / "__init__.py").exists():
+        parser.error(f"{arguments.against} is not a checkout of fastml")
+    return arguments
+
+
+def main() -> None:
+    arguments = parse_arguments()
     data_folder()
-    for name in arguments.families or FAMILIES:
-        race(name, arguments.rows)
+    for name in arguments.families or (FAMILIES if arguments.against else HEADLINES):
+        rows = [row for row in FAMILIES[name].rows if any(s in row.name for s in arguments.rows)]
+        if rows and arguments.against:
+            against.compare(name, rows, arguments.against.resolve())
+        elif rows:
+            race(name, rows, arguments.skip_libsvm)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ from typing import Any
 from bench.race.rows import Row
 
 PEER_CACHE_MB = 2000
-PEER_JOBS = 2
 
 
 def _fastml(row: Row) -> Any:
@@ -18,13 +17,14 @@ def _fastml(row: Row) -> Any:
 def _kernel_peer(svm: Any, row: Row) -> Any:
     from sklearn.metrics.pairwise import laplacian_kernel
     from sklearn.model_selection import GridSearchCV
+    from sklearn.pipeline import Pipeline
+    from sklearn.preprocessing import StandardScaler
 
     params = dict(row.params)
     if row.estimator == "SVCCV":
-        grid = {"C": params["Cs"], "gamma": params["gammas"]}
-        return GridSearchCV(
-            svm.SVC(cache_size=PEER_CACHE_MB), grid, cv=params["cv"], n_jobs=PEER_JOBS
-        )
+        steps = [("scaler", StandardScaler()), ("svc", svm.SVC(cache_size=PEER_CACHE_MB))]
+        grid = {"svc__C": params["Cs"], "svc__gamma": params["gammas"]}
+        return GridSearchCV(Pipeline(steps), grid, cv=params["cv"], n_jobs=-1)
     if params.get("kernel") == "laplacian":
         params["kernel"] = partial(laplacian_kernel, gamma=params["gamma"])
     if not hasattr(svm, row.estimator):
@@ -37,7 +37,7 @@ def _scikit_learn(row: Row) -> Any:
 
     params = dict(row.params)
     if row.estimator == "Perceptron":
-        return linear_model.Perceptron(n_jobs=PEER_JOBS, **params)
+        return linear_model.Perceptron(n_jobs=-1, **params)
     if row.estimator == "DeltaRuleRegressor":
         rate = params.pop("learning_rate")
         return linear_model.SGDRegressor(

@@ -1,63 +1,97 @@
-"""Times one contender on one row and prints the result as JSON."""
+"""Times one contender on one row, in a process of its own."""
 
 import json
+import os
+import subprocess
 import sys
 import warnings
-from collections.abc import Callable
-from time import perf_counter
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 
-from bench.datasets import load
+from bench.datasets import Split, data_folder, load
 from bench.race.contenders import BUILDERS
+from bench.race.mlp_peer import PeerNetwork
 from bench.race.objectives import objective
-from bench.race.rows import FAMILIES
+from bench.race.rows import FAMILIES, Family, Row
+from bench.results import ROOT
+from bench.timing import best_time
 
-MAX_CALLS = 7
-ENOUGH_SECONDS = 3.0
+#: A fit is repeated for this long, and a prediction for half as long: in the race, and against
+#: another checkout.
+RACE_SECONDS, CHECKOUT_SECONDS = 1.5, 0.5
+#: With the timed fit's, five seeds measure the noise in a stochastic learner's score.
+OTHER_SEEDS = range(1, 5)
+WARM_UP_ROWS = 300
+THREAD_SETTINGS = ("OPENBLAS_", "OMP_NUM_THREADS", "MKL_NUM_THREADS")
+Lap = dict[str, Any]
 
 
-def best_time(call: Callable[[], Any], min_calls: int = 1) -> float:
-    times: list[float] = []
-    while len(times) < min_calls or (len(times) < MAX_CALLS and sum(times) < ENOUGH_SECONDS):
-        start = perf_counter()
-        call()
-        times.append(perf_counter() - start)
-    return min(times)
+def run_lap(family: str, row: Row, contender: str, checkout: Path | None = None) -> Lap | None:
+    """None if the contender lacks the estimator. A checkout's model is timed but not judged."""
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(THREAD_SETTINGS)}
+    environment["FASTML_DATA"] = str(data_folder().resolve())
+    command = [sys.executable, "-m", "bench.race.lap", family, row.name, contender]
+    command += [str(checkout)] if checkout else []
+    output = subprocess.check_output(command, env=environment, cwd=ROOT)
+    return json.loads(output.splitlines()[-1])
 
 
-def run_lap(family_name: str, row_index: int, contender: str) -> dict[str, Any] | None:
-    family = FAMILIES[family_name]
-    row = family.rows[row_index]
-    model = BUILDERS[contender](row)
-    if model is None:
-        return None
-    X, y, X_test, y_test = load(row.data, row.n_rows, row.dtype or family.dtype)
-    if row.params.get("kernel") == "precomputed":
-        X, X_test = rbf_kernel(X), rbf_kernel(X_test, X)
-    # JAX compiles in its first call and a search starts its workers, so they get a second.
-    warms_up = contender == "jax" or row.estimator == "SVCCV"
-    result: dict[str, Any] = {"fit": best_time(lambda: model.fit(X, y), 2 if warms_up else 1)}
-    predictions = []
-    if family.times_predict:
-        result["predict"] = best_time(lambda: predictions.append(model.predict(X_test)))
-        model.predict = lambda _: predictions[0]  # scoring need not wait for them again
+def _timed(family: Family, row: Row, model: Any, data: Split, seconds: float) -> Lap:
+    X, y, X_test, y_test = data
+    # A first call loads code and starts workers, and JAX compiles for the shape of the data.
+    if row.estimator in ("SVC", "SVR", "SVCCV") and "kernel" not in row.params:
+        few = slice(None, None, len(y) // WARM_UP_ROWS)
+        model.fit(X[few].copy(), y[few].copy())
+    min_calls = 2 if isinstance(model, PeerNetwork) else 1
+    lap = {"fit": best_time(lambda: model.fit(X, y), seconds, min_calls)}
+    if not family.times_predict:
+        return lap | {"score": float(model.score(X_test, y_test))}
+    predictions: list[np.ndarray] = []
+    lap["predict"] = best_time(lambda: predictions.append(model.predict(X_test)), seconds / 2)
     if row.estimator == "OneClassSVM":
-        result["score"] = float(np.mean(predictions[0] == 1))
-    else:
-        result["score"] = float(model.score(X_test, y_test))
-    result["objective"] = objective(row, model, X, y)
+        return lap | {"score": float(np.mean(predictions[0] == 1))}
+    metric = r2_score if is_regressor(model) else accuracy_score
+    return lap | {"score": float(metric(y_test, predictions[0]))}
+
+
+def _quality(row: Row, model: Any, data: Split, tries_seeds: bool) -> Lap:
+    X, y, X_test, y_test = data
+    lap: Lap = {"objective": objective(row, model, X, y)}
+    if "max_iter" in row.params:
+        lap["epochs"] = int(np.max(model.n_iter_))
     if hasattr(model, "coefs_"):
         # Forward, the weights' gradient and, past the first layer, backward.
         per_row = 3 * sum(weights.size for weights in model.coefs_) - model.coefs_[0].size
-        result["multiply_adds"] = per_row * len(y) * model.n_iter_
-    if "max_iter" in row.params and np.max(model.n_iter_) != row.params["max_iter"]:
-        result["stopped_early"] = True
-    return result
+        lap["multiply-adds"] = per_row * len(y) * int(model.n_iter_)
+    if tries_seeds:
+        lap["other seeds' scores"] = [
+            float(model.set_params(random_state=seed).fit(X, y).score(X_test, y_test))
+            for seed in OTHER_SEEDS
+        ]
+    return lap
+
+
+def main(family_name: str, row_name: str, contender: str, checkout: str = "") -> Lap | None:
+    family = FAMILIES[family_name]
+    row = next(row for row in family.rows if row.name == row_name)
+    if checkout:
+        sys.path.insert(0, checkout)
+    if (model := BUILDERS[contender](row)) is None:
+        return None
+    data = load(row.data, row.n_rows, row.dtype or family.dtype)
+    if row.params.get("kernel") == "precomputed":
+        data = data._replace(X=rbf_kernel(data.X), X_test=rbf_kernel(data.X_test, data.X))
+    if checkout:
+        return _timed(family, row, model, data, CHECKOUT_SECONDS)
+    lap = _timed(family, row, model, data, RACE_SECONDS)
+    return lap | _quality(row, model, data, contender == "fastml" and "max_iter" in row.params)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    print(json.dumps(run_lap(sys.argv[1], int(sys.argv[2]), sys.argv[3])))
+    print(json.dumps(main(*sys.argv[1:])))

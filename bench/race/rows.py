@@ -26,6 +26,10 @@ class Family:
     rows: list[Row]
     times_predict: bool = False
 
+    @property
+    def calls(self) -> tuple[str, ...]:
+        return ("fit", "predict") if self.times_predict else ("fit",)
+
 
 def _rbf(data: str, C: float, gamma: float, n_rows: int | None = None) -> Row:
     return Row(data, "SVC", {"C": C, "gamma": gamma}, n_rows)
@@ -61,9 +65,17 @@ def _on_two(sets: tuple[str, str], estimator: str, note: str, **params: Any) -> 
 CLASSIFICATION = ("magic", "letter")
 REGRESSION = ("cal_housing", "casp")
 KERNEL_PEERS = ("scikit-learn", "intelex")
-GRID = {"Cs": [0.1, 1, 10, 100], "gammas": [0.01, 0.1, 1], "cv": 5, "standardize": False}
+GRID = {"Cs": [0.1, 1, 10, 100], "gammas": [0.01, 0.1, 1], "cv": 5}
 SEARCHES = [Row("magic", "SVCCV", GRID, 8_000), Row("pendigits", "SVCCV", GRID)]
 
+#: The families that run by default, and their titles in the README.
+HEADLINES = {
+    "kernel": "Kernel SVM",
+    "linear": "Linear and hard-margin SVM",
+    "mlp": "Multilayer perceptron",
+    "online": "Perceptron, delta rule",
+    "search": "C and gamma search",
+}
 FAMILIES = {
     "kernel": Family(
         KERNEL_PEERS,

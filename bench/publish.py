@@ -1,0 +1,105 @@
+"""Rewrites the figures of the README and of docs/benchmarks.md from bench/results.
+
+python -m bench.publish
+"""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+from bench import chart, results
+from bench.race.rows import FAMILIES, HEADLINES
+from bench.race.rules import fastest_peer, mean_and_worst, ratio
+from bench.results import Figures
+
+Races = dict[str, dict[str, Figures]]
+
+
+def finished_races() -> Races:
+    """The headline families with a result for every row. A mean of some rows would mislead."""
+    races = {}
+    for name in HEADLINES:
+        saved, rows = results.load(f"race-{name}"), [row.name for row in FAMILIES[name].rows]
+        if missing := [row for row in rows if row not in saved]:
+            print(f"{name} is left out, as it has no result for {', '.join(missing)}.")
+        else:
+            races[name] = {row: saved[row] for row in rows}
+    return races
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def _peers(name: str, rows: dict[str, Figures]) -> str:
+    names = []
+    for peer in FAMILIES[name].peers:
+        if count := sum(peer in result["peers"] for result in rows.values()):
+            names.append(peer if count == len(rows) else f"{peer} (run on {count} of the rows)")
+    return ", ".join(names)
+
+
+def headline(races: Races) -> str:
+    lines = [
+        [
+            f"{HEADLINES[name]}, `{call}`",
+            _peers(name, rows),
+            *(f"{figure:.1f}x" for figure in mean_and_worst(rows.values(), call)),
+            f"{sum(bool(result['worse in']) for result in rows.values())} of {len(rows)}",
+        ]
+        for name, rows in races.items()
+        for call in FAMILIES[name].calls
+    ]
+    return _table(["Task", "Faster than the best of", "Geometric mean", "Worst", "Misses"], lines)
+
+
+def _row_cells(name: str, row: str, result: Figures) -> list[str]:
+    ours, peer = result["fastml"], fastest_peer(result, "fit")
+    notes = [f"`predict` {ratio(result, 'predict'):.1f}x"] if "predict" in ours else []
+    notes += [f"{ours['share of the peak']:.0%} of the peak"] if "share of the peak" in ours else []
+    notes += [f"{skipped} not run" for skipped in result["skipped"]]
+    notes += [f"**miss:** worse in {what}" for what in result["worse in"]]
+    return [
+        f"{name}: {row}",
+        f"{ours['fit']:.3g}",
+        f"{result['peers'][peer]['fit']:.3g} ({peer})",
+        f"{ratio(result, 'fit'):.1f}x",
+        f"{ours['score']:.4f} / {max(lap['score'] for lap in result['peers'].values()):.4f}",
+        "; ".join(notes),
+    ]
+
+
+def every_row(races: Races) -> str:
+    header = ["Row", "`fit`, s", "Fastest peer, s", "Ratio", "Test score, ours / best", "Notes"]
+    lines = (_row_cells(name, *each) for name, rows in races.items() for each in rows.items())
+    return _table(header, lines)
+
+
+def machines(races: Races, with_versions: bool) -> str:
+    sentences = set()
+    for run in (result["run"] for rows in races.values() for result in rows.values()):
+        versions = ", ".join(" ".join(each) for each in run["versions"].items())
+        sentences.add(
+            f"Measured on {run['cores']} cores of an {run['processor']} ({run['instruction set']})"
+            + (f", with {versions}." if with_versions else ".")
+        )
+    return "\n".join(sorted(sentences))
+
+
+def rewrite(page: Path, *paragraphs: str) -> None:
+    before, _, after = re.split(r"(?s)<!-- results -->(.*)<!-- end -->", page.read_text("utf-8"))
+    block = "\n\n".join(["<!-- results -->", *paragraphs, "<!-- end -->"])
+    page.write_text(before + block + after, "utf-8")
+
+
+def main(root: Path = results.ROOT) -> None:
+    if not (races := finished_races()):
+        raise SystemExit("There is nothing to publish: run the race first.")
+    chart.draw(races, root / "docs" / "pictures" / "speed.png")
+    picture = "![Speed against the fastest peer](docs/pictures/speed.png)"
+    rewrite(root / "README.md", picture, headline(races), machines(races, False))
+    rewrite(root / "docs/benchmarks.md", machines(races, True), headline(races), every_row(races))
+
+
+if __name__ == "__main__":
+    main()
