@@ -236,7 +236,10 @@ def learning_curve(model: Any, *, ax: Any = None) -> Any:
 
 
 def search_grid(search: Any, *, ax: Any = None) -> Any:
-    """The mean score of each C and gamma of a fitted `SVCCV` or `SVRCV`, with the best in bold."""
+    """The mean score of each C and gamma of a fitted `SVCCV` or `SVRCV`, with the best in bold.
+
+    With several metrics it shows `metric_`. Cells that a grown grid did not try are blank.
+    """
     check_is_fitted(search)
     ax, results = _axes(ax), search.cv_results_
     Cs, rows = np.unique(results["param_C"], return_inverse=True)
@@ -244,18 +247,19 @@ def search_grid(search: Any, *, ax: Any = None) -> Any:
         results.get("param_gamma", np.full(len(rows), np.nan)), return_inverse=True
     )
     scores = np.full((len(Cs), len(gammas)), np.nan)
-    scores[rows, columns] = results["mean_test_score"]
+    means = results[f"mean_test_{search.metric_}"]
+    scores[rows, columns] = means
     image = ax.imshow(scores, origin="lower", aspect="auto")
-    ax.figure.colorbar(image, ax=ax, label="mean test score")
-    for index, (row, column, score) in enumerate(zip(rows, columns, results["mean_test_score"])):
+    ax.figure.colorbar(image, ax=ax, label=f"mean test {search.metric_}")
+    for index, (row, column, score) in enumerate(zip(rows, columns, means)):
         ax.text(
             column,
             row,
             f"{score:.3f}",
             ha="center",
             va="center",
-            color="white" if image.norm(score) < 0.6 else "black",
-            weight="bold" if index == search.best_index_ else "normal",
+            color="white" if np.isfinite(score) and image.norm(score) < 0.6 else "black",
+            weight="bold" if index == getattr(search, "best_index_", None) else "normal",
         )
     ax.set_xticks(
         range(len(gammas)), ["" if np.isnan(gamma) else f"{gamma:.3g}" for gamma in gammas]

@@ -2,11 +2,14 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from imblearn.over_sampling import SMOTE
+from imblearn.pipeline import Pipeline as SamplingPipeline
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from skl2onnx import to_onnx
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
@@ -183,3 +186,18 @@ def test_classifiers_export_inside_scikit_learn_s_wrappers(model, wrapper, n_cla
 def test_one_against_the_rest_puts_its_threshold_at_a_score_of_zero(y):
     X, model = D.astype(np.float32), OneVsRestClassifier(SVC()).fit(D, y * 1)
     assert_array_equal(run_exported(model, X, zipmap=False)[0], model.predict(X))
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize(
+    "preprocessor",
+    [
+        SMOTE(random_state=0),
+        SamplingPipeline([("sampler", SMOTE(random_state=0)), ("pca", PCA(2))]),
+    ],
+    ids=["sampler", "pipeline"],
+)
+def test_a_search_exports_without_its_samplers(preprocessor, standardize):
+    search = fastml.SVCCV(Cs=[1], gammas=[0.5], preprocessor=preprocessor, standardize=standardize)
+    search.fit(D, Y)
+    assert_array_equal(run_exported(search, D, zipmap=False)[0], search.predict(D))

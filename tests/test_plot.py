@@ -142,3 +142,20 @@ def test_search_grid_draws_the_scores_on_the_given_axes(kernel):
     search, ax = SVCCV(kernel=kernel).fit(D, Y), plt.subplot()
     assert plot.search_grid(search, ax=ax) is ax
     assert_array_equal(ax.images[0].get_array().ravel(), search.cv_results_["mean_test_score"])
+
+
+@pytest.mark.parametrize("refit", ["f1", False])
+def test_search_grid_shows_the_deciding_metric_with_or_without_a_winner(refit):
+    search = SVCCV(Cs=[1, 10], gammas=[0.1], scoring=["accuracy", "f1"], refit=refit).fit(D, Y)
+    ax = plot.search_grid(search)
+    means = search.cv_results_[f"mean_test_{refit or 'accuracy'}"]
+    assert_array_equal(ax.images[0].get_array().ravel(), means)
+    assert sum(text.get_weight() == "bold" for text in ax.texts) == bool(refit)
+
+
+def test_search_grid_leaves_blank_what_a_grown_grid_did_not_try():
+    X = np.random.default_rng(0).uniform(0, 6, (600, 2))
+    search = SVCCV(cv=2).fit(X, X.astype(int).sum(1) % 2)
+    ax = plot.search_grid(search)
+    cells = ax.images[0].get_array()
+    assert cells.size > cells.count() == len(ax.texts) == len(search.cv_results_["params"])

@@ -12,6 +12,7 @@ from skl2onnx.common.data_types import (
     StringTensorType,
 )
 from sklearn.base import ClassifierMixin
+from sklearn.pipeline import Pipeline
 
 import fastml
 from fastml._base import Estimator
@@ -134,10 +135,13 @@ def _parse_one_class(scope: Any, model: Any, inputs: Any, custom_parsers: Any = 
 
 
 def _parse_search(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
-    """A search is its best estimator, with the search's options."""
+    """A search is its best estimator, with the search's options. Samplers act in training only."""
     if options := scope.get_options(model, fail=False):
         scope.add_options(id(final_model(model)), options)
-    return _parse_sklearn(scope, model.best_estimator_, inputs, custom_parsers=custom_parsers)
+    best = model.best_estimator_
+    if isinstance(best, Pipeline):
+        best = Pipeline([step for step in best.steps if not hasattr(step[1], "fit_resample")])
+    return _parse_sklearn(scope, best, inputs, custom_parsers=custom_parsers)
 
 
 def _register(kind: type) -> None:
