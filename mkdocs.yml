@@ -2,12 +2,14 @@ site_name: fastml
 theme: readthedocs
 nav:
   - index.md
+  - first-model.md
   - perceptron-and-delta-rule.md
   - mlp.md
   - kernel-svm.md
   - linear-svm.md
   - theory.md
   - search.md
+  - warnings.md
   - running.md
   - dask.md
   - saving.md

@@ -1,5 +1,8 @@
 """The code in the manual and the examples runs."""
 
+import ast
+import doctest
+import inspect
 import os
 import re
 import runpy
@@ -11,7 +14,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 
-from tests.support import run_python
+import fastml
+from tests.estimators import each
+from tests.support import problem_for, run_python
 
 ROOT = Path(__file__).parents[1]
 CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -40,6 +45,39 @@ def test_a_page_s_code_runs_and_prints_what_it_says(page, capsys):
     code = "\n".join(CODE.findall(page.read_text()))
     exec(code, {"__name__": "manual"})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
+
+
+@pytest.mark.parametrize("name", [n for n in fastml.__all__ if inspect.isclass(vars(fastml)[n])])
+def test_a_public_class_has_an_example_that_runs(name):
+    example = doctest.DocTestParser().get_doctest(vars(fastml)[name].__doc__, {}, name, None, 0)
+    outcome = doctest.DocTestRunner(
+        optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    ).run(example)
+    assert outcome.attempted
+    assert not outcome.failed
+
+
+@each()
+def test_every_fitted_attribute_is_documented(model):
+    model.fit(*problem_for(model))
+    fitted = {
+        name for name in dir(model) if re.fullmatch("[a-z].*_", name) and hasattr(model, name)
+    }
+    section = inspect.getdoc(model).partition("Attributes\n----------\n")[2].partition("\n---")[0]
+    entries = " ".join(re.findall(r"^\w[^:\n]*", section, re.MULTILINE))
+    assert fitted - set(re.findall(r"\w+", entries)) == set()
+
+
+def test_the_table_of_warnings_quotes_the_source():
+    texts = [
+        node.value
+        for path in ROOT.glob("fastml/**/*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Constant) and isinstance(node.value, str)
+    ]
+    quotes = re.findall(r"^\| `(.*?)`", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE)
+    assert quotes
+    assert [quote for quote in quotes if not any(quote in text for text in texts)] == []
 
 
 @pytest.mark.parametrize(
