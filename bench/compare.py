@@ -11,6 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from bench.results import record
+
 # A benchmark has slowed down if even HEAD's best time, over all turns, is this far behind.
 NOISE = 1.25
 TURNS = 3
@@ -64,10 +66,8 @@ def main() -> None:
         base, head = (min(turn[side][name] for turn in turns) for side in (0, 1))
         is_slower = head > NOISE * base
         n_slower += is_slower
-        print(
-            f"{name:36} {base * 1e3:9.3f} ms -> {head * 1e3:9.3f} ms  {head / base:5.2f}"
-            + "  SLOWER" * is_slower
-        )
+        figures = {"head/base": head / base, "seconds at head": head, "slower": is_slower}
+        record("compare", name, figures)
     raise SystemExit(f"{n_slower} slowed down by more than {NOISE - 1:.0%}." if n_slower else 0)
 
 

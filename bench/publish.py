@@ -80,7 +80,7 @@ def machines(races: Races, with_versions: bool) -> str:
     for run in (result["run"] for rows in races.values() for result in rows.values()):
         versions = ", ".join(" ".join(each) for each in run["versions"].items())
         sentences.add(
-            f"Measured on {run['cores']} cores of an {run['processor']} ({run['instruction set']})"
+            f"Measured on {run['cores']} cores ({run['processor']}, {run['instruction set']})"
             + (f", with {versions}." if with_versions else ".")
         )
     return "\n".join(sorted(sentences))

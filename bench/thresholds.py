@@ -73,9 +73,7 @@ def cases() -> dict[str, Case]:
         "TABLE_PAIRS": Case(exact, 80 * n_classes, 300, n_classes),
         "TABLE_PAIR_ROWS": Case(exact, 5 * routes.TABLE_PAIR_ROWS, 300, 10),
         "TABLE_ROW_SIZE": Case(exact, 1000, routes.TABLE_ROW_SIZE, 20),
-        "MAX_FACTORISED_COLUMNS": Case(
-            hinge, 1000, routes.MAX_FACTORISED_COLUMNS, change=few_large
-        ),
+        "MAX_FACTORISED_COLUMNS": Case(hinge, 500, routes.MAX_FACTORISED_COLUMNS, change=few_large),
         "FEW_COLUMNS": Case(hinge, routes.FEW_COLUMNS / 2, routes.FEW_COLUMNS),
         "PASSES_PER_FACTORISATION": Case(
             hinge, 800**2 / routes.PASSES_PER_FACTORISATION, 800, change=correlated
@@ -91,7 +89,7 @@ def cases() -> dict[str, Case]:
         "LONG_ROW_SHARE": Case(linear, 150 / routes.LONG_ROW_SHARE, 150),
         "BRIEF_ROW_SIZE": Case(linear, 2000, routes.BRIEF_ROW_SIZE, change=apart),
         "BRIEF_ITERATIONS": Case(linear, 2000, 2 * routes.BRIEF_ROW_SIZE, change=apart, factor=4),
-        "TRIAL_ITERATIONS_PER_ROW": Case(SVC(C=10, kernel="linear"), 600, 200, factor=10),
+        "TRIAL_ITERATIONS_PER_ROW": Case(linear, 600, 200, factor=20),
         "TALL_ROWS": Case(hard, routes.TALL_ROWS, 30),
         "TALL_ROWS_PER_COLUMN": Case(hard, 300 * routes.TALL_ROWS_PER_COLUMN, 300),
         "MIN_SPARSE_VALUES": Case(SVC(), rows.MIN_SPARSE_VALUES / 128, 128, density=0.1),
