@@ -173,7 +173,7 @@ NEWTON = ["cholesky", "InteriorPoint", "cholesky"]
         (fastml.SVC(kernel="linear"), (5000, 20), NEWTON),
         (fastml.SVC(kernel="linear"), (300, 20, 15), ["SmoTrial", *NEWTON]),
         (fastml.SVC(kernel="linear"), (200, 10_000), ["SmoTrial", "descent", "conjugate"]),
-        (fastml.NuSVC(kernel="linear"), (1000, 20), ["SmoTrial", "InteriorPoint", "Smo"]),
+        (fastml.NuSVC(kernel="linear"), (1000, 20), ["SmoTrial", "InteriorPoint"]),
         (fastml.HardMarginSVC(), (200, 20), ["SmoTrial", "ActiveSetSolver", "ExactPenalty"]),
         (fastml.HardMarginSVC(), (20_000, 20), ["ActiveSetSolver", "ExactPenalty"]),
         (fastml.HardMarginSVC(kernel="rbf"), (1000, 20), ["SmoTrial", "ActiveSetSolver"]),
