@@ -49,7 +49,7 @@ def certified(rows: Rows, problem: Problems, solution: Solutions) -> Solutions:
     if is_unbalanced or not dual > 0 or (coef[own] > costs * (1 + 1e-12)).any():
         dual = 0.0
     gap = np.array([max(primal - dual, 0)])
-    status = np.where(solution.status == Status.CONVERGED, Status.STALLED, solution.status)
+    status = np.where(solution.are(Status.CONVERGED), Status.STALLED, solution.status)
     return solution._replace(
         status=np.where(gap <= problem.tol * primal, Status.CONVERGED, status),
         violation=gap / primal,

@@ -61,8 +61,8 @@ def _follow_route(
     first, *others = routes.route(rows, problems, options)
     solutions = accepting_rounding(problems, first.solve(rows, problems, start, budget))
     for stage in others:
-        is_left = (solutions.status != Status.CONVERGED) & (solutions.n_iter < options.max_iter)
-        if budget.timed_out or not is_left.any() or (solutions.status == Status.INFEASIBLE).any():
+        is_left = ~solutions.are(Status.CONVERGED) & (solutions.n_iter < options.max_iter)
+        if budget.timed_out or not is_left.any() or solutions.are(Status.INFEASIBLE).any():
             break
         left = np.flatnonzero(is_left)
         further = stage.solve(rows, problems.take(left), solutions.take(problems, left), budget)
@@ -109,7 +109,7 @@ def _without_flat(rows: Rows, problems: Problems, solutions: Solutions) -> Solut
     if rows.is_linear:
         most = (solutions.weights**2).sum(1)
     is_flat = (most <= share * rows.kernel_bound * size**2) & (
-        solutions.status != Status.UNFINISHED
+        ~solutions.are(Status.UNFINISHED)
     )
     return solutions._replace(status=np.where(is_flat, Status.NO_MARGIN, solutions.status))
 
@@ -137,7 +137,7 @@ def _tighten(
     for rounds_left in range(_MAX_TIGHTENINGS, -1, -1):
         solutions = _without_flat(rows, problems, solutions) if seeks_margin else solutions
         needed = _needed_violation(rows, problems, solutions)
-        is_loose = (solutions.status == Status.CONVERGED) & ~(solutions.violation < needed)
+        is_loose = solutions.are(Status.CONVERGED) & ~(solutions.violation < needed)
         if not is_loose.any():
             break
         is_unseen = is_loose & seeks_margin & (solutions.margins <= solutions.violation)
@@ -189,7 +189,7 @@ def solve(
     weights = (
         solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
     )
-    if (solutions.status == Status.DIVERGED).any() or not np.isfinite(weights).all():
+    if solutions.are(Status.DIVERGED).any() or not np.isfinite(weights).all():
         raise ValueError("The solver overflowed: C, the weights or the data are too large.")
     return with_suitable_intercepts(rows, problems, solutions, budget)
 
@@ -205,7 +205,7 @@ NO_SHORTFALL = Shortfall(-np.inf, None)
 
 
 def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Options) -> Shortfall:
-    is_short = (solutions.status == Status.MAX_ITER) | (solutions.status == Status.STALLED)
+    is_short = solutions.are(Status.MAX_ITER) | solutions.are(Status.STALLED)
     if not is_short.any():
         return NO_SHORTFALL
     units = problems.units

@@ -214,7 +214,7 @@ class InteriorPoint:
         def solve_one(problem: Problems, start: Solutions) -> Solutions:
             best = start
             for found in islice(self._candidates(rows, problem, start, budget), _MAX_CHECKS):
-                if found.status == Status.CONVERGED:
+                if found.are(Status.CONVERGED):
                     return found
                 best = best if best.violation <= found.violation else found
             return best.with_status(Status.UNFINISHED if budget.timed_out else Status.STALLED)

@@ -30,7 +30,7 @@ def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
 
 def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
     """Makes the coefficients of converged solutions sum to 0, by moving those on the margin."""
-    is_solved, (lower, upper) = solutions.status == Status.CONVERGED, problems.bounds
+    is_solved, (lower, upper) = solutions.are(Status.CONVERGED), problems.bounds
     reach = problems.spread(np.where(is_solved, problems.tol * problems.units / 2, -1))
     is_movable = np.abs(beyond_margin(problems, solutions)) <= problems.per_term(
         reach + 0 * solutions.coef
@@ -44,7 +44,7 @@ def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
     exact = measured_with_weights(problems, solutions._replace(coef=coef))
     primal, is_solved = solutions.gap - solutions.objective, is_solved & is_balanced
     objective = np.where(is_solved, exact.objective, solutions.objective)
-    status = np.where(solutions.status == Status.CONVERGED, Status.STALLED, solutions.status)
+    status = np.where(solutions.are(Status.CONVERGED), Status.STALLED, solutions.status)
     return exact._replace(
         status=np.where(is_solved, Status.CONVERGED, status),
         objective=objective,
@@ -88,12 +88,12 @@ class LinearSolver:
         while True:
             n_iter = solution.n_iter
             solution = self._solve(rows, problem, solution, budget, aim)
-            if budget.timed_out or solution.status == Status.DIVERGED:
+            if budget.timed_out or solution.are(Status.DIVERGED):
                 return solution
-            has_reached_aim = solution.status == Status.CONVERGED and aim > problem.tol / 1e4
+            has_reached_aim = solution.are(Status.CONVERGED) and aim > problem.tol / 1e4
             solution = crammer_singer.certified(rows, problem, solution)
             if (
-                solution.status == Status.CONVERGED
+                solution.are(Status.CONVERGED)
                 or not has_reached_aim
                 or n_iter >= self.n_iterations
             ):

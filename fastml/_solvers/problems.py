@@ -277,7 +277,7 @@ def in_batches(
     for first in range(0, len(problems), size):
         chosen = numbers[first : first + size]
         parts.append(solve(problems.take(chosen), start.take(problems, chosen)))
-        if budget.timed_out or (parts[-1].status == Status.INFEASIBLE).any():
+        if budget.timed_out or parts[-1].are(Status.INFEASIBLE).any():
             break
     return start.replaced(problems, numbers[: chosen[-1] + 1], joined(parts))
 
@@ -287,7 +287,7 @@ def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
     if problems.objective.loss is not Loss.ONE_CLASS:
         return solutions
     allowed = problems.tol * np.abs(solutions.intercepts) / LARGEST_PLAIN_SCORE
-    is_near = (solutions.status == Status.STALLED) & (solutions.violation <= allowed)
+    is_near = solutions.are(Status.STALLED) & (solutions.violation <= allowed)
     return solutions._replace(status=np.where(is_near, Status.CONVERGED, solutions.status))
 
 

@@ -38,7 +38,7 @@ class Smo:
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
-        if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.status == Status.SPLIT)):
+        if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.are(Status.SPLIT))):
             apart = self._solve(rows, problems.take(split), solutions.take(problems, split), budget)
             solutions = solutions.replaced(problems, split, apart)
         return solutions
@@ -110,7 +110,7 @@ def _without_slack(problems: Problems, solutions: Solutions) -> Solutions:
     has_room = (
         problems.sums(np.abs(solutions.coef) * problems.spread(factors) > problems.costs) == 0
     )
-    factors = np.where(has_room & (solutions.status == Status.CONVERGED), factors, 1)
+    factors = np.where(has_room & solutions.are(Status.CONVERGED), factors, 1)
     stretched = solutions.scaled(problems, factors)
     return measured(problems, stretched._replace(violation=solutions.violation + factors - 1))
 
@@ -130,7 +130,7 @@ class SmoTrial:
             solutions = _without_slack(problems, solutions)
         rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
         is_exact = rounding < problems.tol * problems.units / 1000
-        is_hard = ~((solutions.status == Status.CONVERGED) & is_exact)
+        is_hard = ~(solutions.are(Status.CONVERGED) & is_exact)
         solutions = solutions._replace(violation=solutions.violation + 100 * rounding)
         if budget.timed_out or not len(hard := np.flatnonzero(is_hard)):
             return solutions

@@ -88,7 +88,7 @@ def _as_soft_margin(task: KernelTask, solved: Solved, training: Training) -> Sol
     """A nu classifier's solutions as those of SVC, whose free support vectors score 1 and -1."""
     pairs, problems, solutions = solved
     factors = 1 / np.where(solutions.margins > 0, solutions.margins, 1)
-    is_flat = solutions.status == Status.NO_MARGIN
+    is_flat = solutions.are(Status.NO_MARGIN)
     factors[is_flat] = (problems.sizes / problems.sums(problems.costs))[is_flat]
     each, objective = problems.spread(factors), problems.objective._replace(nu=None)
     problems = replace(problems, objective=objective, costs=problems.costs * each)
@@ -115,7 +115,7 @@ def _enclosing(solved: Solved) -> Solved:
     Left to rounding, half of them would be outliers, and more than a share nu in all.
     """
     pairs, problem, solution = solved
-    if solution.status != Status.CONVERGED:
+    if not solution.are(Status.CONVERGED):
         return solved
     lowest = solution.scores.min(
         initial=-solution.intercepts[0], where=solution.coef < problem.costs
@@ -135,7 +135,7 @@ def _hard_tube(task: KernelTask, training: Training) -> Solved:
     for _ in range(_COST_STEPS):
         problem = replace(problem, costs=problem.costs * growth)
         solved = task.solve(pairs, problem, start, training)
-        if solved.solutions.status != Status.CONVERGED:
+        if not solved.solutions.are(Status.CONVERGED):
             break
         if (np.abs(solved.solutions.coef) < problem.costs).all():
             return solved

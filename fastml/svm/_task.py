@@ -175,7 +175,7 @@ class KernelTask:
         """From `start`, or from nothing. Raises the proof that a hard margin does not exist."""
         start = start or cold_start(self.rows, problems)
         solutions = driver.solve(self.rows, problems, start, budget, self.options)
-        for number in np.flatnonzero(solutions.status == Status.INFEASIBLE)[:1, None]:
+        for number in np.flatnonzero(solutions.are(Status.INFEASIBLE))[:1, None]:
             proof, classes = np.zeros(self.X.shape[0]), self.classes[pairs.classes[number[0]]]
             proof[problems.take(number).rows] = np.abs(solutions.take(problems, number).coef)
             raise NotSeparableError(
