@@ -51,6 +51,13 @@ def _unboxed(labels: Array, name: str) -> Array:
     )
 
 
+def unboxed_labels(y: Data) -> Data:
+    """y as scikit-learn's metrics take it: they refuse numbers of dtype object."""
+    values = np.asarray(y)
+    is_boxed = values.dtype == object and values.ndim > 0
+    return _unboxed(values.ravel(), "y").reshape(values.shape) if is_boxed else y
+
+
 def _label_array(values: Data, name: str) -> Array:
     """One dimension of whole numbers, strings or dates, with none missing."""
     labels = values if type(values) is np.ndarray else np.asarray(values)

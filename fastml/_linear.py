@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _core
 from fastml._base import Estimator
+from fastml._classifier import Classifier
 from fastml._statistics import dense, in_row_blocks, stored_per_row
 from fastml._threads import thread_count
 from fastml._typing import Array, Data, Matrix
@@ -178,7 +179,7 @@ def _check_classes(classes: Array, n_units: int) -> None:
         )
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     classes_: Array
 
     def decision_function(self, X: Data) -> Array:

@@ -5,11 +5,11 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from fastml._classifier import Classifier
 from fastml._labels import classes_for_partial_fit, number_labels, refuse_balanced, weigh_by_class
 from fastml._statistics import dense
 from fastml._training import Training
@@ -24,7 +24,7 @@ def _has_label_columns(y: Data) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
+class MLPClassifier(Classifier, MultilayerPerceptron):
     """A multilayer perceptron trained on the log loss. y may be a 0/1 matrix of several labels.
 
     {parameters}

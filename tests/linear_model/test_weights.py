@@ -143,3 +143,10 @@ def test_a_stream_saved_in_format_1_goes_on():
     for _ in range(5):
         model.partial_fit(X, X.sum(1))
     assert model.score(X, X.sum(1)) > 0.999
+
+
+@pytest.mark.parametrize("kind", [Perceptron, DeltaRuleClassifier, LinearSVC])
+def test_integer_labels_of_dtype_object_are_scored(kind):
+    boxed = Y.astype(int).astype(object)
+    model = kind().fit(D, boxed)
+    assert model.score(D, boxed) == model.score(D, Y.astype(int)) > 0.5

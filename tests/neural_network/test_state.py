@@ -197,3 +197,9 @@ def test_bags_may_hold_one_class():
     bagging = BaggingClassifier(model, 6, max_samples=20, random_state=0).fit(D, y)
     assert min(len(each.classes_) for each in bagging.estimators_) == 1
     assert_allclose(bagging.predict_proba(D).sum(1), 1, atol=1e-2)
+
+
+def test_integer_labels_of_dtype_object_are_scored():
+    boxed = Y.astype(int).astype(object)
+    model = trained(MLPClassifier(), D, boxed)
+    assert model.score(D, boxed) == model.score(D, Y.astype(int)) > 0.5
