@@ -1,12 +1,12 @@
 """Standardised coordinates, in which one learning rate suits every column."""
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _core
+from fastml._lazy import lazy
 from fastml._statistics import column_mean_and_variance, shifted_sparse, sparing_shift
 from fastml._typing import Array
-from fastml.linear_model._online import Examples
+from fastml.linear_model._epochs import Examples
 
 #: Rows seen, their total weight, and the columns' means and variances.
 Statistics = tuple[int, float, Array, Array]
@@ -44,38 +44,42 @@ class Standardised:
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
         self.mean_weight = total_weight / n_rows
         self.columns: Array | slice = slice(0, len(mean))
-        X, is_sparse = raw.X, sparse.issparse(raw.X)
+        X, is_sparse = raw.X, not isinstance(raw.X, np.ndarray)
         if is_sparse:
             is_seen = (mean != 0) | (variance > 0)
             if 0 < 2 * np.count_nonzero(is_seen) < len(mean):
                 self.columns = np.flatnonzero(is_seen)
                 X, mean, variance = X[:, self.columns], mean[self.columns], variance[self.columns]
         if not fit_intercept:
-            mean, variance = np.zeros_like(mean), variance + mean**2
+            mean, variance = np.zeros(len(mean)), variance + mean**2
         deviation, noise = np.sqrt(variance), _ROUNDING * np.abs(mean)
         varies = deviation > noise
         self.scale = np.where(varies, deviation, 1)
-        #: Of each column's values, in units of its scale.
-        self.rounding = noise / self.scale + _ROUNDING
+        self._noise = noise
         self.mean_squared_norm = max(1, int(np.count_nonzero(varies)) + fit_intercept)
-        factors, centre_dots = varies / self.scale, None
+        factors, centre_dots, centre_norm = varies / self.scale, None, 0.0
         if is_sparse:
             self.shift = sparing_shift(mean, variance)
             X = shifted_sparse(X, self.shift)
             X.data *= factors[X.indices]
             self.centre = (mean - self.shift) * factors
             centre_dots = _core.linear_scores(X, self.centre[None], np.zeros(1), n_threads)[:, 0]
+            centre_norm = float(np.square(self.centre).sum())
         else:
-            self.shift, self.centre = mean, np.zeros_like(mean)
+            self.shift, self.centre = mean, np.zeros(len(mean))
             X = X - mean
             X *= factors
-        centre_norm = float(np.square(self.centre).sum())
         norms = _core.squared_row_norms(X, n_threads) + (centre_norm + fit_intercept)
         if centre_dots is not None:
             norms -= 2 * centre_dots
         weights = None if raw.weights is None else raw.weights / self.mean_weight
         self.max_rates = 1 / np.maximum(norms, 1e-12)
         self.examples = Examples(X, raw.targets, weights, self.max_rates, centre_dots, centre_norm)
+
+    @lazy
+    def rounding(self) -> Array:
+        """Of each column's values, in units of its scale."""
+        return self._noise / self.scale + _ROUNDING
 
     def inwards(self, raw: Array) -> Array:
         coef = raw[:, self.columns]

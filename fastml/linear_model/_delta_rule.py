@@ -1,6 +1,6 @@
 """The delta rule of Widrow and Hoff: gradient descent on the sum of squared errors."""
 
-from typing import Any, Self
+from typing import Literal, Self
 
 import numpy as np
 from sklearn.callback import with_callbacks
@@ -8,17 +8,136 @@ from sklearn.utils import Tags
 
 from fastml._labels import weigh_by_class
 from fastml._linear import LinearRegressor
+from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, NONE, POSITIVE, integer, one_of
 from fastml._training import Training
-from fastml._typing import Data
+from fastml._typing import Array, ClassWeight, Data, Seed
 from fastml._validation import check_targets, check_weights
-from fastml.linear_model._classifier import OnlineClassifier
-from fastml.linear_model._delta_descent import DeltaRule
+from fastml.linear_model._automatic_rate import STOCHASTIC_EPOCHS, descend_automatically
+from fastml.linear_model._coordinates import Statistics, statistics_of
+from fastml.linear_model._epochs import Examples, History
+from fastml.linear_model._fixed_rate import descend_at_rate
 from fastml.linear_model._online import (
-    NO_START,
-    Examples,
-    Start,
+    ONLINE_RULES,
+    Call,
+    OnlineClassifier,
+    OnlineModel,
+    Patience,
     count_units,
+    require_alike,
 )
+from fastml.linear_model._stream import Stream, follow_stream
+
+LearningRate = float | Literal["auto"]
+
+
+class DeltaRule(OnlineModel):
+    _rules = ONLINE_RULES | {
+        "learning_rate": (one_of("auto") | POSITIVE).means(
+            "A float is the textbook rule, ``w += learning_rate * sum((t - o) * x)`` over each "
+            "batch. 'auto' descends in standardised coordinates with rates of its own, and reaches "
+            "the least-squares fit on data of any scale."
+        ),
+        "batch_size": (integer(1) | NONE).means("Rows for each step. None takes all of them."),
+        "tol": (NONE | NON_NEGATIVE).means(
+            "A share of the targets' own squared error: with 'auto' the most by which the fit's "
+            "may exceed the least, and with a float rate the fall that counts as progress. None "
+            "runs `max_iter` epochs."
+        ),
+        "n_iter_no_change": ONLINE_RULES["n_iter_no_change"].means(
+            "Epochs without progress after which a float rate stops, and learning_rate='auto' "
+            "turns to full batches. With 'auto' the first waits for 5, or more on small data, and "
+            f"the second turns after {STOCHASTIC_EPOCHS} epochs at most."
+        ),
+        "class_weight": CLASS_WEIGHT,
+    }
+    _PATIENCE_ROWS = 2_000
+
+    learning_rate: LearningRate
+    batch_size: int | None
+    loss_curve_: list[float]
+    #: The largest target in any call so far, for a fixed rate.
+    _target_size: float = 0.0
+    #: With `_iterates`, the state of a `Stream`.
+    _statistics: Statistics | None = None
+    _lags: Array | None = None
+
+    def _check_state(self) -> None:
+        super()._check_state()
+        if self._statistics is not None:
+            n_rows, weight, mean, variance = self._statistics
+            require_alike(mean, variance, "means and variances")
+            if not (mean.ndim == 1 and n_rows > 0 and weight > 0 and np.min(variance) >= 0):
+                raise ValueError("The saved statistics of the columns are malformed.")
+        if self._iterates is not None and self._lags is not None:
+            require_alike(self._lags, self._iterates[:, 0], "lags and iterates")
+
+    def _learn(self, training: Training, examples: Examples, call: Call) -> None:
+        vectors = self._starting_vectors(examples.targets.shape[1], call)
+        start = vectors.copy() if self.record_path else None
+        if not call.resumes:
+            self._statistics, self._target_size = None, 0.0
+        if not call.resumes or "loss_curve_" not in vars(self):
+            self.loss_curve_ = []
+        if examples.weights is not None and not examples.weights.any():
+            raise ValueError("Every row has weight zero, so there is nothing to learn from.")
+        vectors, iterates, history = self._descend(training, examples, vectors, call)
+        self._keep_weights(vectors, iterates)
+        self._keep_path(None if start is None else self._continued(history.path(start), call))
+        self._count_epochs(training, call, history, len(examples.targets))
+        self.loss_curve_.extend(history.total(0).tolist())
+
+    def _descend(
+        self, training: Training, examples: Examples, vectors: Array, call: Call
+    ) -> tuple[Array, Array | None, History]:
+        """The vectors, the iterates if the vectors are their average, and the record."""
+        n_rows = len(examples.targets)
+        schedule = self._schedule(call, n_rows, training.n_threads)
+        batch_rows = min(self.batch_size or n_rows, n_rows)
+        is_cold = not call.resumes and call.coef_init is None and call.intercept_init is None
+        if self.learning_rate != "auto":
+            self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
+            history, complaint = descend_at_rate(
+                training,
+                schedule,
+                examples,
+                vectors,
+                self.learning_rate,
+                batch_rows,
+                self._target_size,
+                call.is_whole_fit,
+            )
+        elif call.is_whole_fit:
+            if not self.fit_intercept and call.intercept_init is None:
+                vectors[:, -2] = 0
+            self._statistics = statistics_of(examples, training.n_threads)
+            history, complaint = descend_automatically(
+                training,
+                schedule,
+                examples,
+                self._statistics,
+                vectors,
+                batch_rows,
+                is_cold,
+                has_own_patience=self.n_iter_no_change != "auto",
+            )
+        else:
+            if is_cold and self.fit_intercept:
+                vectors[:, -2] = np.average(examples.targets, axis=0, weights=examples.weights)
+            stream = Stream(vectors, self._iterates, self._statistics, self._lags)
+            stream, history = follow_stream(training, schedule, examples, stream, batch_rows)
+            self._statistics, self._lags = stream.statistics, stream.lags
+            return stream.average, stream.iterates, history
+        training.complain(complaint)
+        return vectors, None, history
+
+    def _continued(self, path: Array, call: Call) -> Array:
+        """The path so far and then this one, if this one starts where that one ended."""
+        if not call.resumes or "coef_path_" not in vars(self):
+            return path
+        intercepts = self.intercept_path_[:, :, None]
+        coef = self.coef_path_.reshape(*intercepts.shape[:2], -1)
+        earlier = np.concatenate([coef, intercepts, np.zeros_like(intercepts)], axis=2)
+        return np.concatenate([earlier, path[1:]]) if np.array_equal(earlier[-1], path[0]) else path
 
 
 class DeltaRuleRegressor(LinearRegressor, DeltaRule):
@@ -37,19 +156,32 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         Epochs in the last call.
     t_ : float
         One more than the rows seen.
+    coef_path_, intercept_path_ : ndarray
+        With `record_path`: `coef_` and `intercept_` before the first epoch and after each one,
+        stacked on a first axis.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        If X had string column names.
+
+    Examples
+    --------
+    >>> from fastml import DeltaRuleRegressor
+    >>> model = DeltaRuleRegressor().fit([[0], [1], [2], [3]], [1, 3, 5, 7])
+    >>> model.predict([[4], [10]]).round(1)
+    array([ 9., 21.])
     """
 
     def __init__(
         self,
         *,
-        learning_rate: Any = "auto",
+        learning_rate: LearningRate = "auto",
         batch_size: int | None = 1,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-5,
-        n_iter_no_change: Any = "auto",
+        n_iter_no_change: Patience = "auto",
         shuffle: bool = True,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         warm_start: bool = False,
         record_path: bool = False,
         max_time: float | None = None,
@@ -67,27 +199,32 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         intercept_init: Data = None,
         sample_weight: Data = None,
     ) -> Self:
-        """Learn from the rows of X, starting from `coef_init` and `intercept_init` if given."""
+        """Learn from X (n_samples, n_features) and y, (n_samples,) or (n_samples, n_outputs).
+
+        It starts from `coef_init` and `intercept_init`, shaped as the attributes, if given.
+        """
         with Training(self, (X, y, sample_weight)) as training:
-            resumes = self.warm_start and self._is_fitted()
-            examples, flat = self._examples(training, X, y, sample_weight, resumes)
-            self._learn(training, examples, resumes, True, Start(coef_init, intercept_init), flat)
+            call = Call(True, self.warm_start and "coef_" in vars(self), coef_init, intercept_init)
+            self._learn_values(training, X, y, sample_weight, call)
         return self
 
     def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Learn from one epoch over these rows."""
+        """Learn from one epoch over X (n_samples, n_features) and y (n_samples[, n_outputs])."""
         with Training(self) as training:
-            resumes = self._is_fitted()
-            examples, flat = self._examples(training, X, y, sample_weight, resumes)
-            self._learn(training, examples, resumes, False, NO_START, flat)
+            self._learn_values(training, X, y, sample_weight, Call(False, "coef_" in vars(self)))
         return self
 
-    def _examples(
-        self, training: Training, X: Data, y: Data, sample_weight: Data, resumes: bool
-    ) -> tuple[Examples, bool]:
-        X = self._training_samples(training, X, resumes)
+    def _learn_values(
+        self, training: Training, X: Data, y: Data, sample_weight: Data, call: Call
+    ) -> None:
+        X = self._training_samples(training, X, call.resumes)
         y = check_targets(y, X.shape[0], multi_output=True)
-        return Examples(X, y.reshape(len(y), -1), check_weights(sample_weight, len(y))), y.ndim == 1
+        examples = Examples(X, y.reshape(len(y), -1), check_weights(sample_weight, len(y)))
+        self._learn(training, examples, call)
+        if y.ndim == 1:
+            self.coef_ = self.coef_[0]
+            if self.record_path:
+                self.coef_path_ = self.coef_path_[:, 0]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -114,20 +251,33 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
         Epochs in the last call.
     t_ : float
         One more than the rows seen.
+    coef_path_, intercept_path_ : ndarray
+        With `record_path`: `coef_` and `intercept_` before the first epoch and after each one,
+        stacked on a first axis.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        If X had string column names.
+
+    Examples
+    --------
+    >>> from fastml import DeltaRuleClassifier
+    >>> model = DeltaRuleClassifier().fit([[0], [1], [2], [3]], ["low", "low", "high", "high"])
+    >>> model.predict([[0.5], [2.5]]).tolist()
+    ['low', 'high']
     """
 
     def __init__(
         self,
         *,
-        learning_rate: Any = "auto",
+        learning_rate: LearningRate = "auto",
         batch_size: int | None = 1,
         fit_intercept: bool = True,
         max_iter: int = 1000,
         tol: float | None = 1e-5,
-        n_iter_no_change: Any = "auto",
+        n_iter_no_change: Patience = "auto",
         shuffle: bool = True,
-        random_state: Any = 0,
-        class_weight: Any = None,
+        random_state: Seed = 0,
+        class_weight: ClassWeight = None,
         warm_start: bool = False,
         record_path: bool = False,
         max_time: float | None = None,
@@ -136,11 +286,9 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
     ) -> None:
         self._keep_parameters(locals())
 
-    def _learn_labels(
-        self, training: Training, examples: Examples, resumes: bool, whole_fit: bool, given: Start
-    ) -> None:
+    def _learn_labels(self, training: Training, examples: Examples, call: Call) -> None:
         X, labels = examples.X, examples.targets
         weights = weigh_by_class(self.class_weight, self.classes_, labels, examples.weights)
         own_classes = np.arange(len(self.classes_))[-count_units(self.classes_) :]
         signs = np.where(labels[:, None] == own_classes, 1.0, -1.0)
-        self._learn(training, Examples(X, signs, weights), resumes, whole_fit, given)
+        self._learn(training, Examples(X, signs, weights), call)

@@ -12,13 +12,13 @@ from itertools import islice
 import numpy as np
 from scipy import sparse
 
+from fastml._budget import Budget
 from fastml._statistics import stored_per_row
 from fastml._threads import single_threaded_blas
-from fastml._training import Training
 from fastml._typing import Array
 from fastml.linear_model._coordinates import EPSILON, Standardised
 from fastml.linear_model._design import SLOW_COST, Design
-from fastml.linear_model._online import History
+from fastml.linear_model._epochs import History
 from fastml.linear_model._pseudoinverse import Pseudoinverse
 
 # A Gram matrix may have this many values, or as many as the data.
@@ -57,8 +57,8 @@ class LeastSquares:
     centred rows, whatever the weights v.
     """
 
-    def __init__(self, training: Training, space: Standardised) -> None:
-        self.training, self.space = training, space
+    def __init__(self, budget: Budget, space: Standardised) -> None:
+        self.budget, self.space = budget, space
         X, targets, weights = space.examples[:3]
         self.design = Design(X, np.ones(len(targets)), space.centre)
         self.roots = np.ones(len(targets)) if weights is None else np.sqrt(weights)
@@ -71,8 +71,8 @@ class LeastSquares:
 
     def descend(
         self, vectors: Array, allowed: Array | None, max_iter: int, records_path: bool
-    ) -> History:
-        """Improves the units' vectors in place, until no loss is more than `allowed` too high."""
+    ) -> tuple[Array, History]:
+        """Better vectors for the units, whose losses are at most `allowed` too high."""
         weights = self.space.slopes(vectors).T
         n_units, status = len(vectors), "max_iter"
         records = []
@@ -81,17 +81,17 @@ class LeastSquares:
                 for losses, excess, is_last in self._epochs(weights, max_iter, allowed):
                     path = [self.space.through_centre(weights.T)] if records_path else []
                     records.append(np.column_stack([losses, np.zeros(n_units), *path]))
-                    self.training.report(loss=losses.sum())
+                    self.budget.report(loss=losses.sum())
                     if allowed is not None and (is_last or (excess <= allowed).all()):
                         status = "converged" if (excess <= allowed).all() else "stalled"
                         break
             except _OutOfTimeError:
                 status = "interrupted"
             if records:
-                vectors[:] = self.space.through_centre(weights.T)
+                vectors = self.space.through_centre(weights.T)
         width = 2 + records_path * vectors.shape[1]
         by_unit = np.reshape(records, (len(records), n_units, width)).swapaxes(0, 1)
-        return History([status] * n_units, list(by_unit))
+        return vectors, History([status] * n_units, list(by_unit))
 
     def _epochs(
         self, weights: Array, max_iter: int, allowed: Array | None
@@ -121,7 +121,7 @@ class LeastSquares:
                 self._check_time()
 
     def _check_time(self) -> None:
-        if not self.training.has_time():
+        if not self.budget.has_time():
             raise _OutOfTimeError
 
     def _errors(self, weights: Array) -> Array:

@@ -1,22 +1,25 @@
-"""What the perceptron and the delta rule share: their start, their run and their record.
+"""What the estimators that learn a row at a time share: their start and their fitted attributes."""
 
-A unit's *vector* is its weights, then its intercept, then its weight on the centre of the rows
-(which only the delta rule's standardised coordinates use).
-"""
-
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
+from sklearn.callback import with_callbacks
 
 from fastml import _core
-from fastml._linear import LinearModel
+from fastml._labels import check_labels, classes_for_partial_fit, encode_labels, refuse_balanced
+from fastml._linear import LinearClassifier, LinearModel
 from fastml._parameters import BOOLEAN, COMMON, RANDOM_STATE, integer, one_of
 from fastml._statistics import dense
 from fastml._training import Training
-from fastml._typing import Array, Data, Matrix
-from fastml._validation import check_samples, seed_from
+from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
+from fastml._validation import check_samples, check_weights, seed_from
+from fastml.linear_model._epochs import Examples, History, Schedule
 
-_PATIENCE_EPOCHS = 5
+Patience = int | Literal["auto"]
+
+PATIENCE_EPOCHS = 5
+# An epoch over so few rows ends before other threads could wake.
+_SMALL_BATCH = 256
 
 ONLINE_RULES = COMMON | {
     "fit_intercept": BOOLEAN.means("Learn an intercept."),
@@ -35,64 +38,13 @@ ONLINE_RULES = COMMON | {
 }
 
 
-class Examples(NamedTuple):
-    X: Matrix
-    targets: Array  # class numbers (n_rows,), or values (n_rows, n_units)
-    weights: Array | None
-    max_rates: Array | None = None
-    centre_dots: Array | None = None
-    centre_norm: float = 0.0
+class Call(NamedTuple):
+    """A call to `fit` or to `partial_fit`, and where it starts."""
 
-    def total_weight(self) -> float:
-        return len(self.targets) if self.weights is None else self.weights.sum()
-
-    def subset(self, rows: Array) -> "Examples":
-        weights = None if self.weights is None else self.weights[rows]
-        return Examples(self.X[rows], self.targets[rows], weights)
-
-
-class Start(NamedTuple):
-    """The weights that `fit` was given to start from, if any."""
-
-    coef: Data = None
-    intercept: Data = None
-
-
-NO_START = Start()
-
-
-class History(NamedTuple):
-    statuses: list[str]
-    #: For each unit, a row for each epoch: the loss, the mistakes and perhaps the unit's vector.
-    records: list[Array]
-
-    def n_epochs(self) -> int:
-        return max(map(len, self.records))
-
-    def then(self, later: "History") -> "History":
-        """This run and then another, which all the units begin together."""
-        earlier = self._extended(0.0, slice(None)).swapaxes(0, 1)
-        return History(later.statuses, list(map(np.vstack, zip(earlier, later.records))))
-
-    def total(self, column: int) -> Array:
-        """Summed over the units. One that has stopped keeps its last value."""
-        if len(self.records) == 1:
-            return self.records[0][:, column]
-        return self._extended(0.0, slice(column, column + 1)).sum(axis=(1, 2))
-
-    def path(self, start: Array) -> Array:
-        """The vectors (n_epochs + 1, n_units, n_features + 2)."""
-        return np.concatenate([start[None], self._extended(start, slice(2, None))])
-
-    def _extended(self, unstarted: Any, columns: slice) -> Array:
-        width = self.records[0][:, columns].shape[1]
-        extended = np.empty((self.n_epochs(), len(self.records), width))
-        extended[:] = unstarted
-        for unit, record in enumerate(self.records):
-            if len(record):
-                extended[: len(record), unit] = record[:, columns]
-                extended[len(record) :, unit] = record[-1, columns]
-        return extended
+    is_whole_fit: bool
+    resumes: bool
+    coef_init: Data = None
+    intercept_init: Data = None
 
 
 def count_units(classes: Array) -> int:
@@ -104,8 +56,8 @@ class OnlineModel(LinearModel):
     max_iter: int
     tol: float | None
     shuffle: bool
-    random_state: Any
-    n_iter_no_change: Any
+    random_state: Seed
+    n_iter_no_change: Patience
     warm_start: bool
     record_path: bool
     n_iter_: int
@@ -115,10 +67,10 @@ class OnlineModel(LinearModel):
     #: The vectors that `_iterates` led to. Both lapse if `coef_` or `intercept_` is changed.
     _published: Array | None = None
     #: Rows, besides epochs, that must pass without progress.
-    _PATIENCE_ROWS: int
+    _PATIENCE_ROWS: ClassVar[int]
 
     def _migrate(self, saved_format: int) -> None:
-        if self.n_iter_no_change == _PATIENCE_EPOCHS:
+        if self.n_iter_no_change == PATIENCE_EPOCHS:
             self.n_iter_no_change = "auto"
         if self._iterates is not None:
             self._published = self._vectors()
@@ -127,9 +79,6 @@ class OnlineModel(LinearModel):
         super()._check_state()
         if self._iterates is not None:
             require_alike(self._iterates, self._published, "iterates and weights")
-
-    def _is_fitted(self) -> bool:
-        return "coef_" in vars(self)
 
     def _training_samples(self, training: Training, X: Data, resumes: bool) -> Matrix:
         reset = not resumes or "n_features_in_" not in vars(self)
@@ -142,9 +91,9 @@ class OnlineModel(LinearModel):
         vectors[:, :-2], vectors[:, -2] = coef, self._intercepts(len(coef))
         return vectors
 
-    def _starting_vectors(self, n_units: int, resumes: bool, given: Start) -> Array:
+    def _starting_vectors(self, n_units: int, call: Call) -> Array:
         """The public weights to start from. Forgets the iterates unless they led to these."""
-        if resumes:
+        if call.resumes:
             vectors = self._vectors()
             if len(vectors) != n_units:
                 raise ValueError(
@@ -153,84 +102,116 @@ class OnlineModel(LinearModel):
             self._check_width(vectors.shape[1] - 2, self.n_features_in_)
         else:
             vectors = np.zeros((n_units, self.n_features_in_ + 2))
-        if not resumes or "t_" not in vars(self):
+        if not call.resumes or "t_" not in vars(self):
             self.t_ = 1.0
-        if given.coef is not None:
-            _fill(vectors[:, :-2], given.coef, "coef_init")
-        if given.intercept is not None:
-            _fill(vectors[:, -2], given.intercept, "intercept_init")
-        if self._published is not None and not (resumes and _are_same(vectors, self._published)):
+        if call.coef_init is not None:
+            _fill(vectors[:, :-2], call.coef_init, "coef_init")
+        if call.intercept_init is not None:
+            _fill(vectors[:, -2], call.intercept_init, "intercept_init")
+        if self._published is not None and not (
+            call.resumes and _are_same(vectors, self._published)
+        ):
             self._iterates = self._published = None
         return vectors
 
     def _patience(self, n_rows: int) -> int:
         if self.n_iter_no_change != "auto":
             return self.n_iter_no_change
-        return max(_PATIENCE_EPOCHS, min(-(-self._PATIENCE_ROWS // n_rows), self.max_iter // 2))
+        return max(PATIENCE_EPOCHS, min(-(-self._PATIENCE_ROWS // n_rows), self.max_iter // 2))
 
-    def _run(
-        self,
-        training: Training,
-        examples: Examples,
-        current: Array,
-        result: Array,
-        whole_fit: bool,
-        max_iter: int | None = None,
-        **options: Any,
-    ) -> History:
-        """Trains `current` in place, for one epoch unless this is a `whole_fit`."""
-        n_rows = len(examples.targets)
-        solver = _core.Online(
-            examples,
-            current,
-            result,
-            fit_intercept=self.fit_intercept,
-            shuffle=self.shuffle,
-            seed=(seed_from(self.random_state) << 32) + int(self.t_) % 2**32,
-            max_iter=(max_iter or self.max_iter) if whole_fit else 1,
-            patience=self._patience(n_rows) if whole_fit else 1,
-            tol=self.tol if whole_fit else None,
-            records_path=self.record_path,
-            n_threads=training.n_threads if whole_fit or n_rows > 256 else 1,
-            **options,
+    def _schedule(self, call: Call, n_rows: int, n_threads: int) -> Schedule:
+        seed = (seed_from(self.random_state) << 32) + int(self.t_) % 2**32
+        if call.is_whole_fit:
+            length = self.max_iter, self._patience(n_rows), self.tol
+        else:
+            length, n_threads = (1, 1, None), n_threads if n_rows > _SMALL_BATCH else 1
+        return Schedule(
+            self.fit_intercept, self.shuffle, seed, *length, self.record_path, n_threads
         )
-        training.run(solver, "loss")
-        return History(*solver.results())
 
-    def _publish(
-        self,
-        training: Training,
-        history: History,
-        n_rows: int,
-        result: Array,
-        iterates: Array | None,
-        path: Array | None,
-        whole_fit: bool,
-        flat: bool = False,
-        dtype: Any = np.float64,
+    def _keep_weights(
+        self, vectors: Array, iterates: Array | None, dtype: Any = np.float64
     ) -> None:
-        """Sets the fitted attributes. `flat` drops the axis of the units."""
-        vectors = result
-        if dtype != result.dtype:
+        rounded = vectors
+        if dtype != vectors.dtype:
             with np.errstate(over="ignore"):
-                vectors = result.astype(dtype)
-        if not _core.all_finite(vectors, 1):
+                rounded = vectors.astype(dtype)
+        if not _core.all_finite(rounded, 1):
             raise ValueError("The weights overflowed. Scale X, or lower the learning rate.")
-        units = 0 if flat else slice(None)
-        self.coef_, self.intercept_ = vectors[units, :-2].copy(), vectors[:, -2].copy()
-        self._iterates, self._published = iterates, None if iterates is None else result
-        self.n_iter_ = history.n_epochs()
-        self.t_ += self.n_iter_ * n_rows
+        self.coef_, self.intercept_ = rounded[:, :-2].copy(), rounded[:, -2].copy()
+        self._iterates, self._published = iterates, None if iterates is None else vectors
+
+    def _keep_path(self, path: Array | None) -> None:
         if path is not None:
-            self.coef_path_ = path[:, units, :-2].copy()
-            self.intercept_path_ = path[:, :, -2].copy()
+            self.coef_path_, self.intercept_path_ = path[:, :, :-2].copy(), path[:, :, -2].copy()
         elif "coef_path_" in vars(self):
             del self.coef_path_, self.intercept_path_
-        if whole_fit and self.tol is not None and "max_iter" in history.statuses:
+
+    def _count_epochs(self, training: Training, call: Call, history: History, n_rows: int) -> None:
+        self.n_iter_ = history.n_epochs()
+        self.t_ += self.n_iter_ * n_rows
+        if call.is_whole_fit and self.tol is not None and "max_iter" in history.statuses:
             training.complain(
                 f"stopped at max_iter={self.max_iter} epochs, before it had converged. "
                 "Raise max_iter."
             )
+
+
+class OnlineClassifier(LinearClassifier, OnlineModel):
+    class_weight: ClassWeight
+
+    def _learn_labels(self, training: Training, examples: Examples, call: Call) -> None:
+        raise NotImplementedError
+
+    @with_callbacks
+    def fit(
+        self,
+        X: Data,
+        y: Data,
+        coef_init: Data = None,
+        intercept_init: Data = None,
+        sample_weight: Data = None,
+    ) -> Self:
+        """Learn from the rows of X (n_samples, n_features) and their labels y (n_samples,).
+
+        It starts from `coef_init` and `intercept_init`, shaped as the attributes, if given.
+        """
+        with Training(self, (X, y, sample_weight)) as training:
+            call = Call(True, self.warm_start and "coef_" in vars(self), coef_init, intercept_init)
+            X = self._training_samples(training, X, call.resumes)
+            known = self._known_classes(call)
+            if known is not None and _are_renamed(known, check_labels(y, X.shape[0])):
+                known = None
+            self.classes_, labels = encode_labels(y, X.shape[0], known)
+            examples = Examples(X, labels, check_weights(sample_weight, len(labels)))
+            self._learn_labels(training, examples, call)
+        return self
+
+    def partial_fit(
+        self, X: Data, y: Data, classes: Data = None, sample_weight: Data = None
+    ) -> Self:
+        """Learn from one epoch over X (n_samples, n_features) and y (n_samples,).
+
+        The first call must list all the `classes`.
+        """
+        with Training(self) as training:
+            refuse_balanced(self.class_weight)
+            call = Call(False, "coef_" in vars(self))
+            classes = classes_for_partial_fit(self._known_classes(call), classes)
+            X = self._training_samples(training, X, call.resumes)
+            self.classes_, labels = encode_labels(y, X.shape[0], classes)
+            examples = Examples(X, labels, check_weights(sample_weight, len(labels)))
+            self._learn_labels(training, examples, call)
+        return self
+
+    def _known_classes(self, call: Call) -> Data:
+        return vars(self).get("classes_") if call.resumes else None
+
+
+def _are_renamed(classes: Data, y: Array) -> bool:
+    """Whether y has as many classes by other names, which a warm start takes for its own."""
+    found = set(np.unique(y))
+    return len(found) == len(classes) and found != set(np.asarray(classes))
 
 
 def _are_same(public: Array, exact: Array) -> bool:

@@ -1,11 +1,11 @@
 """Rosenblatt's perceptron."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from fastml import _core
-from fastml._labels import class_factors
+from fastml._labels import class_factors, weigh_by_class
 from fastml._parameters import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -17,11 +17,24 @@ from fastml._parameters import (
 )
 from fastml._statistics import validation_split
 from fastml._training import Training
-from fastml._typing import Array, Matrix
+from fastml._typing import Array, ClassWeight, Matrix, Seed
 from fastml._validation import seed_from
-from fastml.linear_model._classifier import OnlineClassifier
-from fastml.linear_model._online import ONLINE_RULES, Examples, Start, count_units
+from fastml.linear_model._best_epoch import best_epoch
+from fastml.linear_model._epochs import Examples
+from fastml.linear_model._online import (
+    ONLINE_RULES,
+    PATIENCE_EPOCHS,
+    Call,
+    OnlineClassifier,
+    Patience,
+    count_units,
+)
 
+Penalty = Literal["l2", "l1", "elasticnet"] | None
+
+# The most weights that a fit keeps of its epochs in order to pick one. Data so wide as to need more
+# are seldom inseparable.
+_MAX_PATH_VALUES = 1 << 22
 # Features count as rare if there are this many, and under this share of their values is not zero.
 _MANY_FEATURES, _SPARSE_DENSITY = 100, 0.2
 _SPARSE_INTERCEPT_STEP = 0.01
@@ -42,7 +55,8 @@ class Perceptron(OnlineClassifier):
 
     It runs until an epoch has no mistakes, or until their rate has stopped falling. More than two
     classes are learnt one against the rest. If X has 100 columns or more and over four fifths of it
-    are zeros, the intercept takes a hundredth of the step.
+    are zeros, the intercept takes a hundredth of the step. A default fit of under 2,000 rows that
+    does not converge keeps the best of a dozen of its epochs, the last among them.
 
     {parameters}
 
@@ -59,6 +73,22 @@ class Perceptron(OnlineClassifier):
         Epochs in the last call.
     t_ : float
         One more than the rows seen.
+    coef_path_, intercept_path_ : ndarray
+        With `record_path`: `coef_` and `intercept_` before the first epoch and after each one,
+        stacked on a first axis.
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        If X had string column names.
+
+    Examples
+    --------
+    >>> from fastml import Perceptron
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 0, 0, 1]
+    >>> model = Perceptron().fit(X, y)
+    >>> model.converged_
+    True
+    >>> model.predict(X)
+    array([0, 0, 0, 1])
     """
 
     _rules = ONLINE_RULES | {
@@ -82,7 +112,7 @@ class Perceptron(OnlineClassifier):
     }
     _PATIENCE_ROWS = 10_000
 
-    penalty: str | None
+    penalty: Penalty
     alpha: float
     l1_ratio: float
     eta0: float
@@ -96,7 +126,7 @@ class Perceptron(OnlineClassifier):
     def __init__(
         self,
         *,
-        penalty: str | None = None,
+        penalty: Penalty = None,
         alpha: float = 0.0001,
         l1_ratio: float = 0.15,
         fit_intercept: bool = True,
@@ -106,11 +136,11 @@ class Perceptron(OnlineClassifier):
         verbose: int = 0,
         eta0: float = 1.0,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
         early_stopping: bool = False,
         validation_fraction: float = 0.1,
-        n_iter_no_change: Any = "auto",
-        class_weight: Any = None,
+        n_iter_no_change: Patience = "auto",
+        class_weight: ClassWeight = None,
         warm_start: bool = False,
         average: bool = False,
         pocket: bool = False,
@@ -141,55 +171,75 @@ class Perceptron(OnlineClassifier):
         strength = self.eta0 * self.alpha
         return {"decay": max(0.0, 1 - (1 - l1_share) * strength), "l1_step": l1_share * strength}
 
-    def _learn_labels(
-        self, training: Training, examples: Examples, resumes: bool, whole_fit: bool, given: Start
-    ) -> None:
-        if not whole_fit and (self.early_stopping or self.pocket):
+    def _hold_out(self, examples: Examples) -> tuple[Examples, Examples | None]:
+        """The rows to learn from, and those on which each epoch's weights are judged, if any."""
+        if not self.early_stopping:
+            return examples, examples if self.pocket else None
+        seed = seed_from(self.random_state)
+        kept, held = validation_split(examples.targets, self.validation_fraction, seed)
+        return examples.subset(kept), examples.subset(held)
+
+    def _resumed_sums(self, shape: tuple[int, ...]) -> Array | None:
+        """The sum of the iterates so far, if they are to be averaged."""
+        if self.average and self._published is not None:
+            return np.multiply(self._published, self._n_averaged, out=np.empty(shape))
+        self._n_averaged = 0.0
+        return np.zeros(shape) if self.average else None
+
+    def _learn_labels(self, training: Training, examples: Examples, call: Call) -> None:
+        if not call.is_whole_fit and (self.early_stopping or self.pocket):
             raise ValueError("early_stopping and pocket should be False with partial_fit.")
-        current = self._starting_vectors(count_units(self.classes_), resumes, given)
-        start = current.copy() if self.record_path else None
+        current = self._starting_vectors(count_units(self.classes_), call)
+        start = current.copy() if self.record_path or call.is_whole_fit else current
         if self._iterates is not None:
             current[:] = self._iterates
+        result = current.copy() if self.average or self.pocket else current
+        sums = self._resumed_sums(current.shape)
         side_weights, step = self._side_weights(examples), intercept_step(examples.X)
-        judged = examples if self.pocket else None
-        if self.early_stopping:
-            parts = validation_split(
-                examples.targets, self.validation_fraction, seed_from(self.random_state)
-            )
-            examples, judged = map(examples.subset, parts)
-        total_weight = (judged or examples).total_weight()
+        examples, judged = self._hold_out(examples)
+        n_rows, total_weight = len(examples.targets), float((judged or examples).total_weight())
         if total_weight == 0:
             raise ValueError("Every held-out row has weight zero; raise validation_fraction.")
-        sums = np.zeros_like(current) if self.average else None
-        if sums is None or self._published is None:
-            self._n_averaged = 0.0
-        else:
-            np.multiply(self._published, self._n_averaged, out=sums)
-        result = current.copy() if self.average or self.pocket else current
-        history = self._run(
+        schedule = self._schedule(call, n_rows, training.n_threads)
+        ends_well = self.n_iter_no_change == "auto" and judged is None and not self.average
+        picks_epoch = (
+            ends_well
+            and schedule.patience > PATIENCE_EPOCHS
+            and schedule.tol is not None
+            and schedule.max_iter * current.size <= _MAX_PATH_VALUES
+        )
+        if picks_epoch:
+            schedule = schedule._replace(records_path=True)
+        history = schedule.run(
             training,
             examples,
             current,
             result,
-            whole_fit,
             rule="perceptron",
             rate=self.eta0,
             intercept_step=step,
             class_weights=side_weights,
             judged=judged,
-            loss_scales=np.full(len(current), total_weight, np.float64) if whole_fit else None,
+            loss_scales=np.full(len(current), total_weight) if call.is_whole_fit else None,
             keeps_best=self.pocket,
-            ends_well=self.n_iter_no_change == "auto" and judged is None and not self.average,
+            ends_well=ends_well,
             averaging="all" if self.average else None,
             sums=sums,
             n_averaged=self._n_averaged,
             **self._penalty_steps(),
         )
-        path = None if start is None else history.path(start)
-        iterates, n_rows = None if result is current else current, len(examples.targets)
-        self._publish(
-            training, history, n_rows, result, iterates, path, whole_fit, dtype=examples.X.dtype
-        )
+        if (
+            picks_epoch
+            and {"stalled", "max_iter"} & set(history.statuses)
+            and not training.timed_out
+        ):
+            weights = weigh_by_class(self.class_weight, self.classes_, *examples[1:3])
+            result[:] = best_epoch(
+                history, start, examples._replace(weights=weights), training.n_threads
+            )
+        self._keep_weights(result, None if result is current else current, examples.X.dtype)
+        self._keep_path(history.path(start) if self.record_path else None)
+        self._count_epochs(training, call, history, n_rows)
         if self.average:
             # Units stop at different epochs: each one's mean is given the longest run's weight.
             self._n_averaged += self.n_iter_ * n_rows

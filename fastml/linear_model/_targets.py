@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from fastml import _core
 from fastml._typing import Array
 from fastml.linear_model._coordinates import EPSILON
-from fastml.linear_model._online import Examples
+from fastml.linear_model._epochs import Examples
+
+TINY = float(np.finfo(np.float64).tiny)
+TOO_LARGE = "y has values too large to square in float64; scale it first."
 
 
 def errors_of(examples: Examples, vectors: Array, n_threads: int) -> Array:
-    """(n_rows, n_units), for vectors whose centre weights are zero."""
-    coef, intercepts = vectors[:, :-2].copy(), vectors[:, -2].copy()
-    return examples.targets - _core.linear_scores(examples.X, coef, intercepts, n_threads)
+    return examples.targets - examples.scores(vectors, n_threads)
 
 
 def _sums_of_squares(errors: Array, weights: Array | None) -> Array:
@@ -47,7 +47,7 @@ class Levelled:
         self.spreads = np.where(spreads > 0, spreads, 1)
         with np.errstate(over="ignore"):
             if not np.isfinite(self.spreads * self.sizes**2).all():
-                raise ValueError("y has values too large to square in float64; scale it first.")
+                raise ValueError(TOO_LARGE)
 
     def inwards(self, raw: Array) -> Array:
         vectors = raw.copy()

@@ -209,3 +209,22 @@ def test_fits_inside_ensembles(wrap, class_weight):
 def test_a_warm_start_takes_as_many_classes_by_other_names():
     model = Perceptron(warm_start=True).fit(D, Y)
     assert model.fit(D, np.where(Y, "yes", "no")).classes_.tolist() == ["no", "yes"]
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_a_long_default_run_keeps_an_epoch_better_than_its_usual_one(n_classes):
+    X, y = classification(60, 3, n_classes, noise=1)
+    for seed in range(10):
+        model = Perceptron(random_state=seed, record_path=True).fit(X + 3, y)
+        assert_array_equal(vectors(model), vectors(Perceptron(random_state=seed).fit(X + 3, y)))
+        kept, passed = model.score(X + 3, y), []
+        for weights in zip(model.coef_path_[1:], model.intercept_path_[1:]):
+            model.coef_, model.intercept_ = weights
+            passed.append(model.score(X + 3, y))
+        assert kept >= max(passed[-1], np.median(passed))
+
+
+def test_a_cycle_of_epochs_worse_than_a_guess_is_not_kept():
+    X = np.array([[9999, 0.2], [0.6, -0.8], [-0.6, -1.2], [0.4, -1.8]])
+    y = [0, 1, 0, 1]
+    assert min(Perceptron(random_state=seed).fit(X, y).score(X, y) for seed in range(10)) >= 0.5
