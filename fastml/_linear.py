@@ -188,7 +188,7 @@ class LinearClassifier(Classifier, LinearModel):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Data) -> Array:
-        """The class with the highest score."""
+        """For X (n_samples, n_features), the classes (n_samples,) with the highest scores."""
         scores = self._scores(X)
         if "classes_" not in vars(self):
             check_is_fitted(self, "classes_")
@@ -199,6 +199,6 @@ class LinearClassifier(Classifier, LinearModel):
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Data) -> Array:
-        """X @ coef_.T + intercept_."""
+        """X @ coef_.T + intercept_: (n_samples,), or (n_samples, n_outputs) if `coef_` has rows."""
         scores = self._scores(X)
         return scores[:, 0] if self._is_flat() else scores

@@ -1,7 +1,7 @@
 """The multilayer perceptron for classes and for sets of labels."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -13,10 +13,10 @@ from fastml._classifier import Classifier
 from fastml._labels import classes_for_partial_fit, number_labels, refuse_balanced, weigh_by_class
 from fastml._statistics import dense
 from fastml._training import Training
-from fastml._typing import Array, Data
+from fastml._typing import Array, ClassWeight, Data, Seed
 from fastml._validation import check_targets
-from fastml.neural_network._mlp import MultilayerPerceptron
-from fastml.neural_network._model import derived
+from fastml.neural_network._model import NetworkModel, derived, is_stochastic
+from fastml.neural_network._rules import Activation, BatchSize, LayerSizes, RateSchedule, Solver
 
 
 def _has_label_columns(y: Data) -> bool:
@@ -24,7 +24,7 @@ def _has_label_columns(y: Data) -> bool:
     return len(shape) == 2 and shape[1] > 1
 
 
-class MLPClassifier(Classifier, MultilayerPerceptron):
+class MLPClassifier(Classifier, NetworkModel):
     """A multilayer perceptron trained on the log loss. y may be a 0/1 matrix of several labels.
 
     {parameters}
@@ -48,25 +48,35 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         Rows seen so far.
     n_layers_, n_outputs_ : int
     out_activation_ : str
+    n_features_in_ : int
+    feature_names_in_ : ndarray of shape (n_features_in_,)
+        If X had string column names.
+
+    Examples
+    --------
+    >>> from fastml import MLPClassifier
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> MLPClassifier(solver="lbfgs", random_state=0).fit(X, y).predict(X)
+    array([0, 1, 1, 0])
     """
 
-    class_weight: Any
+    class_weight: ClassWeight
     classes_: Array
 
     def __init__(
         self,
-        hidden_layer_sizes: Any = (100,),
-        activation: str = "relu",
+        hidden_layer_sizes: LayerSizes = (100,),
+        activation: Activation = "relu",
         *,
-        solver: str = "adam",
+        solver: Solver = "adam",
         alpha: float = 0.0001,
-        batch_size: Any = "auto",
-        learning_rate: str = "constant",
+        batch_size: BatchSize = "auto",
+        learning_rate: RateSchedule = "constant",
         learning_rate_init: float = 0.001,
         power_t: float = 0.5,
         max_iter: int = 200,
         shuffle: bool = True,
-        random_state: Any = None,
+        random_state: Seed = None,
         tol: float = 1e-4,
         verbose: int = False,
         warm_start: bool = False,
@@ -80,17 +90,20 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         n_iter_no_change: float = 10,
         max_fun: int = 15000,
         dropout: float = 0.0,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
 
-    @available_if(MultilayerPerceptron._is_stochastic)
+    @available_if(is_stochastic)
     def partial_fit(
         self, X: Data, y: Data, sample_weight: Data = None, classes: Data = None
     ) -> Self:
-        """Train for one epoch over these rows. The first call must list all the `classes`."""
+        """Train for one epoch over X (n_samples, n_features) and y (n_samples[, n_labels]).
+
+        The first call must list all the `classes`.
+        """
         with Training(self) as training:
             refuse_balanced(self.class_weight)
             self.classes_ = classes_for_partial_fit(self.__dict__.get("classes_"), classes)
@@ -98,7 +111,7 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
         return self
 
     def predict(self, X: Data) -> Array:
-        """The likeliest class, or for several labels a 0/1 matrix."""
+        """The likeliest classes (n_samples,), or a 0/1 matrix (n_samples, n_labels)."""
         return self._predict(X, self._labels_of)
 
     def predict_proba(self, X: Data) -> Array:
@@ -176,17 +189,6 @@ class MLPClassifier(Classifier, MultilayerPerceptron):
 
     def _count_outputs(self, targets: Array) -> int:
         return len(self.classes_) if targets.ndim == 1 else targets.shape[1]
-
-    def _strata(self, targets: Array) -> Array:
-        return targets if targets.ndim == 1 else targets[:, 0]
-
-    def _validation_score(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        is_right = (
-            outputs.argmax(1) == targets
-            if targets.ndim == 1
-            else ((outputs > 0.5) == targets).all(1)
-        )
-        return float(np.average(is_right, weights=weights))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -1,31 +1,30 @@
 """Training a multilayer perceptron by epochs of minibatches, until it stops improving."""
 
-from math import inf, isnan, nan
-from operator import mul
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from math import inf
+from typing import Literal, NamedTuple
 
 import numpy as np
+from sklearn.metrics import r2_score
 
 from fastml import _core
+from fastml._budget import Budget
 from fastml._training import Training
-from fastml._typing import Array
-from fastml.neural_network._data import Layers, Rows
-from fastml.neural_network._scaling import ScaledNetwork
+from fastml.neural_network._layers import Layers, are_finite
+from fastml.neural_network._network import LOG_LOSSES, Architecture, Loss, Rows, run_pass
+from fastml.neural_network._units import Units
 
 MOMENTS = {"sgd": ["first_moments"], "adam": ["first_moments", "second_moments"]}
 _AUTO_BATCH_SIZE = 200
 _MIN_ADAPTIVE_RATE = 1e-6
 
 
-class Loss(NamedTuple):
-    objective: float  # whose gradient is followed; infinite if it overflowed
-    working: float  # which progress is judged by
-    reported: float  # in the user's units
+class Settings(NamedTuple):
+    """The estimator's parameters of these names."""
 
-
-class EpochLearner(ScaledNetwork):
+    solver: str
     alpha: float
-    batch_size: Any
+    batch_size: int | Literal["auto"]
     learning_rate: str
     learning_rate_init: float
     power_t: float
@@ -40,193 +39,144 @@ class EpochLearner(ScaledNetwork):
     n_iter_no_change: float
     dropout: float
 
-    t_: int
-    loss_curve_: list[float]
-    best_loss_: float | None
-    validation_losses_: list[float] | None
-    validation_scores_: list[float] | None
-    best_validation_score_: float | None
-    _seed: int
-    _moments: dict[str, Layers]
-    _n_steps: int  # of Adam
-    _slowdown: float  # what "adaptive" has divided the rate by
-    _lowest_loss: float
-    _flat_epochs: int
-
-    def _validation_score(self, outputs: Array, targets: Array, weights: Array | None) -> float:
-        raise NotImplementedError
-
-    def _loss_divisor(self) -> int:
-        return 1
-
-    def _pass(
-        self, training: Training, network: _core.Network, rows: Rows, **options: Any
-    ) -> tuple[Loss, int, int]:
-        """The mean loss, the rows done and Adam's steps. max_time may cut the pass short."""
-        factors = self._units().loss_factors(self._loss()[1])
-        parts = np.zeros(len(factors)) if len(factors) > 1 else None
-        epoch = rows.epoch(network, training.n_threads, output_losses=parts, **options)
-        training.run(epoch)
-        status, data_loss, penalty, n_rows, n_steps = epoch.result()
-        if status == "diverged" or not penalty < inf:
-            return Loss(inf, inf, inf), n_rows, n_steps
-        user_loss = sum(map(mul, factors, [data_loss] if parts is None else parts.tolist()))
-        divisor = self._loss_divisor()
-        working = data_loss / divisor + penalty
-        reported = user_loss / divisor + penalty * (sum(factors) / len(factors))
-        count = n_rows or nan
-        return (
-            Loss((data_loss + penalty) / count, working / count, reported / count),
-            n_rows,
-            n_steps,
-        )
-
-    def _rate(self) -> float:
-        if self.solver == "sgd" and self.learning_rate == "invscaling":
-            return self.learning_rate_init / (self.t_ + 1) ** self.power_t
-        return self.learning_rate_init / (self._slowdown if self._adapts() else 1)
-
-    def _adapts(self) -> bool:
-        return self.solver == "sgd" and self.learning_rate == "adaptive"
-
-    def _diverged(self) -> ValueError:
+    def diverged(self) -> ValueError:
         return ValueError(
             f"Training diverged: the loss overflowed. learning_rate_init={self.learning_rate_init} "
             "is too large for these data; lower it."
         )
 
-    def _train_epoch(
-        self, training: Training, network: _core.Network, rows: Rows, batch_size: int
-    ) -> Loss:
-        if self.solver == "adam":
-            step = ("adam", self._rate(), self.beta_1, self.beta_2, self.epsilon)
-        else:
-            step = (
-                "nesterov" if self.nesterovs_momentum else "sgd",
-                self._rate(),
-                self.momentum,
-                0,
-                0,
-            )
-        loss, n_rows, self._n_steps = self._pass(
+
+@dataclass
+class Optimiser:
+    """What SGD and Adam carry from one epoch, and from one call, to the next."""
+
+    seed: int
+    moments: dict[str, Layers] = field(default_factory=dict)
+    n_steps: int = 0  # of Adam
+    slowdown: float = 1.0  # what "adaptive" has divided the rate by
+    lowest_loss: float = inf
+    flat_epochs: int = 0
+
+    def forget_progress(self) -> None:
+        self.lowest_loss, self.flat_epochs = inf, 0
+
+    def step(self, settings: Settings, n_seen: int) -> tuple[str, float, float, float, float]:
+        rate = settings.learning_rate_init
+        if settings.solver == "adam":
+            return "adam", rate, settings.beta_1, settings.beta_2, settings.epsilon
+        if settings.learning_rate == "invscaling":
+            rate /= (n_seen + 1) ** settings.power_t
+        elif settings.learning_rate == "adaptive":
+            rate /= self.slowdown
+        return "nesterov" if settings.nesterovs_momentum else "sgd", rate, settings.momentum, 0, 0
+
+    def has_stalled(self, settings: Settings, loss: float) -> bool:
+        """Takes note of an epoch's loss. 'adaptive' lowers the rate for as long as it can."""
+        self.flat_epochs = self.flat_epochs + 1 if loss > self.lowest_loss - settings.tol else 0
+        self.lowest_loss = min(self.lowest_loss, loss)
+        if self.flat_epochs <= settings.n_iter_no_change:
+            return False
+        adapts = settings.solver == "sgd" and settings.learning_rate == "adaptive"
+        if adapts and settings.learning_rate_init / self.slowdown > _MIN_ADAPTIVE_RATE:
+            self.slowdown, self.flat_epochs = self.slowdown * 5, 0
+            return False
+        return True
+
+
+class Run(NamedTuple):
+    layers: Layers  # the last, or the best on held-out rows
+    losses: list[float]  # of each whole epoch
+    checks: list[tuple[float, float]]  # each one's loss and score on the held-out rows
+    last_loss: float
+    n_seen: int
+    is_unfinished: bool  # it was still making progress at the last epoch
+
+
+def run_epochs(
+    training: Training,
+    settings: Settings,
+    optimiser: Optimiser,
+    architecture: Architecture,
+    units: Units,
+    layers: Layers,
+    rows: Rows,
+    validation: Rows | None,
+    is_whole_fit: bool,
+    n_seen: int,
+) -> Run:
+    """Trains from `layers`, which have seen `n_seen` rows, and brings `optimiser` up to date."""
+    batch_size = _AUTO_BATCH_SIZE if settings.batch_size == "auto" else settings.batch_size
+    batch_size = min(batch_size, len(rows.used))
+    network = architecture.network(layers, rows.X, rows.X.dtype, batch_size, learns=True)
+    for name, moments in optimiser.moments.items():
+        network.write(name, *moments)
+
+    def user_weights() -> dict[str, list[np.ndarray]]:
+        return dict(zip(("coefs_", "intercepts_"), units.published(network.read("parameters"))))
+
+    losses, checks, best, is_unfinished = [], [], None, False
+    for _ in range(settings.max_iter if is_whole_fit else 1):
+        training.begin_epoch()
+        loss, n_rows, optimiser.n_steps = run_pass(
             training,
             network,
             rows,
             order=rows.used.copy(),
-            step=step,
+            step=optimiser.step(settings, n_seen),
             batch_size=batch_size,
-            alpha=self.alpha,
-            dropout=self.dropout,
-            shuffle=self.shuffle,
-            n_steps=self._n_steps,
-            seed=(self._seed << 32) + self.t_ % 2**32,
+            alpha=settings.alpha,
+            dropout=settings.dropout,
+            shuffle=settings.shuffle,
+            n_steps=optimiser.n_steps,
+            seed=(optimiser.seed << 32) + n_seen % 2**32,
         )
-        if loss.objective == inf:
-            raise self._diverged()
-        self.t_ += n_rows
-        return loss
-
-    def _validate(
-        self, training: Training, network: _core.Network, rows: Rows
-    ) -> tuple[Loss, float] | None:
-        """The loss and the score, or None if max_time cut them short."""
-        outputs = np.empty((len(rows.used), self.n_outputs_), network.dtype)
-        loss = self._pass(training, network, rows, order=rows.used, outputs=outputs)[0]
-        if loss.objective == inf:
-            raise self._diverged()
+        n_seen, judged = n_seen + n_rows, loss
+        if validation is not None and loss.objective < inf and not training.timed_out:
+            judged, score = _validate(training, network, units, validation)
+        if judged.objective == inf:
+            raise settings.diverged()
         if training.timed_out:
-            return None
-        weights = None if rows.weights is None else rows.take(rows.weights)
-        predictions = self._units().working_predictions(outputs)
-        return loss, self._validation_score(predictions, rows.take(rows.targets), weights)
-
-    def _has_stalled(self, loss: float) -> bool:
-        self._flat_epochs = self._flat_epochs + 1 if loss > self._lowest_loss - self.tol else 0
-        self._lowest_loss = min(self._lowest_loss, loss)
-        if self._flat_epochs <= self.n_iter_no_change:
-            return False
-        if self._adapts() and self._rate() > _MIN_ADAPTIVE_RATE:
-            self._slowdown, self._flat_epochs = self._slowdown * 5, 0
-            return False
-        return True
-
-    def _run_epochs(
-        self,
-        training: Training,
-        layers: Layers,
-        rows: Rows,
-        validation: Rows | None,
-        whole_fit: bool,
-    ) -> None:
-        batch_size = min(
-            _AUTO_BATCH_SIZE if self.batch_size == "auto" else self.batch_size, len(rows.used)
-        )
-        network = self._network(
-            layers, rows.X, rows.X.dtype, batch_size, *self._loss(), learns=True
-        )
-        for name, moments in self._moments.items():
-            network.write(name, *moments)
-        losses: list[float] = []
-        checks: list[tuple[float, float]] = []
-        best = None
-        for _ in range(self.max_iter if whole_fit else 1):
-            training.begin_epoch()
-            judged = loss = self._train_epoch(training, network, rows, batch_size)
-            check = None
-            if validation is not None and not training.timed_out:
-                check = self._validate(training, network, validation)
-            if training.timed_out:
-                break
-            losses.append(loss.reported)
-            training.report(loss=loss.reported)
-            if check is not None:
-                judged = check[0]
-                checks.append((judged.reported, check[1]))
-                if judged.working < self._lowest_loss:
-                    best = network.read("parameters")
-            is_stopped = training.end_epoch(
-                lambda: dict(
-                    zip(("coefs_", "intercepts_"), self._user_layers(network.read("parameters")))
-                )
-            )
-            if (
-                self._has_stalled(judged.working)
-                or is_stopped
-                or not whole_fit
-                or not training.has_time()
-            ):
-                break
-        else:
-            training.complain(
-                f"was still making progress at max_iter={self.max_iter} epochs. Raise max_iter."
-            )
-        self._keep_weights(network, best or network.read("parameters"))
-        self._record(losses, None if validation is None else checks)
-        self.loss_ = losses[-1] if losses else loss.reported
+            break
+        losses.append(loss.reported)
+        training.report(loss=loss.reported)
         if validation is not None:
-            # A loss on held-out rows is no yardstick for a later call to partial_fit.
-            self._reset_progress()
+            checks.append((judged.reported, score))
+            if judged.working < optimiser.lowest_loss:
+                best = network.read("parameters")
+        is_stopped = training.end_epoch(user_weights)
+        if optimiser.has_stalled(settings, judged.working) or is_stopped:
+            break
+        if is_whole_fit and not training.has_time():
+            break
+    else:
+        is_unfinished = is_whole_fit
+    layers, names = best or network.read("parameters"), MOMENTS[settings.solver]
+    optimiser.moments = {name: network.read(name) for name in names}
+    # A second moment that overflows freezes its weight without a trace.
+    if not are_finite(layers[0] + layers[1] + optimiser.moments[names[-1]][0]):
+        raise settings.diverged()
+    if validation is not None:
+        # A loss on held-out rows is no yardstick for a later call to partial_fit.
+        optimiser.forget_progress()
+    return Run(
+        layers, losses, checks, losses[-1] if losses else loss.reported, n_seen, is_unfinished
+    )
 
-    def _reset_progress(self) -> None:
-        self._lowest_loss, self._flat_epochs = inf, 0
 
-    def _keep_weights(self, network: _core.Network, layers: Layers) -> None:
-        self._moments = {name: network.read(name) for name in MOMENTS[self.solver]}
-        # A second moment that overflows freezes its weight without a trace.
-        for array in layers[0] + layers[1] + self._moments[MOMENTS[self.solver][-1]][0]:
-            if not _core.all_finite(array, 1):
-                raise self._diverged()
-        self._publish_layers(layers)
-
-    def _record(self, losses: list[float], checks: list[tuple[float, float]] | None) -> None:
-        """Adds epochs to the histories. Those not validated have NaN, to keep them in step."""
-        if checks is not None or self.validation_scores_ is not None:
-            gap, added = [nan] * len(self.loss_curve_), checks or [(nan, nan)] * len(losses)
-            self.validation_losses_ = (self.validation_losses_ or gap) + [c[0] for c in added]
-            self.validation_scores_ = (self.validation_scores_ or gap) + [c[1] for c in added]
-            scores = [score for score in self.validation_scores_ if not isnan(score)]
-            self.best_validation_score_ = max(scores, default=None)
-        earlier = self.loss_curve_ if self.best_loss_ is None else [self.best_loss_]
-        self.best_loss_ = min(earlier + losses, default=None) if checks is None else None
-        self.n_iter_ = len(losses)
-        self.loss_curve_.extend(losses)
+def _validate(
+    budget: Budget, network: _core.Network, units: Units, rows: Rows
+) -> tuple[Loss, float]:
+    """The loss, and the accuracy or R² unless the pass overflowed or was cut short."""
+    outputs = np.empty((len(rows.used), network.sizes[-1]), network.dtype)
+    loss = run_pass(budget, network, rows, order=rows.used, outputs=outputs)[0]
+    if loss.objective == inf or budget.timed_out:
+        return loss, np.nan
+    targets, weights = rows.take(rows.targets), rows.used_weights()
+    if units.loss not in LOG_LOSSES:
+        return loss, float(
+            r2_score(targets, units.working_predictions(outputs), sample_weight=weights)
+        )
+    is_right = (
+        outputs.argmax(1) == targets if targets.ndim == 1 else ((outputs > 0.5) == targets).all(1)
+    )
+    return loss, float(np.average(is_right, weights=weights))

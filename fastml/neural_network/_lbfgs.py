@@ -1,17 +1,16 @@
 """Full-batch training by SciPy's L-BFGS-B, on our gradient."""
 
-from collections.abc import Callable
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize
 
-from fastml import _core
+from fastml._budget import Budget
 from fastml._threads import single_threaded_blas
-from fastml._training import Training
 from fastml._typing import Array
-from fastml.neural_network._data import Layers
+from fastml.neural_network._layers import Layers
+from fastml.neural_network._network import Architecture, Rows, run_pass
 
 
 class _OutOfTime(Exception):
@@ -32,26 +31,30 @@ def _unflatten(vector: Array, sizes: tuple[int, ...]) -> Layers:
 
 
 def minimise(
-    training: Training,
-    network: _core.Network,
-    evaluate: Callable[[], tuple[float, float]],
+    budget: Budget,
+    architecture: Architecture,
+    layers: Layers,
+    rows: Rows,
     *,
+    alpha: float,
     tol: float,
     max_iter: int,
     max_fun: int,
-) -> tuple[int, float]:
-    """Leaves the best weights in the network. Returns the iterations and the loss to report.
-
-    `evaluate` leaves the gradient in the network, and returns the objective and that loss.
-    """
+) -> tuple[Layers, int, float, str | None]:
+    """The best weights, the iterations, the loss to report and any complaint."""
+    network = architecture.network(layers, rows.X, rows.X.dtype, rows.X.shape[0], learns=True)
+    complaint = None
     latest = {"loss": np.nan}
     accepted: dict[str, Any] = {"vector": _flatten(network.read("parameters")), "n_iter": 0}
 
     def loss_and_gradient(vector: Array) -> tuple[float, Array]:
         with np.errstate(over="ignore"):
             network.write("parameters", *_unflatten(vector, network.sizes))
-        objective, loss = evaluate()
-        if training.timed_out or not training.has_time():
+        step = ("gradient", 0, 0, 0, 0)
+        objective, _, loss = run_pass(
+            budget, network, rows, order=rows.used, step=step, alpha=alpha
+        )[0]
+        if budget.timed_out or not budget.has_time():
             raise _OutOfTime
         if not objective < np.inf:
             return np.inf, np.zeros_like(vector)
@@ -61,7 +64,7 @@ def minimise(
 
     def accept(vector: Array) -> None:
         accepted.update(vector=vector, loss=latest["loss"], n_iter=accepted["n_iter"] + 1)
-        training.report(loss=latest["loss"])
+        budget.report(loss=latest["loss"])
 
     options = {"maxiter": max_iter, "maxfun": max_fun, "gtol": tol}
     try:
@@ -77,11 +80,11 @@ def minimise(
         if "loss" not in accepted:
             raise ValueError("The loss overflows at the starting weights.")
         if result.status != 0:
-            training.complain(
+            complaint = (
                 f"did not converge in {result.nit} iterations of lbfgs: {result.message}. "
                 "Raise max_iter or max_fun."
             )
     except _OutOfTime:
         pass
     network.write("parameters", *_unflatten(accepted["vector"], network.sizes))
-    return accepted["n_iter"], accepted.get("loss", np.nan)
+    return network.read("parameters"), accepted["n_iter"], accepted.get("loss", np.nan), complaint

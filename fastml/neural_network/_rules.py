@@ -1,7 +1,8 @@
 """The parameters of the multilayer perceptrons."""
 
+from collections.abc import Sequence
 from math import inf
-from typing import Any
+from typing import Any, Literal, get_args
 
 import numpy as np
 
@@ -18,6 +19,14 @@ from fastml._parameters import (
     number,
     one_of,
 )
+from fastml._typing import Array
+
+LayerSizes = int | Sequence[int] | Array
+Activation = Literal["identity", "logistic", "tanh", "relu", "leaky_relu", "gelu"]
+Solver = Literal["adam", "sgd", "lbfgs"]
+BatchSize = int | Literal["auto"]
+RateSchedule = Literal["constant", "invscaling", "adaptive"]
+RegressionLoss = Literal["squared_error", "poisson", "absolute_error", "huber"]
 
 _COUNT = integer(1)
 
@@ -34,14 +43,14 @@ MLP_RULES = COMMON | {
     "activation": one_of(*_core.ACTIVATIONS).means(
         "Of the hidden layers. 'leaky_relu' has slope 0.01 below zero; 'gelu' is the tanh form."
     ),
-    "solver": one_of("adam", "sgd", "lbfgs").means(
+    "solver": one_of(*get_args(Solver)).means(
         "'lbfgs' works on the full batch, and suits small data sets."
     ),
     "alpha": NON_NEGATIVE.means(
         "The l2 penalty on the weights, which is divided by the batch's total sample weight."
     ),
     "batch_size": (one_of("auto") | _COUNT).means("Rows for each step; 'auto' is 200."),
-    "learning_rate": one_of("constant", "invscaling", "adaptive").means(
+    "learning_rate": one_of(*get_args(RateSchedule)).means(
         "The schedule of 'sgd'. 'invscaling' divides the rate by ``(t_ + 1) ** power_t``; "
         "'adaptive' divides it by 5 whenever training would otherwise stop."
     ),
@@ -74,7 +83,7 @@ MLP_RULES = COMMON | {
         "The share of hidden units left out for each training row."
     ),
     "class_weight": CLASS_WEIGHT,
-    "loss": one_of("squared_error", "poisson", "absolute_error", "huber").means(
+    "loss": one_of(*get_args(RegressionLoss)).means(
         "'poisson' predicts through an exponential, and needs targets >= 0."
     ),
     "huber_delta": POSITIVE.means("The error at which 'huber' turns from squared to absolute."),

@@ -1,12 +1,37 @@
-"""Checks that a loaded network's training state belongs together."""
+"""A network's training state as the plain values that are saved, and its checks at load."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
 from fastml import _core
-from fastml.neural_network._epochs import MOMENTS
-from fastml.neural_network._model import OUTPUT_ACTIVATIONS, are_finite, check_layers, sizes_of
+from fastml.neural_network._epochs import MOMENTS, Optimiser
+from fastml.neural_network._layers import are_finite, check_layers, sizes_of
+from fastml.neural_network._network import OUTPUT_ACTIVATIONS
+from fastml.neural_network._scaling import Scaling
+
+_PARTS = {"_optimiser": Optimiser, "_scaling": Scaling}
+
+
+def flattened(state: dict[str, Any]) -> dict[str, Any]:
+    """The state with each part's fields in its place, so that a saved model names no part."""
+    flat = {name: value for name, value in state.items() if name not in _PARTS}
+    for part in filter(state.__contains__, _PARTS):
+        flat.update((f"_{name}", value) for name, value in vars(state[part]).items())
+    return flat
+
+
+def assembled(flat: dict[str, Any]) -> dict[str, Any]:
+    """The inverse of `flattened`."""
+    state = dict(flat)
+    if "_trained_sizes" in state:
+        try:
+            for name, part in _PARTS.items():
+                state[name] = part(*(state.pop(f"_{each.name}") for each in fields(part)))
+        except KeyError as error:
+            raise ValueError(f"The saved network is malformed: it lacks {error}.") from error
+    return state
 
 
 def _has_shape(values: Any, *shape: int) -> bool:

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastml._statistics import column_mean_and_variance, dense, sample_rows, stored_per_row
 from fastml._typing import Array, Matrix
-from fastml.neural_network._data import Rows
+from fastml.neural_network._network import Rows
 from fastml.neural_network._units import nonzero
 
 ROBUST_LOSSES = ("absolute_error", "huber")

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastml._statistics import columns_divided, shifted_sparse
 from fastml._typing import Array, Matrix
-from fastml.neural_network._data import Layers, Rows
+from fastml.neural_network._layers import Layers, cast
+from fastml.neural_network._network import Rows
 
 # Past these, weights in the user's units would keep too few of float32's digits, or none.
 _MAX_FLOAT32_OFFSET, _MAX_FLOAT32_SCALE = 1e3, 1e25
@@ -35,7 +36,7 @@ class Units(NamedTuple):
     loss: str
 
     def equals(self, other: Any) -> bool:
-        return all(np.array_equal(np.asarray(a), b) for a, b in zip(self[:2], other[:2]))
+        return all(a is b or np.array_equal(np.asarray(a), b) for a, b in zip(self[:2], other[:2]))
 
     def output_map(self) -> tuple[Array, Array]:
         """The user's raw score is shift + factor * the working one; Poisson's is a logarithm."""
@@ -43,7 +44,7 @@ class Units(NamedTuple):
         centres, scales = self.targets[0], self.targets[1]
         return (np.log(centres), scales / centres) if self.loss == "poisson" else (centres, scales)
 
-    def model_dtype(self, working_dtype: Any) -> Any:
+    def _model_dtype(self, working_dtype: Any) -> Any:
         """The type that holds the weights in the user's units."""
         if working_dtype == np.float64:
             return working_dtype
@@ -51,6 +52,12 @@ class Units(NamedTuple):
         if self.targets is not None:
             maps += [tuple(self.targets), self.output_map()][: 1 + (self.loss == "poisson")]
         return np.float64 if any(_outgrows_float32(*each) for each in maps) else working_dtype
+
+    def published(self, layers: Layers) -> Layers:
+        """The weights as `coefs_` and `intercepts_` hold them."""
+        if self.columns is None and self.targets is None:
+            return layers
+        return cast(self.to_user(layers), self._model_dtype(layers[0][-1].dtype))
 
     def to_user(self, layers: Layers) -> Layers:
         weights, biases = list(layers[0]), list(layers[1])
@@ -87,14 +94,12 @@ class Units(NamedTuple):
 
     def working_predictions(self, outputs: Array) -> Array:
         """What the core's outputs predict of `working_targets`."""
-        if self.targets is None:
-            return outputs
         factors = self.output_map()[1]
         if self.loss != "poisson":
             return outputs * (factors > 0)
         return (outputs**factors - 1) / nonzero(factors)
 
-    def working_rows(self, rows: Rows, dtype: Any) -> Rows:
+    def working_rows(self, rows: Rows, dtype: Any, huber_delta: float) -> Rows:
         """The core converts dense rows as it reads them, so that they need no copy."""
         X, targets, target_scales = rows.X, rows.targets, None
         is_dense = isinstance(X, np.ndarray)
@@ -102,6 +107,8 @@ class Units(NamedTuple):
             targets, target_scales = self.working_targets(targets), nonzero(self.output_map()[1])
             if len(rows.used) < len(targets):
                 targets[rows.weights == 0] = 0
+        # As in scikit-learn, the gradient is of the outputs' sum but their mean is reported.
+        is_mean = self.targets is not None and self.loss != "poisson"
         return Rows(
             (X if is_dense else self.working_columns(X)).astype(dtype, copy=False),
             targets if targets.ndim == 1 else targets.astype(dtype, copy=False),
@@ -109,9 +116,11 @@ class Units(NamedTuple):
             rows.used,
             self.columns if is_dense else None,
             target_scales,
+            self._loss_factors(huber_delta),
+            targets.shape[1] if is_mean else 1,
         )
 
-    def loss_factors(self, huber_delta: float) -> list[float]:
+    def _loss_factors(self, huber_delta: float) -> list[float]:
         """Each output's loss in the user's units, over its loss in the working ones."""
         if self.targets is None:
             return [1.0]

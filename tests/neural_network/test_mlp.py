@@ -241,7 +241,7 @@ def test_moments_never_turn_denormal_and_the_float_mode_is_restored():
     X[:, 2] = 0
     for _ in range(900):
         model.partial_fit(X, Y)
-    moments = np.abs(model._moments["first_moments"][0][0][2])
+    moments = np.abs(model._optimiser.moments["first_moments"][0][0][2])
     assert ((moments == 0) | (moments >= np.finfo(np.float32).tiny)).all()
     assert np.float32(1e-38) / np.float32(100) > 0
 

@@ -123,10 +123,10 @@ def test_federated_averaging_learns_prices_from_raw_columns():
         lambda m: vars(m).update(classes_=np.arange(7)),
         lambda m: vars(m).update(activation="step"),
         lambda m: vars(m).update(out_activation_="step"),
-        lambda m: vars(m).update(_n_steps=-1),
-        lambda m: vars(m).pop("_seed"),
-        lambda m: m._moments["first_moments"][0].pop(),
-        lambda m: m._column_units.fill(0),
+        lambda m: vars(m._optimiser).update(n_steps=-1),
+        lambda m: vars(m._optimiser).pop("seed"),
+        lambda m: m._optimiser.moments["first_moments"][0].pop(),
+        lambda m: m._scaling.column_units.fill(0),
     ],
 )
 def test_malformed_saved_state_is_refused_at_load(spoil):

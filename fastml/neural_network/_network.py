@@ -1,0 +1,139 @@
+"""Puts weights into the core's network, and passes rows through it."""
+
+from collections.abc import Callable, Sequence
+from math import inf, nan
+from operator import mul
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from fastml import _core
+from fastml._budget import Budget
+from fastml._statistics import in_row_blocks
+from fastml._typing import Array, Matrix
+from fastml._validation import FLOATS
+from fastml.neural_network._layers import Layers, check_layers, require_finite, sizes_of
+
+LOG_LOSSES = ("softmax", "logistic")
+OUTPUT_ACTIVATIONS = {"softmax": "softmax", "logistic": "logistic", "poisson": "exp"}
+_LOSS_FOR_OUTPUT = {output: loss for loss, output in OUTPUT_ACTIVATIONS.items()}
+# Values that a block of predictions, or a converted block of X, may take.
+_BLOCK_VALUES = 1 << 20
+
+
+class Architecture(NamedTuple):
+    """What makes a network, besides its weights."""
+
+    activation: str
+    loss: str  # the core's name for it
+    huber_delta: float
+    n_threads: int
+
+    def network(
+        self, layers: Layers, X: Matrix, dtype: Any, batch_size: int, learns: bool = False
+    ) -> _core.Network:
+        is_sparse = not isinstance(X, np.ndarray)
+        network = _core.Network(
+            sizes_of(layers),
+            dtype,
+            self.activation,
+            self.loss,
+            self.huber_delta,
+            batch_size,
+            is_sparse,
+            learns,
+            self.n_threads,
+        )
+        network.write("parameters", *layers)
+        return network
+
+
+class Loss(NamedTuple):
+    objective: float  # whose gradient is followed; infinite if it overflowed
+    working: float  # which progress is judged by
+    reported: float  # in the user's units
+
+
+class Rows(NamedTuple):
+    X: Matrix
+    targets: Array  # class numbers for a softmax, else (n_rows, n_outputs)
+    weights: Array | None
+    used: Array  # the rows of X that count
+    column_units: Array | None = None
+    target_scales: Array | None = None
+    loss_factors: Sequence[float] = (1.0,)  # each output's loss in the user's units, over its own
+    loss_divisor: int = 1
+
+    def take(self, values: Array) -> Array:
+        return values if len(self.used) == len(values) else values[self.used]
+
+    def used_weights(self) -> Array | None:
+        return None if self.weights is None else self.take(self.weights)
+
+
+def run_pass(
+    budget: Budget, network: _core.Network, rows: Rows, **options: Any
+) -> tuple[Loss, int, int]:
+    """The mean loss, the rows done and Adam's steps. max_time may cut the pass short."""
+    factors = rows.loss_factors
+    parts = np.zeros(len(factors)) if len(factors) > 1 else None
+    epoch = _core.Epoch(
+        network,
+        rows.X,
+        budget.n_threads,
+        targets=rows.targets,
+        weights=rows.weights,
+        column_units=rows.column_units,
+        target_scales=rows.target_scales,
+        output_losses=parts,
+        **options,
+    )
+    budget.run(epoch)
+    status, data_loss, penalty, n_rows, n_steps = epoch.result()
+    if status == "diverged" or not penalty < inf:
+        return Loss(inf, inf, inf), n_rows, n_steps
+    user_loss = sum(map(mul, factors, [data_loss] if parts is None else parts.tolist()))
+    working = data_loss / rows.loss_divisor + penalty
+    reported = user_loss / rows.loss_divisor + penalty * (sum(factors) / len(factors))
+    count = n_rows or nan
+    return Loss((data_loss + penalty) / count, working / count, reported / count), n_rows, n_steps
+
+
+def predict(
+    layers: Layers,
+    activation: str,
+    out_activation: str,
+    X: Matrix,
+    n_threads: int,
+    then: Callable[[Array], Array],
+) -> Array:
+    """`then` of the network's outputs, a block of rows at a time."""
+    loss = _LOSS_FOR_OUTPUT.get(out_activation, "squared_error")
+    is_single = X.dtype == FLOATS[1] == getattr(layers[0][0], "dtype", FLOATS[0])
+    dtype = FLOATS[is_single]
+    network = Architecture(activation, loss, 1.0, n_threads).network(layers, X, dtype, X.shape[0])
+
+    def predict_block(block: Matrix) -> Array:
+        outputs = _outputs(network, block, n_threads)
+        if not _core.all_finite(outputs, 1):
+            require_finite(check_layers(*layers))
+            raise ValueError(
+                f"The network's outputs overflow {dtype}: X has values too large for it."
+            )
+        return then(outputs)
+
+    copied_values = X.shape[1] if X.dtype != dtype and isinstance(X, np.ndarray) else 16
+    return in_row_blocks(predict_block, X, _BLOCK_VALUES / (network.sizes[-1] + copied_values))
+
+
+def raw_scores(layers: Layers, activation: str, X: Matrix) -> Array:
+    """The last layer's values before its activation."""
+    linear = Architecture(activation, "squared_error", 1.0, 1)
+    return _outputs(linear.network(layers, X, X.dtype, X.shape[0]), X, 1)
+
+
+def _outputs(network: _core.Network, X: Matrix, n_threads: int) -> Array:
+    outputs = np.empty((X.shape[0], network.sizes[-1]), network.dtype)
+    X = X.astype(network.dtype, copy=False)
+    Budget(n_threads).run(_core.Epoch(network, X, n_threads, outputs=outputs))
+    return outputs
