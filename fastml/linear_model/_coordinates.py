@@ -18,7 +18,11 @@ _POWER_ITERATIONS = 8
 
 
 def statistics_of(examples: Examples, n_threads: int) -> Statistics:
-    mean, variance = column_mean_and_variance(examples.X, examples.weights, n_threads)
+    X = examples.X
+    if isinstance(X, np.ndarray) and len(X) == 1:  # as in a stream that comes a row at a time
+        mean, variance = X[0].astype(np.float64), np.zeros(X.shape[1])
+    else:
+        mean, variance = column_mean_and_variance(X, examples.weights, n_threads)
     return len(examples.targets), float(examples.total_weight()), mean, variance
 
 
@@ -44,8 +48,8 @@ class Standardised:
         self.fit_intercept, self.n_threads = fit_intercept, n_threads
         self.mean_weight = total_weight / n_rows
         self.columns: Array | slice = slice(0, len(mean))
-        X, is_sparse = raw.X, not isinstance(raw.X, np.ndarray)
-        if is_sparse:
+        X, self.is_sparse = raw.X, not isinstance(raw.X, np.ndarray)
+        if self.is_sparse:
             is_seen = (mean != 0) | (variance > 0)
             if 0 < 2 * np.count_nonzero(is_seen) < len(mean):
                 self.columns = np.flatnonzero(is_seen)
@@ -58,7 +62,7 @@ class Standardised:
         self._noise = noise
         self.mean_squared_norm = max(1, int(np.count_nonzero(varies)) + fit_intercept)
         factors, centre_dots, centre_norm = varies / self.scale, None, 0.0
-        if is_sparse:
+        if self.is_sparse:
             self.shift = sparing_shift(mean, variance)
             X = shifted_sparse(X, self.shift)
             X.data *= factors[X.indices]
@@ -95,7 +99,8 @@ class Standardised:
         raw[..., -2] = vectors[..., -2] - (coef * self.shift).sum(-1)
 
     def slopes(self, vectors: Array) -> Array:
-        return vectors[..., :-2] - vectors[..., -1:] * self.centre
+        weights = vectors[..., :-2]
+        return weights - vectors[..., -1:] * self.centre if self.is_sparse else weights
 
     def uncentred(self, vectors: Array) -> Array:
         """The same units with centre weights of zero."""

@@ -73,7 +73,7 @@ class LeastSquares:
         self, vectors: Array, allowed: Array | None, max_iter: int, records_path: bool
     ) -> tuple[Array, History]:
         """Better vectors for the units, whose losses are at most `allowed` too high."""
-        weights = self.space.slopes(vectors).T
+        weights = self.space.slopes(vectors).copy().T
         n_units, status = len(vectors), "max_iter"
         records = []
         with single_threaded_blas():

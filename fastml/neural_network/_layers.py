@@ -1,6 +1,6 @@
 """A multilayer perceptron's weights as lists of arrays."""
 
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ def check_layers(weights: Any, biases: Any) -> Layers:
 
 
 def are_finite(arrays: list[Array]) -> bool:
-    return all(_core.all_finite(np.ascontiguousarray(array), 1) for array in arrays)
+    return all(map(_core.all_finite, map(np.ascontiguousarray, arrays), repeat(1)))
 
 
 def require_finite(layers: Layers) -> None:

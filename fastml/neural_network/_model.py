@@ -225,15 +225,17 @@ class NetworkModel(Estimator):
         self, training: Training, X: Data, y: Data, sample_weight: Data, whole_fit: bool
     ) -> tuple[Layers, Rows]:
         """The weights to start from and the rows, both in working units."""
-        first_call = "coefs_" not in vars(self)
+        first_call, hidden = "coefs_" not in vars(self), self._hidden_sizes()
         rows = self._rows(training, X, y, sample_weight, first_call)
         # From here on these follow from the weights, whoever assigns them.
         for name in _DERIVED:
             self.__dict__.pop(name, None)
         layers, dtype = (
-            self._start(training, rows) if first_call else self._resume(training, rows, whole_fit)
+            self._start(training, rows, hidden)
+            if first_call
+            else self._resume(training, rows, hidden, whole_fit)
         )
-        self._asked_sizes, self._trained_solver = self._hidden_sizes(), self.solver
+        self._asked_sizes, self._trained_solver = hidden, self.solver
         return layers, self._scaling.units().working_rows(rows, dtype, self._loss()[1])
 
     def _start_training_state(self, sizes: tuple[int, ...], seed: int) -> None:
@@ -249,18 +251,20 @@ class NetworkModel(Estimator):
         ).items():
             self.__dict__.setdefault(name, value)
 
-    def _start(self, training: Training, rows: Rows) -> tuple[Layers, Any]:
+    def _start(self, training: Training, rows: Rows, hidden: tuple[int, ...]) -> tuple[Layers, Any]:
         """New working weights, and their type."""
-        sizes = (rows.X.shape[1], *self._hidden_sizes(), self._count_outputs(rows.targets))
+        sizes = (rows.X.shape[1], *hidden, self._count_outputs(rows.targets))
         dtype, seed = rows.X.dtype, seed_from(self.random_state)
         self.coefs_, self.intercepts_ = drawn = draw_layers(sizes, self.activation, dtype, seed)
         self._start_training_state(sizes, seed)
         return self._scaling.start(drawn, rows, self._architecture(training), self.solver), dtype
 
-    def _resume(self, training: Training, rows: Rows, whole_fit: bool) -> tuple[Layers, Any]:
+    def _resume(
+        self, training: Training, rows: Rows, hidden: tuple[int, ...], whole_fit: bool
+    ) -> tuple[Layers, Any]:
         """The current weights in working units, and their type."""
         given = self._layers()
-        sizes, hidden = sizes_of(given), self._hidden_sizes()
+        sizes = sizes_of(given)
         wanted = (sizes[0], *hidden, self._count_outputs(rows.targets))
         # Weights that were assigned need not have the layers that hidden_layer_sizes asks for.
         is_resized = hidden not in (sizes[1:-1], self.__dict__.get("_asked_sizes", hidden))

@@ -155,16 +155,17 @@ class Scaling:
 
     def _is_measurement_due(self, rows: Rows) -> bool:
         """In a stream: at first, whenever its length doubles, and when values stray."""
-        n_before, units = self.n_measured, self.units()
+        n_before = self.n_measured
         if n_before < _FEW_ROWS or (n_before + len(rows.used)).bit_length() > n_before.bit_length():
             return True
-        X = units.working_columns(rows.X if len(rows.used) < _FEW_ROWS else sample_rows(rows.X))
+        X = rows.X if len(rows.used) < _FEW_ROWS else sample_rows(rows.X)
+        X = X if self.column_units is None else self.units().working_columns(X)
         if np.count_nonzero(abs(X if isinstance(X, np.ndarray) else X.data) > _STRAY_COLUMN):
             return True
-        if units.targets is None:
+        if self.target_units is None:
             return False
-        distances = abs(rows.targets - units.targets[0])
-        return bool(np.count_nonzero(distances > _STRAY_TARGET * units.targets[1]))
+        distances = abs(rows.targets - self.target_units[0])
+        return bool(np.count_nonzero(distances > _STRAY_TARGET * self.target_units[1]))
 
     def resume(
         self,

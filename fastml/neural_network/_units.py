@@ -36,7 +36,9 @@ class Units(NamedTuple):
     loss: str
 
     def equals(self, other: Any) -> bool:
-        return all(a is b or np.array_equal(np.asarray(a), b) for a, b in zip(self[:2], other[:2]))
+        if self.columns is other.columns and self.targets is other.targets:
+            return True
+        return all(np.array_equal(np.asarray(a), b) for a, b in zip(self[:2], other[:2]))
 
     def output_map(self) -> tuple[Array, Array]:
         """The user's raw score is shift + factor * the working one; Poisson's is a logarithm."""
@@ -44,20 +46,19 @@ class Units(NamedTuple):
         centres, scales = self.targets[0], self.targets[1]
         return (np.log(centres), scales / centres) if self.loss == "poisson" else (centres, scales)
 
-    def _model_dtype(self, working_dtype: Any) -> Any:
-        """The type that holds the weights in the user's units."""
-        if working_dtype == np.float64:
-            return working_dtype
+    def _suit_float32(self) -> bool:
         maps = [] if self.columns is None else [tuple(self.columns)]
         if self.targets is not None:
             maps += [tuple(self.targets), self.output_map()][: 1 + (self.loss == "poisson")]
-        return np.float64 if any(_outgrows_float32(*each) for each in maps) else working_dtype
+        return not any(_outgrows_float32(*each) for each in maps)
 
     def published(self, layers: Layers) -> Layers:
         """The weights as `coefs_` and `intercepts_` hold them."""
         if self.columns is None and self.targets is None:
             return layers
-        return cast(self.to_user(layers), self._model_dtype(layers[0][-1].dtype))
+        if layers[0][-1].dtype == np.float64:
+            return self.to_user(layers)
+        return cast(self.to_user(layers), np.float32 if self._suit_float32() else np.float64)
 
     def to_user(self, layers: Layers) -> Layers:
         weights, biases = list(layers[0]), list(layers[1])
@@ -88,12 +89,8 @@ class Units(NamedTuple):
             return (X - shifts) / scales
         return columns_divided(shifted_sparse(X, shifts) if shifts.any() else X, scales)
 
-    def working_targets(self, y: Array) -> Array:
-        assert self.targets is not None
-        return (y - self.targets[0]) / nonzero(self.targets[1])
-
     def working_predictions(self, outputs: Array) -> Array:
-        """What the core's outputs predict of `working_targets`."""
+        """What the core's outputs predict of the working targets."""
         factors = self.output_map()[1]
         if self.loss != "poisson":
             return outputs * (factors > 0)
@@ -104,7 +101,10 @@ class Units(NamedTuple):
         X, targets, target_scales = rows.X, rows.targets, None
         is_dense = isinstance(X, np.ndarray)
         if self.targets is not None:
-            targets, target_scales = self.working_targets(targets), nonzero(self.output_map()[1])
+            target_scales = nonzero(self.targets[1])
+            targets = (targets - self.targets[0]) / target_scales
+            if self.loss == "poisson":
+                target_scales = nonzero(self.output_map()[1])
             if len(rows.used) < len(targets):
                 targets[rows.weights == 0] = 0
         # As in scikit-learn, the gradient is of the outputs' sum but their mean is reported.
