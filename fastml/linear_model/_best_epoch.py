@@ -5,19 +5,18 @@ import numpy as np
 from fastml._typing import Array
 from fastml.linear_model._epochs import Examples, History
 
-# Each costs a pass over the rows.
-_JUDGED_EPOCHS = 12
 
-
-def best_epoch(history: History, start: Array, examples: Examples, n_threads: int) -> Array:
-    """The vectors with the fewest errors, among those of a few epochs that `history` recorded.
+def best_epoch(
+    history: History, start: Array, examples: Examples, n_judged: int, n_threads: int
+) -> Array:
+    """The vectors with the fewest errors, among those of up to `n_judged` recorded epochs.
 
     The epochs are spaced by ratios, as the weights change most at first. Ties go to the latest.
     `start` is often all zero and ranks no rows, so it wins only if they all do worse than a guess.
     """
     labels, weights = examples.targets, examples.weights
     n_epochs, n_units = history.n_epochs(), len(history.records)
-    numbers = {round(n_epochs ** (k / _JUDGED_EPOCHS)) for k in range(1, _JUDGED_EPOCHS + 1)}
+    numbers = {round(n_epochs ** (k / n_judged)) for k in range(1, n_judged + 1)}
     epochs = np.array(sorted(numbers, reverse=True)) - 1
     # A unit that has stopped keeps its last vector.
     judged = np.stack([record.take(epochs, 0, mode="clip")[:, 2:] for record in history.records], 1)

@@ -35,6 +35,8 @@ Penalty = Literal["l2", "l1", "elasticnet"] | None
 # The most weights that a fit keeps of its epochs in order to pick one. Data so wide as to need more
 # are seldom inseparable.
 _MAX_PATH_VALUES = 1 << 22
+# Each costs a pass over the rows, so a fit judges no more than its patience adds to the usual.
+_MAX_JUDGED_EPOCHS = 12
 # Features count as rare if there are this many, and under this share of their values is not zero.
 _MANY_FEATURES, _SPARSE_DENSITY = 100, 0.2
 _SPARSE_INTERCEPT_STEP = 0.01
@@ -55,8 +57,8 @@ class Perceptron(OnlineClassifier):
 
     It runs until an epoch has no mistakes, or until their rate has stopped falling. More than two
     classes are learnt one against the rest. If X has 100 columns or more and over four fifths of it
-    are zeros, the intercept takes a hundredth of the step. A default fit of under 2,000 rows that
-    does not converge keeps the best of a dozen of its epochs, the last among them.
+    are zeros, the intercept takes a hundredth of the step. On small data, a default fit that does
+    not converge keeps the best of up to a dozen of its epochs, the last among them.
 
     {parameters}
 
@@ -202,9 +204,10 @@ class Perceptron(OnlineClassifier):
             raise ValueError("Every held-out row has weight zero; raise validation_fraction.")
         schedule = self._schedule(call, n_rows, training.n_threads)
         ends_well = self.n_iter_no_change == "auto" and judged is None and not self.average
+        n_judged = min(_MAX_JUDGED_EPOCHS, schedule.patience - PATIENCE_EPOCHS)
         picks_epoch = (
             ends_well
-            and schedule.patience > PATIENCE_EPOCHS
+            and n_judged > 1
             and schedule.tol is not None
             and schedule.max_iter * current.size <= _MAX_PATH_VALUES
         )
@@ -235,7 +238,7 @@ class Perceptron(OnlineClassifier):
         ):
             weights = weigh_by_class(self.class_weight, self.classes_, *examples[1:3])
             result[:] = best_epoch(
-                history, start, examples._replace(weights=weights), training.n_threads
+                history, start, examples._replace(weights=weights), n_judged, training.n_threads
             )
         self._keep_weights(result, None if result is current else current, examples.X.dtype)
         self._keep_path(history.path(start) if self.record_path else None)

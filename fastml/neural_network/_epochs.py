@@ -111,7 +111,7 @@ def run_epochs(
     for name, moments in optimiser.moments.items():
         network.write(name, *moments)
 
-    def user_weights() -> dict[str, list[np.ndarray]]:
+    def user_weights() -> dict:
         return dict(zip(("coefs_", "intercepts_"), units.published(network.read("parameters"))))
 
     losses, checks, best, is_unfinished = [], [], None, False

@@ -21,18 +21,24 @@ def sizes_of(layers: Layers) -> tuple[int, ...]:
     return (len(layers[0][0]), *map(len, layers[1]))
 
 
+def _is_chain(weights: list[Array], biases: list[Array]) -> bool:
+    if not (len(weights) == len(biases) > 0 and weights[0].ndim == 2):
+        return False
+    fan_in = len(weights[0])
+    for w, b in zip(weights, biases):
+        if b.ndim != 1 or w.shape != (fan_in, b.size) or w.size == 0:
+            return False
+        fan_in = b.size
+    return True
+
+
 def check_layers(weights: Any, biases: Any) -> Layers:
     """Arrays of one floating type, whose shapes make a network."""
     if not (hasattr(weights, "__len__") and hasattr(biases, "__len__")):
         raise ValueError("coefs_ and intercepts_ are expected to be lists of arrays.")
     dtype = getattr(weights[0], "dtype", None) if len(weights) else None
     layers = cast((weights, biases), dtype if dtype is not None and dtype in FLOATS else np.float64)
-    is_chain = len(weights) == len(biases) > 0 and layers[0][0].ndim == 2
-    fan_in = len(layers[0][0]) if is_chain else 0
-    for w, b in zip(*layers):
-        is_chain = is_chain and w.shape == (fan_in, *b.shape) and w.size > 0 and w.ndim == 2
-        fan_in = b.size
-    if not is_chain:
+    if not _is_chain(*layers):
         raise ValueError(
             "coefs_ and intercepts_ are expected to have the shapes (fan_in, fan_out) and "
             f"(fan_out,) for each layer, but have {[w.shape for w in layers[0]]} and "

@@ -98,7 +98,8 @@ class Scaling:
     def publish(self, layers: Layers) -> Layers:
         """The weights in the user's units. Remembers the ends, to know them again."""
         published = self.units().published(layers)
-        self.working_ends, self.published_ends = self._ends(layers), self._ends(published)
+        self.published_ends = self._ends(published)
+        self.working_ends = self.published_ends if published is layers else self._ends(layers)
         return published
 
     def _own_layers(self, given: Layers) -> Layers | None:
