@@ -3,9 +3,9 @@
 from typing import Literal, Self
 
 import numpy as np
-from sklearn.callback import with_callbacks
 from sklearn.utils import Tags
 
+from fastml._callbacks import with_callbacks
 from fastml._labels import weigh_by_class
 from fastml._linear import LinearRegressor
 from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, NONE, POSITIVE, integer, one_of

@@ -3,9 +3,9 @@
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
-from sklearn.callback import with_callbacks
 
 from fastml import _core
+from fastml._callbacks import with_callbacks
 from fastml._labels import check_labels, classes_for_partial_fit, encode_labels, refuse_balanced
 from fastml._linear import LinearClassifier, LinearModel
 from fastml._parameters import BOOLEAN, COMMON, RANDOM_STATE, integer, one_of

@@ -6,10 +6,10 @@ from operator import attrgetter
 from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import NotFittedError
 
 from fastml._base import Estimator
+from fastml._callbacks import with_callbacks
 from fastml._statistics import validation_split
 from fastml._threads import thread_count
 from fastml._training import Training
