@@ -6,11 +6,12 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn import get_config
-from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
 
 from fastml import _core
 from fastml._base import Estimator
+from fastml._classifier import Classifier
 from fastml._statistics import dense, in_row_blocks, stored_per_row
 from fastml._threads import thread_count
 from fastml._typing import Array, Data, Matrix
@@ -178,7 +179,7 @@ def _check_classes(classes: Array, n_units: int) -> None:
         )
 
 
-class LinearClassifier(ClassifierMixin, LinearModel):
+class LinearClassifier(Classifier, LinearModel):
     classes_: Array
 
     def decision_function(self, X: Data) -> Array:
@@ -187,7 +188,7 @@ class LinearClassifier(ClassifierMixin, LinearModel):
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Data) -> Array:
-        """The class with the highest score."""
+        """For X (n_samples, n_features), the classes (n_samples,) with the highest scores."""
         scores = self._scores(X)
         if "classes_" not in vars(self):
             check_is_fitted(self, "classes_")
@@ -198,6 +199,6 @@ class LinearClassifier(ClassifierMixin, LinearModel):
 
 class LinearRegressor(RegressorMixin, LinearModel):
     def predict(self, X: Data) -> Array:
-        """X @ coef_.T + intercept_."""
+        """X @ coef_.T + intercept_: (n_samples,), or (n_samples, n_outputs) if `coef_` has rows."""
         scores = self._scores(X)
         return scores[:, 0] if self._is_flat() else scores
