@@ -16,8 +16,16 @@ PARAMETERS_PLACEHOLDER = "{parameters}"
 _IMMUTABLE = {int, float, bool, str, type(None)}
 
 
+def publish(module: str, *classes: type) -> None:
+    """Makes saved models name these classes by a public module, which will never move."""
+    for each in classes:
+        each.__module__ = module
+
+
 class Estimator(CallbackSupportMixin, BaseEstimator):
     _rules: ClassVar[dict[str, Rule]]
+    #: The entries that estimators of one family have in common in their "Attributes" section.
+    _attributes: ClassVar[str] = ""
     _passed: ClassVar[dict[str, Any]]
 
     max_time: float | None
@@ -30,9 +38,8 @@ class Estimator(CallbackSupportMixin, BaseEstimator):
         cls._passed = {}
         if PARAMETERS_PLACEHOLDER in (cls.__doc__ or ""):
             section = parameters_section(cls.__init__, cls._rules)
-            cls.__doc__ = inspect.cleandoc(str(cls.__doc__)).replace(
-                PARAMETERS_PLACEHOLDER, section
-            )
+            text = inspect.cleandoc(str(cls.__doc__)).replace(PARAMETERS_PLACEHOLDER, section)
+            cls.__doc__ = text.replace("{attributes}", inspect.cleandoc(cls._attributes))
 
     def _keep_parameters(self, arguments: dict[str, Any]) -> None:
         """Stores a constructor's `locals()` untouched, as scikit-learn's protocol asks."""

@@ -12,6 +12,7 @@ from sklearn.calibration import CalibratedClassifierCV
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -152,7 +153,9 @@ WRAPPERS = {
     "one against one": OneVsOneClassifier,
     "bagging": lambda model: BaggingClassifier(model, 3, max_features=3, random_state=0),
     "voting": lambda model: VotingClassifier(with_two(model), flatten_transform=False),
-    "stacking": lambda model: StackingClassifier(with_two(model), cv=2),
+    "stacking": lambda model: StackingClassifier(
+        with_two(model), LogisticRegression(max_iter=1000), cv=2
+    ),
 }
 
 

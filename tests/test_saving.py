@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import re
 from pathlib import Path
 
 import joblib
@@ -63,6 +64,14 @@ def test_models_saved_in_every_format_still_predict_the_same(path):
 def test_the_current_format_has_a_saved_model_of_each_estimator():
     names = {path.stem for path in (SAVED / f"format_{_base.FORMAT_VERSION}").iterdir()}
     assert names == {type(model).__name__ for model in ESTIMATORS}
+
+
+@each()
+def test_a_saved_model_names_only_public_modules(model):
+    X, y = problem_for(model, n_classes=3)
+    named = set(re.findall(rb"cfastml[.\w]*", pickle.dumps(model.fit(X, y), protocol=2)))
+    assert named <= {b"cfastml.svm", b"cfastml.linear_model", b"cfastml.neural_network"}
+    assert named
 
 
 def test_a_newer_format_is_refused_with_both_versions(monkeypatch):

@@ -61,6 +61,8 @@ def _follow_route(
     first, *others = routes.route(rows, problems, options)
     solutions = accepting_rounding(problems, first.solve(rows, problems, start, budget))
     for stage in others:
+        if solutions.are(Status.CONVERGED).all():
+            break
         is_left = ~solutions.are(Status.CONVERGED) & (solutions.n_iter < options.max_iter)
         if budget.timed_out or not is_left.any() or solutions.are(Status.INFEASIBLE).any():
             break
@@ -93,7 +95,7 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
         return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf
     primal = solutions.gap - solutions.objective
     is_loose = solutions.gap > tol * primal * (1 if rows.is_linear else 0.5)
-    if objective.is_hard or not objective.shows_dual or not is_loose.any():
+    if objective.is_hard or not is_loose.any():
         return np.inf
     if not rows.is_linear:
         # Errors of `tol` in many rows can add up to more than a rare class's whole loss.
@@ -108,9 +110,7 @@ def _without_flat(rows: Rows, problems: Problems, solutions: Solutions) -> Solut
     most = solutions.squared_norm + size * solutions.noise
     if rows.is_linear:
         most = (solutions.weights**2).sum(1)
-    is_flat = (most <= share * rows.kernel_bound * size**2) & (
-        ~solutions.are(Status.UNFINISHED)
-    )
+    is_flat = (most <= share * rows.kernel_bound * size**2) & (~solutions.are(Status.UNFINISHED))
     return solutions._replace(status=np.where(is_flat, Status.NO_MARGIN, solutions.status))
 
 
@@ -133,6 +133,8 @@ def _tighten(
     rows: Rows, problems: Problems, solutions: Solutions, budget: Budget, options: Options
 ) -> Solutions:
     """Goes on with the solutions whose scale the tolerance turns out to swamp."""
+    if not problems.objective.shows_dual:
+        return solutions
     seeks_margin = problems.objective.seeks_margin
     for rounds_left in range(_MAX_TIGHTENINGS, -1, -1):
         solutions = _without_flat(rows, problems, solutions) if seeks_margin else solutions

@@ -79,8 +79,10 @@ def _suitable_intercept(rows: Rows, problem: Problems, solution: Solutions, cost
 def with_suitable_intercepts(
     rows: Rows, problems: Problems, solutions: Solutions, budget: Budget
 ) -> Solutions:
-    objective, status = problems.objective, solutions.status
-    is_short = (status <= Status.STALLED) & (status != Status.CONVERGED)
+    if solutions.are(Status.CONVERGED).all():
+        return solutions
+    objective = problems.objective
+    is_short = np.isin(solutions.status, [Status.UNFINISHED, Status.MAX_ITER, Status.STALLED])
     if objective.intercept_scaling is not None or objective.n_units > 1 or not is_short.any():
         return solutions
     intercepts, chosen = solutions.intercepts.copy(), np.flatnonzero(is_short)

@@ -92,11 +92,7 @@ class LinearSolver:
                 return solution
             has_reached_aim = solution.are(Status.CONVERGED) and aim > problem.tol / 1e4
             solution = crammer_singer.certified(rows, problem, solution)
-            if (
-                solution.are(Status.CONVERGED)
-                or not has_reached_aim
-                or n_iter >= self.n_iterations
-            ):
+            if solution.are(Status.CONVERGED) or not has_reached_aim or n_iter >= self.n_iterations:
                 return solution
             aim /= 10
 
@@ -122,7 +118,7 @@ class LinearSolver:
             scores=scores if objective.shows_dual else None,
             tol=tol,
             score_units=problems.units * objective.shows_dual,
-            max_iters=(self.max_iter - start.n_iter).clip(0, self.n_iterations) * is_promising,
+            max_iters=np.minimum(self.max_iter - start.n_iter, self.n_iterations) * is_promising,
             classifies=objective.loss is not Loss.TUBE,
             squared=objective.is_squared,
             l1=objective.is_l1,
@@ -142,7 +138,7 @@ class LinearSolver:
             weights[:, :-1],
             weights[:, -1],
             start.margins,
-            noise=np.where(status == Status.UNFINISHED, np.inf, 0),
+            noise=np.where(status == int(Status.UNFINISHED), np.inf, 0),
             status=status,
             n_iter=start.n_iter + n_iter,
             violation=distance * problems.units,

@@ -236,6 +236,9 @@ class Solutions(NamedTuple):
         figures = (stacked([old, new])[order] for old, new in zip(self[2:], others[2:]))
         return Solutions(coef, scores, *figures)
 
+    def are(self, status: Status) -> Array:
+        return self.status == int(status)  # NumPy is slow to convert an enum
+
     def scaled(self, problems: Problems, factors: Array) -> "Solutions":
         """With each problem's coefficients, and the model that they make, times its factor."""
         each, weights = problems.spread(factors), self.weights * factors[:, None]

@@ -1,5 +1,6 @@
 """Support vector machines."""
 
+from fastml._base import publish
 from fastml.svm._classifiers import SVC, NuSVC
 from fastml.svm._hard_margin import HardMarginSVC
 from fastml.svm._linear_machines import LinearSVC, LinearSVR
@@ -21,3 +22,5 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
 ]
+
+publish(__name__, *map(globals().__getitem__, __all__))

@@ -16,27 +16,14 @@ class SVC(KernelClassifier):
 
     Attributes
     ----------
-    classes_, class_weight_ : ndarray of shape (n_classes,)
-        Classes whose rows all have weight zero are left out.
-    support_ : ndarray of shape (n_SV,)
-        The support vectors' rows in X, grouped by class.
-    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-    n_support_ : ndarray of shape (n_classes,)
-    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
-        Laid out as in scikit-learn.
-    intercept_, n_iter_ : ndarray of shape (n_pairs,)
-    objective_ : ndarray of shape (n_pairs,)
-        The dual objective as LIBSVM reports it; at the optimum, minus the primal.
-    duality_gap_ : ndarray of shape (n_pairs,)
-        The gap between the primal and the dual, relative to their size. Both this and
-        `objective_` may be NaN if `max_time` stopped the fit.
-    margin_ : ndarray of shape (n_pairs,)
-        ``1 / |w|``.
-    probA_, probB_ : ndarray of shape (n_pairs,)
-        With `probability`, the slope and the offset of each pair's sigmoid.
-    fit_status_ : int
-        0 if the fit converged, else 1.
-    shape_fit_ : tuple of int
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import SVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> SVC(C=10).fit(X, y).predict([[0.9, 0.8]]).tolist()
+    ['same']
     """
 
     C: float
@@ -70,9 +57,20 @@ class SVC(KernelClassifier):
 class NuSVC(KernelClassifier):
     """The support vector classifier with `nu`, a share of the rows, in place of C.
 
-    Its attributes are those of `SVC`, for the C that gives the same machine.
+    Its attributes are those of the `SVC` whose C gives the same machine.
 
     {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import NuSVC
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> NuSVC(nu=0.5).fit(X, y).predict([[0.9, 0.1]]).tolist()
+    ['differ']
     """
 
     nu: float

@@ -11,10 +11,21 @@ class HardMarginSVC(KernelClassifier):
     """The maximum-margin classifier: minimise ``|w|**2 / 2`` subject to ``y * (w @ x + b) >= 1``.
 
     More than two classes are separated in pairs. `fit` raises `NotSeparableError`, with a proof,
-    if a pair cannot be. The attributes are those of `SVC`; `margin_` is the distance from the
+    if a pair cannot be. `margin_` is the distance from the
     boundary to the nearest row. A weight of zero drops a row; others affect only gamma.
 
     {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import HardMarginSVC
+    >>> model = HardMarginSVC().fit([[0], [1], [5], [6]], [0, 0, 1, 1])
+    >>> model.margin_.round(3), model.support_.tolist()
+    (array([2.]), [1, 2])
     """
 
     _rules = KERNEL_RULES | {

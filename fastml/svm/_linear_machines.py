@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.callback import with_callbacks
 
+from fastml._callbacks import with_callbacks
 from fastml._labels import weigh_classes
 from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
 from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, one_of
@@ -97,6 +97,15 @@ class LinearSVC(LinearClassifier, LinearMachine):
     margin_ : ndarray of shape (1,) or (n_classes,)
         ``1 / |w|``, where w includes a penalised intercept's weight.
     n_iter_ : int
+    n_features_in_, feature_names_in_
+        The columns of X, and their names if it had any.
+
+    Examples
+    --------
+    >>> from fastml.svm import LinearSVC
+    >>> model = LinearSVC().fit([[100], [101], [105], [106]], [0, 0, 1, 1])
+    >>> model.predict([[102], [104]]).tolist()
+    [0, 1]
     """
 
     _rules = LINEAR_RULES | {
@@ -214,6 +223,15 @@ class LinearSVR(LinearRegressor, LinearMachine):
     objective_, duality_gap_ : float
         The primal objective, and the gap to the dual relative to it.
     n_iter_ : int
+    n_features_in_, feature_names_in_
+        The columns of X, and their names if it had any.
+
+    Examples
+    --------
+    >>> from fastml.svm import LinearSVR
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 2, 4, 6, 8]
+    >>> LinearSVR().fit(X, y).coef_.round(2)
+    array([2.])
     """
 
     _rules = LINEAR_RULES | {

@@ -5,8 +5,6 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import ClassifierMixin
-from sklearn.callback import with_callbacks
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
@@ -14,6 +12,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from fastml import _core
 from fastml._base import Estimator
+from fastml._callbacks import with_callbacks
+from fastml._classifier import Classifier
 from fastml._lazy import lazy
 from fastml._models.attributes import checked, refreshed, with_model
 from fastml._models.decision import KernelDecision, LinearDecision
@@ -32,6 +32,26 @@ ScoreShape: TypeAlias = Literal["ovr", "ovo"]
 
 class KernelMachine(Estimator):
     _rules = KERNEL_RULES
+    _attributes = """
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X.
+    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    dual_coef_ : ndarray or sparse matrix of shape (1, n_SV)
+        Read-only, as `support_vectors_` is; assign a new array to change the model.
+    coef_ : ndarray or sparse matrix of shape (1, n_features)
+        For the linear kernel.
+    intercept_, n_support_ : ndarray of shape (1,)
+    objective_ : float
+        The dual objective as LIBSVM reports it; at the optimum, minus the primal.
+    duality_gap_ : float
+        The gap between the primal and the dual, relative to their size. Both this and
+        `objective_` may be NaN if `max_time` stopped the fit.
+    n_iter_ : int
+    fit_status_ : int
+        0 if the fit converged, else 1.
+    shape_fit_, n_features_in_, feature_names_in_
+        The shape of X, its columns, and their names if it had any.
+    """
 
     kernel: KernelChoice
     support_: Array
@@ -118,8 +138,36 @@ class KernelMachine(Estimator):
             self.__dict__.update(with_model(checked(self.__dict__)))
 
 
-class KernelClassifier(ClassifierMixin, KernelMachine):
+class KernelClassifier(Classifier, KernelMachine):
     """Has a machine for each pair of classes."""
+
+    _attributes = """
+    classes_, class_weight_ : ndarray of shape (n_classes,)
+        Classes whose rows all have weight zero are left out.
+    support_ : ndarray of shape (n_SV,)
+        The support vectors' rows in X, grouped by class.
+    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
+    n_support_ : ndarray of shape (n_classes,)
+    dual_coef_ : ndarray or sparse matrix of shape (n_classes - 1, n_SV)
+        Laid out as in scikit-learn. Read-only, as `support_vectors_` is; assign a new array to
+        change the model.
+    coef_ : ndarray or sparse matrix of shape (n_pairs, n_features)
+        For the linear kernel.
+    intercept_, n_iter_ : ndarray of shape (n_pairs,)
+    objective_ : ndarray of shape (n_pairs,)
+        The dual objective as LIBSVM reports it; at the optimum, minus the primal.
+    duality_gap_ : ndarray of shape (n_pairs,)
+        The gap between the primal and the dual, relative to their size. Both this and
+        `objective_` may be NaN if `max_time` stopped the fit.
+    margin_ : ndarray of shape (n_pairs,)
+        ``1 / |w|``.
+    probA_, probB_ : ndarray of shape (n_pairs,)
+        With `probability`, the slope and the offset of each pair's sigmoid.
+    fit_status_ : int
+        0 if the fit converged, else 1.
+    shape_fit_, n_features_in_, feature_names_in_
+        The shape of X, its columns, and their names if it had any.
+    """
 
     decision_function_shape: ScoreShape
     break_ties: bool

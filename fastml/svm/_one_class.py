@@ -12,9 +12,20 @@ from fastml.svm._machine import Gamma, KernelChoice, KernelMachine, Precision
 class OneClassSVM(OutlierMixin, KernelMachine):
     """Learns a region that holds all but a share `nu` of the rows.
 
-    Its attributes are those of `SVR`, and `offset_`, which is ``-intercept_``.
-
     {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+    offset_ : ndarray of shape (1,)
+        ``-intercept_``.
+
+    Examples
+    --------
+    >>> from fastml.svm import OneClassSVM
+    >>> model = OneClassSVM(nu=0.2, gamma=0.5).fit([[0.0], [0.4], [0.5], [0.6], [1.0]])
+    >>> model.predict([[0.5], [4.0]]).tolist()
+    [1, -1]
     """
 
     nu: float

@@ -24,14 +24,14 @@ class SVR(KernelRegressor):
 
     Attributes
     ----------
-    support_ : ndarray of shape (n_SV,)
-    support_vectors_ : ndarray or sparse matrix of shape (n_SV, n_features)
-    dual_coef_ : ndarray or sparse matrix of shape (1, n_SV)
-    intercept_, n_support_ : ndarray of shape (1,)
-    objective_, duality_gap_ : float
-        As in `SVC`.
-    n_iter_, fit_status_ : int
-    shape_fit_ : tuple of int
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import SVR
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 2, 4, 6, 8]
+    >>> SVR(C=100, epsilon=0.01).fit(X, y).predict([[2]]).round(1)
+    array([4.])
     """
 
     epsilon: float
@@ -61,9 +61,18 @@ class SVR(KernelRegressor):
 class NuSVR(KernelRegressor):
     """Support vector regression with `nu`, a share of the rows, in place of epsilon.
 
-    Its attributes are those of `SVR`.
-
     {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import NuSVR
+    >>> X, y = [[0], [1], [2], [3], [4]], [0, 2, 4, 6, 8]
+    >>> NuSVR(kernel="linear", C=10).fit(X, y).predict([[5]]).round(1)
+    array([10.])
     """
 
     nu: float

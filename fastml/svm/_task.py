@@ -233,7 +233,7 @@ class KernelTask:
             "dual_coef_": type(X)(coef) if sparse.issparse(X) else coef,
             "intercept_": intercepts + self.level,
             "n_iter_": n_iter if len(self.classes) > 1 else n_iter.item(),
-            "fit_status_": int((status != Status.CONVERGED).any()),
+            "fit_status_": int((status != int(Status.CONVERGED)).any()),
             "shape_fit_": X.shape,
             "_gamma": self.kernel[1],
             "_fitted_kernel": self.kernel,

@@ -3,7 +3,7 @@
 They are defined here because saved models name them by this module.
 """
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
@@ -11,8 +11,9 @@ from sklearn.utils.metaestimators import available_if
 
 from fastml._solvers.problems import LARGEST_PLAIN_SCORE
 from fastml._statistics import column_mean_and_variance
-from fastml._typing import Array, Data
+from fastml._typing import Array, ClassWeight, Data, Seed
 from fastml.svm._classifiers import SVC
+from fastml.svm._machine import KernelName, Precision, ScoreShape
 from fastml.svm._regressors import SVR
 from fastml.svm._search.base import Search, refits
 
@@ -28,16 +29,16 @@ class SVCCV(ClassifierMixin, Search):
 
     Attributes
     ----------
-    best_estimator_ : SVC, or a Pipeline that ends with one
-        Fitted to all the rows. It takes X as `fit` did.
-    best_params_, best_score_, best_index_, cv_results_, n_splits_, refit_time_
-        As in GridSearchCV. Candidates that `max_time` left unfinished score NaN.
-    scorer_, multimetric_
-        As in GridSearchCV.
-    metric_ : str
-        The metric that guides the search and that `score` gives: 'score' if there is only one,
-        else the one that `refit` names, or the first.
+    {attributes}
     classes_ : ndarray of shape (n_classes,)
+
+    Examples
+    --------
+    >>> from fastml.svm import SVCCV
+    >>> from sklearn.datasets import load_wine
+    >>> search = SVCCV().fit(*load_wine(return_X_y=True))
+    >>> sorted(search.best_params_), search.best_score_ > 0.97
+    (['C', 'gamma'], True)
     """
 
     _machine_type = SVC
@@ -55,18 +56,18 @@ class SVCCV(ClassifierMixin, Search):
         error_score: Any = np.nan,
         standardize: bool = True,
         preprocessor: Any = None,
-        kernel: str = "rbf",
+        kernel: KernelName = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
-        class_weight: Any = None,
+        class_weight: ClassWeight = None,
         probability: bool = False,
-        decision_function_shape: str = "ovr",
+        decision_function_shape: ScoreShape = "ovr",
         tol: float = 1e-3,
         shrinking: bool = True,
         cache_size: float = 200,
         max_iter: int = -1,
-        precision: str = "auto",
-        random_state: Any = 0,
+        precision: Precision = "auto",
+        random_state: Seed = 0,
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: int = False,
@@ -96,14 +97,24 @@ class SVCCV(ClassifierMixin, Search):
 class SVRCV(RegressorMixin, Search):
     """An `SVR` that standardises its input and chooses C and gamma by cross-validation.
 
-    Its attributes are those of `SVCCV`, less `classes_`.
-
     {parameters}
+
+    Attributes
+    ----------
+    {attributes}
+
+    Examples
+    --------
+    >>> from fastml.svm import SVRCV
+    >>> import numpy as np
+    >>> X = np.linspace(0, 6, 60)[:, None]
+    >>> SVRCV().fit(X, np.sin(X[:, 0])).best_score_ > 0.95
+    True
     """
 
     _machine_type = SVR
     score = Search.score
-    epsilon: Any
+    epsilon: float | Literal["auto"]
 
     def __init__(
         self,
@@ -116,16 +127,16 @@ class SVRCV(RegressorMixin, Search):
         error_score: Any = np.nan,
         standardize: bool = True,
         preprocessor: Any = None,
-        kernel: str = "rbf",
+        kernel: KernelName = "rbf",
         degree: int = 3,
         coef0: float = 0.0,
-        epsilon: Any = "auto",
+        epsilon: float | Literal["auto"] = "auto",
         tol: float = 1e-3,
         shrinking: bool = True,
         cache_size: float = 200,
         max_iter: int = -1,
-        precision: str = "auto",
-        random_state: Any = 0,
+        precision: Precision = "auto",
+        random_state: Seed = 0,
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: int = False,

@@ -5,13 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone, is_classifier
-from sklearn.callback import with_callbacks
 from sklearn.utils import Tags, get_tags, indexable
 from sklearn.utils.metadata_routing import MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from fastml._base import Estimator
+from fastml._callbacks import with_callbacks
 from fastml._labels import find_classes, require_two_classes
 from fastml._parameters import INTEGERS
 from fastml._statistics import column_mean_and_variance, dense
@@ -62,6 +62,21 @@ def refits(search: "Search") -> bool:
 
 class Search(Estimator):
     _rules = SEARCH_RULES
+    _attributes = """
+    best_estimator_ : the machine, or a Pipeline that ends with one
+        Fitted to all the rows. It takes X as `fit` did.
+    best_params_, best_score_, best_index_, cv_results_, n_splits_, refit_time_
+        As in GridSearchCV. Candidates that `max_time` left unfinished score NaN.
+    scorer_, multimetric_
+        As in GridSearchCV.
+    metric_ : str
+        The metric that guides the search and that `score` gives: 'score' if there is only one,
+        else the one that `refit` names, or the first.
+    n_iter_
+        That of the refit.
+    n_features_in_, feature_names_in_
+        The columns of X, and their names if it had any.
+    """
     _machine_type: Any
 
     Cs: Any

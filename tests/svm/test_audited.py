@@ -1,0 +1,130 @@
+"""Fits that were once silently wrong, and their kin, held to the audit's independent judges."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits, load_wine
+from sklearn.preprocessing import scale
+
+import fastml
+from bench.audit import checks, kernel_machines, linear_machines
+from bench.audit.cases import Case, draw_case
+from bench.audit.verdicts import outcome_of
+from fastml import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
+from tests.support import D, Y, classification, regression_targets, samples
+
+
+def judged(model, X, y, weights=None):
+    """Fits the model, and raises unless it is shown to be at its optimum."""
+    case = Case(type(model).__name__, model.get_params(), X, np.asarray(y) * 1, weights)
+    judge = linear_machines.judge if "Linear" in case.estimator else kernel_machines.judge
+    judge(case, model.fit(X, case.y, sample_weight=weights), None, False)
+    checks.require_labels_follow_scores(model, X)
+    return model
+
+
+HINGES = pytest.mark.parametrize(
+    "model", [SVC(kernel="linear"), LinearSVC(loss="hinge")], indirect=True, ids=["SVC", "Linear"]
+)
+
+
+@HINGES
+@pytest.mark.parametrize("n_positive", [3, 30, 150])
+def test_a_rare_class_with_no_signal_gets_the_constant_model(model, n_positive):
+    X, y = samples(3000, 5), np.arange(3000) < n_positive
+    slack = np.maximum(0, 1 - np.where(y, 1, -1) * judged(model, X, y).decision_function(X))
+    assert np.square(model.coef_).sum() / 2 + slack.sum() <= 2 * n_positive * (1 + model.tol)
+    assert model.score(X, y) == pytest.approx(1 - n_positive / 3000)
+
+
+@HINGES
+@pytest.mark.parametrize(("name", "step"), [("shuttle", 1), ("letter", 4)])
+def test_each_real_class_against_the_rest_reaches_its_optimum(model, name, step, data_folder):
+    archive = np.load(data_folder / f"{name}.npz")
+    X, y = scale(archive["X_train"][:12_000].astype(float)), archive["y_train"][:12_000]
+    for label in np.unique(y)[::step]:
+        assert judged(model, X, y == label).score(X, y == label) > 0.8
+
+
+@pytest.mark.parametrize("change", [lambda X: X + 1e4, lambda X: X * 1e4, lambda X: X[::-1] + 0])
+@pytest.mark.parametrize(
+    "model", [LinearSVR(), SVR(kernel="linear"), SVR(), NuSVR(kernel="linear")], indirect=True
+)
+def test_a_warm_start_on_changed_data_ends_as_a_cold_fit(model, change):
+    X = samples(300, 4)
+    y = regression_targets(X)
+    cold = model.fit(change(X), y).score(change(X), y)
+    model.set_params(warm_start=True).fit(X, y)
+    assert judged(model, change(X), y).score(change(X), y) == pytest.approx(cold, abs=2e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_dual_coefficients_and_the_weights_give_the_same_scores(seed):
+    X, y = classification(385, 65, seed=seed, noise=1)
+    model = judged(SVC(kernel="linear"), X, y)
+    assert_allclose(X @ (model.dual_coef_ @ model.support_vectors_).T, X @ model.coef_.T, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(25))
+def test_a_nu_classifier_meets_its_conditions_on_raw_columns(seed):
+    X, y = classification(500, 6, seed=seed)
+    X *= np.geomspace(0.1, 1000, 6)
+    assert judged(NuSVC(kernel="laplacian"), X, y).fit_status_ == 0
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-4, 1e9])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("kind", [SVR, NuSVR])
+def test_regression_in_other_units_is_the_same_model(kind, kernel, unit):
+    tube = {"epsilon": 0.1 * unit} if kind is SVR else {}
+    scaled = judged(kind(kernel=kernel, C=unit, **tube), D, D[:, 0] * unit)
+    assert_allclose(
+        scaled.predict(D) / unit, kind(kernel=kernel).fit(D, D[:, 0]).predict(D), atol=5e-3
+    )
+
+
+@pytest.mark.parametrize("unit", [1e-9, 1e-3, 1e9])
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_one_class_with_weights_in_other_units_is_the_same_model(kernel, unit):
+    plain = OneClassSVM(kernel=kernel, nu=0.3).fit(D + 1, Y).decision_function(D)
+    scaled = judged(OneClassSVM(kernel=kernel, nu=0.3), D + 1, Y, np.full(60, unit))
+    assert_allclose(scaled.decision_function(D) / unit, plain, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", [SVC, NuSVC])
+def test_tiny_scores_keep_their_direction(kind):
+    X, y = classification(200, 3)
+    y[:60] = 0
+    tiny = judged(kind(kernel="linear"), X * 1e-4, y).coef_[0]
+    exact = kind(kernel="linear", tol=1e-6).fit(X * 1e-4, y).coef_[0]
+    assert_allclose(tiny, exact, atol=0.01 * np.abs(exact).max())
+
+
+@pytest.mark.parametrize(
+    ("model", "load"),
+    [
+        (LinearSVC(multi_class="crammer_singer"), load_wine),
+        (LinearSVC(multi_class="crammer_singer", intercept_scaling=1, C=100), load_wine),
+        (LinearSVC(penalty="l1", C=100), load_digits),
+        (LinearSVC(penalty="l1", C=1e4), load_wine),
+    ],
+    indirect=["model"],
+)
+def test_the_coordinate_methods_problems_are_solved_on_raw_data(model, load):
+    assert judged(model, *load(return_X_y=True)).duality_gap_.max() <= model.tol
+
+
+@pytest.mark.parametrize("first_seed", range(0, 300, 50))
+def test_a_sample_of_the_audit_has_no_wrong_fit(first_seed):
+    cases = (draw_case(seed) for seed in range(first_seed, first_seed + 50))
+    quick = [case for case in cases if case.is_convex and case.X.size < 5000]
+    assert [str(case) for case in quick if outcome_of(case).verdict == "wrong"] == []
+
+
+@pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVC", "OneClassSVM", "LinearSVC", "LinearSVR"])
+def test_the_judges_reject_a_model_that_is_slightly_off(name):
+    model = judged(getattr(fastml, name)(), D, D[:, 0] if "SVR" in name else Y)
+    model.intercept_ = model.intercept_ + 0.05
+    case = Case(name, {}, D, D[:, 0] if "SVR" in name else Y * 1)
+    with pytest.raises(checks.Wrong):
+        (linear_machines if "Linear" in name else kernel_machines).judge(case, model, None, False)
