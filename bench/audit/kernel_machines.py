@@ -14,6 +14,11 @@ from bench.audit.checks import EPSILON, Wrong, dense, require_at_most
 _BLOCK_VALUES = 1 << 21
 
 
+def _sum_rounding(coef: np.ndarray) -> float:
+    """The error of a sum of rows with these coefficients, as a share of its terms' sizes."""
+    return EPSILON * (16 + 2 * np.sqrt(np.count_nonzero(coef)))
+
+
 class Kernel:
     def __init__(self, case: Case, model: Any) -> None:
         self.name, self.coef0, self.degree = model.kernel, model.coef0, model.degree
@@ -42,7 +47,7 @@ class Kernel:
         X, vectors, coef = self.X[rows], self.X[rows[coef != 0]], coef[coef != 0]
         if self.name == "linear":
             sizes = np.linalg.norm(X, axis=1) * (np.abs(coef) @ np.linalg.norm(vectors, axis=1))
-            return X @ (coef @ vectors), 16 * EPSILON * sizes
+            return X @ (coef @ vectors), _sum_rounding(coef) * sizes
         products, sizes = np.zeros((2, len(rows)))
         step = _BLOCK_VALUES // max(len(coef), 1)
         for block in (slice(first, first + step) for first in range(0, len(rows), step)):
@@ -171,7 +176,7 @@ def _judge_machine(
         noise = noise + 8 * EPSILON * np.abs(case.X[machine.rows]) @ np.abs(w)
         if not has_warned:
             # Rows far from the origin lose digits in any sum of them.
-            far = 16 * EPSILON * np.abs(machine.coef).sum() * np.abs(kernel.centre)
+            far = _sum_rounding(machine.coef) * np.abs(machine.coef).sum() * np.abs(kernel.centre)
             excuse = rounding + np.abs(kernel.X[machine.rows]) @ far
             apart = np.abs(kernel.X[machine.rows] @ w - products) - excuse
             require_at_most("the distance of coef_'s scores from dual_coef_'s", apart.max(), tol)

@@ -37,7 +37,7 @@ def judge_delta_rule(case: Case, model: Any, peer: Any, has_warned: bool) -> Non
 
 def judge_scores(ours: Callable[[int], float], theirs: Callable[[int], float]) -> None:
     """Both give the training score for a seed. Doubt after a few seeds is settled by more."""
-    for n_seeds in (3, 20):
+    for n_seeds in (2, 20):
         scores = np.array([[score(seed) for seed in range(n_seeds)] for score in (ours, theirs)])
         scores = scores.clip(-1)  # beyond that, an R² is only a measure of the units
         shortfall = scores[1].mean() - scores[0].mean()

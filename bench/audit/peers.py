@@ -10,8 +10,9 @@ from sklearn.metrics.pairwise import laplacian_kernel
 from bench.audit.cases import KERNEL_MACHINES, Case
 from bench.audit.kernel_machines import Kernel, target_unit
 
-#: LIBSVM may never end, so it first gets this many iterations for each row.
-_ITERATIONS_PER_ROW = 20
+#: LIBSVM may never end, so it first gets this many iterations for each row, and at most as many
+#: as visit that many rows in all.
+_ITERATIONS_PER_ROW, _MOST_VISITS = 20, 1_000_000
 
 
 def twin(case: Case, model: Any) -> Any:
@@ -33,7 +34,8 @@ def twin(case: Case, model: Any) -> Any:
         if params.get("class_weight") == "balanced":
             totals = np.bincount(case.y, case.weights)
             params["class_weight"] = dict(enumerate(totals.mean() / totals))
-        return getattr(svm, name)(max_iter=1000 + _ITERATIONS_PER_ROW * len(case.y), **params)
+        max_iter = min(1000 + _ITERATIONS_PER_ROW * len(case.y), _MOST_VISITS // len(case.y))
+        return getattr(svm, name)(max_iter=max_iter, **params)
     if name == "Perceptron":
         return linear_model.Perceptron(**params)
     return getattr(neural_network, name)(**params) if name.startswith("MLP") else None

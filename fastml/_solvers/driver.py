@@ -214,8 +214,14 @@ def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Opt
     if problems.objective.seeks_margin:
         units = np.where(solutions.margins > 0, solutions.margins, units)
     distances = np.where(is_short, np.fmin(solutions.violation / units, np.inf), -1)
+    if rows.is_linear and problems.objective.nu is None:  # whose gap `tol` bounds too
+        gaps = solutions.gap / (solutions.gap - solutions.objective + 1e-300)
+        distances = np.where(is_short & (distances <= problems.tol), gaps, distances)
     worst = distances.argmax()
-    measure = "KKT violation" if problems.objective.shows_dual else "duality gap"
+    is_kkt = (
+        problems.objective.shows_dual and solutions.violation[worst] > problems.tol * units[worst]
+    )
+    measure = "KKT violation" if is_kkt or not rows.is_linear else "duality gap"
     state = f"with a {measure} of {distances[worst]:.2g} (tol={problems.tol:g})"
     if solutions.n_iter[worst] >= options.max_iter:
         complaint = f"stopped at max_iter={options.max_iter} {state}. Raise max_iter, or scale X."

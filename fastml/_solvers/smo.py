@@ -8,6 +8,7 @@ from fastml import _core
 from fastml._budget import Budget
 from fastml._solvers.problems import Loss, Problems, Solutions, Status, measured
 from fastml._solvers.rows import Rows, float32_error, typical_norm
+from fastml._typing import Array
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
 _FLOAT32_LIMIT = 1e-2
@@ -99,20 +100,21 @@ class Smo:
             return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
 
 
-def _without_slack(problems: Problems, solutions: Solutions) -> Solutions:
+def _without_slack(problems: Problems, solutions: Solutions, doubt: Array) -> Solutions:
     """Stretches machines that separate their classes until no row is short of the margin.
 
     At a large C, that slight slack would be most of the duality gap.
     """
     outputs = solutions.scores + problems.spread(solutions.intercepts)
     margins = np.where(problems.costs > 0, problems.targets * outputs, np.inf)
-    factors = (1 + 1e-14) / np.minimum.reduceat(margins, problems.starts[:-1]).clip(0.5, 1)
-    has_room = (
-        problems.sums(np.abs(solutions.coef) * problems.spread(factors) > problems.costs) == 0
-    )
-    factors = np.where(has_room & solutions.are(Status.CONVERGED), factors, 1)
-    stretched = solutions.scaled(problems, factors)
-    return measured(problems, stretched._replace(violation=solutions.violation + factors - 1))
+    least = np.minimum.reduceat(margins, problems.starts[:-1]) - doubt - 1e-14
+    factors = 1 / least.clip(0.5, 1)
+    is_beyond = np.abs(solutions.coef) * problems.spread(factors) > problems.costs
+    can_stretch = solutions.are(Status.CONVERGED) & (problems.sums(is_beyond) == 0)
+    factors = np.where(can_stretch, factors, 1)
+    stretched = measured(problems, solutions.scaled(problems, factors))
+    gap = np.where(can_stretch, stretched.gap, solutions.gap)
+    return stretched._replace(violation=solutions.violation + factors - 1, gap=gap)
 
 
 @dataclass(frozen=True)
@@ -125,13 +127,19 @@ class SmoTrial:
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         smo = replace(self.smo, max_iter=int(start.n_iter.max() + self.n_iterations))
         solutions = smo.solve(rows, problems, start, budget)
-        objective = problems.objective
+        objective, sizes = problems.objective, np.abs(solutions.coef)
+        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(sizes)
+        is_hard = ~(
+            solutions.are(Status.CONVERGED) & (rounding < problems.tol * problems.units / 1000)
+        )
+        # The model's own scores, from its weights, may differ from SMO's by this much.
+        doubt = 16 * rounding
+        solutions = solutions._replace(violation=solutions.violation + doubt)
+        if not objective.is_hard:
+            gap = solutions.gap + doubt * problems.sums(problems.costs * (sizes > 0))
+            solutions = solutions._replace(gap=gap)
         if objective.loss is Loss.HINGE and objective.nu is None and not objective.is_hard:
-            solutions = _without_slack(problems, solutions)
-        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * problems.sums(np.abs(solutions.coef))
-        is_exact = rounding < problems.tol * problems.units / 1000
-        is_hard = ~(solutions.are(Status.CONVERGED) & is_exact)
-        solutions = solutions._replace(violation=solutions.violation + 100 * rounding)
+            solutions = _without_slack(problems, solutions, doubt)
         if budget.timed_out or not len(hard := np.flatnonzero(is_hard)):
             return solutions
         return solutions.replaced(problems, hard, start.take(problems, hard))

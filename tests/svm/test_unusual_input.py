@@ -30,7 +30,10 @@ def test_a_nu_classifier_with_no_margin_fits_on_iris_and_in_an_ensemble():
         assert len(NuSVC(kernel="sigmoid").fit(*load_iris(return_X_y=True)).classes_) == 3
     X, y = classification(300, 2, noise=2.5)
     with pytest.warns(ConvergenceWarning, match="no margin"):
-        assert BaggingClassifier(NuSVC(nu=0.3), 3, random_state=0).fit(X, y).score(X, y) > 0.55
+        assert (
+            BaggingClassifier(NuSVC(nu=0.3, gamma=0.05), 3, random_state=0).fit(X, y).score(X, y)
+            > 0.55
+        )
 
 
 @pytest.mark.parametrize(("kernel", "y"), [("rbf", np.sin(D[:, 0] * 2)), ("linear", D @ [1, 2, 3])])

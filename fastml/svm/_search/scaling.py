@@ -114,8 +114,6 @@ def _share_unlike(X: Matrix, values: Array, weights: Array | None) -> Array:
 def _scaled(X: Matrix, shift: Array, scale: Array) -> Matrix:
     if not isinstance(X, np.ndarray):
         return columns_divided(X, scale)
-    return in_row_blocks(
-        lambda block: ((block - shift) / scale).astype(X.dtype, copy=False),
-        X,
-        _BLOCK_VALUES / X.shape[1],
-    )
+    # In X's own type, as the scaler will, so that `predict` sees the very rows that `fit` did.
+    shift, scale = shift.astype(X.dtype), scale.astype(X.dtype)
+    return in_row_blocks(lambda block: (block - shift) / scale, X, _BLOCK_VALUES / X.shape[1])
