@@ -13,6 +13,8 @@
  */
 #define PARALLEL_COST 200000
 #define MAX_TASK_ROWS 108
+/* Fewer batches do not repay making a twin. */
+#define MIN_TWIN_BATCHES 5
 
 typedef struct {
     fm_arena arena;
@@ -24,6 +26,9 @@ typedef struct {
     fm_update update;
     size_t cursor, batch_end;
     double batch_loss;
+    bool may_twin, is_twinned;
+    bool is_update_due; /* `update` is that of the last batch, which had this share of the loss */
+    double due_share;
 } epoch_state;
 
 static bool allocate_vectors(epoch_state *s) {
@@ -42,6 +47,9 @@ static bool allocate_vectors(epoch_state *s) {
         s->part.column_rows = fm_empty(&s->arena, n_entries, sizeof(int32_t));
         s->part.column_values = fm_empty(&s->arena, n_entries, fm_size_of(X->dtype));
     }
+    s->may_twin = s->n_threads > 1 && t->n_shards == 2 && !update->gradient &&
+                  s->epoch->n_rows >= MIN_TWIN_BATCHES * s->epoch->batch_size;
+    if (s->may_twin) fm_twin_allocate(t);
     return !t->arena.failed;
 }
 
@@ -75,13 +83,29 @@ static void *start(fm_problem *base, size_t n_threads) {
 
 static bool has_targets(const fm_batch *batch) { return batch->labels || batch->targets; }
 
+/* The update that is due, on the network or on its twin. */
+static void update_copy(const epoch_state *s, bool is_twin) {
+    fm_trainer *t = s->epoch->trainer;
+    fm_update update = s->update;
+    if (is_twin) {
+        update.first_moments = t->twin.vectors[FM_FIRST_MOMENTS];
+        update.second_moments = t->twin.vectors[FM_SECOND_MOMENTS];
+    }
+    for (size_t i = 0; i < t->n_blocks; i++) {
+        double squares = s->simd->network_update(is_twin ? &t->twin.network : &t->network, &s->part,
+                                                 &update, &t->blocks[i]);
+        if (!is_twin) t->block_squares[i] = squares;
+    }
+}
+
 static void pass_rows(void *state, size_t task, size_t thread) {
     (void)thread;
     const epoch_state *s = state;
     const fm_trainer *t = s->epoch->trainer;
-    const fm_network *network = &t->network;
+    const fm_network *network = s->is_twinned && task ? &t->twin.network : &t->network;
     size_t first = task * s->task_rows, end = FM_MIN(s->part.n_rows, first + s->task_rows);
     uint64_t mode = fm_flush_denormals();
+    if (s->is_update_due) update_copy(s, task);
     s->simd->network_forward(network, &s->part, first, end);
     if (has_targets(&s->part)) s->simd->network_loss(network, &s->part, first, end);
     if (s->part.training) s->simd->network_backward(network, &s->part, first, end);
@@ -161,6 +185,29 @@ static void count_penalty(epoch_state *s, double share) {
     const fm_trainer *t = s->epoch->trainer;
     for (size_t i = 0; i < t->n_blocks; i++)
         s->epoch->penalty_loss += s->epoch->alpha / 2 * t->block_squares[i] * share;
+    s->is_update_due = false;
+}
+
+static void make_due_update(epoch_state *s) {
+    if (!s->is_update_due) return;
+    fm_parallel_for(s->epoch->trainer->n_blocks, 1, update_weights, s);
+    count_penalty(s, s->due_share);
+}
+
+static void use_twin(epoch_state *s, bool is_wanted) {
+    if (is_wanted && !s->is_twinned) fm_twin_catch_up(s->epoch->trainer);
+    if (!is_wanted) make_due_update(s);
+    s->is_twinned = is_wanted;
+}
+
+static void put_off_update(epoch_state *s, double share) {
+    fm_trainer *t = s->epoch->trainer;
+    s->is_update_due = true, s->due_share = share;
+    for (size_t i = 0; i < 2; i++) {
+        void *written = t->shard_gradients[i];
+        t->shard_gradients[i] = t->twin.other_gradients[i];
+        t->twin.other_gradients[i] = written;
+    }
 }
 
 static void open_part(epoch_state *s) {
@@ -183,7 +230,9 @@ static void pass_part(epoch_state *s, size_t n_threads) {
     s->task_rows = fm_round_up(fm_ceil_div(part->n_rows, n_tasks), 2);
     n_tasks = fm_ceil_div(part->n_rows, s->task_rows);
     s->n_shards = is_sharded ? n_tasks : 0;
+    use_twin(s, s->may_twin && n_threads > 1 && n_tasks == 2);
     fm_parallel_for(n_tasks, n_threads, pass_rows, s);
+    if (s->is_update_due) count_penalty(s, s->due_share);
     for (size_t i = 0; has_targets(part) && i < part->n_rows; i++)
         s->batch_loss += part->row_losses[i];
 }
@@ -212,8 +261,9 @@ static fm_status step(void *state) {
     if (part->training) {
         if (fm_is_sparse(part->X)) index_by_column(part);
         plan_update(s, is_last);
-        fm_parallel_for(t->n_blocks, n_threads, update_weights, s);
-        if (is_last) count_penalty(s, share);
+        if (s->is_twinned) put_off_update(s, share);
+        else fm_parallel_for(t->n_blocks, n_threads, update_weights, s);
+        if (is_last && !s->is_twinned) count_penalty(s, share);
     }
     if (s->n_threads > 1)
         fm_governor_note(&t->governor, (double)part->n_rows * (part->training ? 3 : 1));
@@ -226,6 +276,7 @@ static fm_status step(void *state) {
 
 static void finish(void *state) {
     epoch_state *s = state;
+    make_due_update(s);
     fm_arena_free(&s->arena);
 }
 

@@ -23,8 +23,8 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
-static void allocate_buffers(fm_trainer *t, size_t index, bool learns) {
-    fm_layer *layer = &t->network.layers[index];
+void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool learns) {
+    fm_layer *layer = &layers[index];
     const size_t size = fm_size_of(t->network.dtype);
     layer->outputs = fm_empty(&t->arena, t->capacity * layer->stride, size);
     if (index > 0) layer->inputs = layer[-1].outputs;
@@ -46,7 +46,7 @@ static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     layer->n_transposed = fm_round_up(layer->fan_in, panel) * layer->fan_out;
     layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
     layer->input_stride = index > 0 ? layer[-1].stride : spread(layer->fan_in, dtype);
-    allocate_buffers(t, index, learns);
+    fm_allocate_buffers(t, t->network.layers, index, learns);
     if (!learns || t->arena.failed) return;
     size_t n_rows = layer->fan_in + 1;
     size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);

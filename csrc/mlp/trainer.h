@@ -10,6 +10,15 @@
 /* The vectors that have one value for each parameter. */
 typedef enum { FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS } fm_vector;
 
+/* With two shards on two cores, the second may have its own copy of the weights and the moments.
+ * Both then make the same update, and only the gradients cross between the cores. The update opens
+ * the next part, so the shards write to a second pair of gradients by turns. The twin has its own
+ * buffers too: a core's prefetcher runs on past its last row, and would take the other's lines. */
+typedef struct {
+    fm_network network;
+    void *vectors[4], *other_gradients[2];
+} fm_twin;
+
 typedef struct {
     fm_arena arena;
     fm_network network;
@@ -21,6 +30,7 @@ typedef struct {
      * its own, so that less has to cross between cores. The number depends on the shape alone. */
     size_t n_shards;
     void *shard_gradients[FM_MAX_SHARDS];
+    fm_twin twin;
     fm_governor governor;
     fm_weight_block *blocks;
     size_t n_blocks;
@@ -43,6 +53,12 @@ bool fm_trainer_copy(fm_trainer *trainer, fm_vector which, size_t layer, void *w
 /* Lets a network that does not learn read one layer from these arrays, if that is faster than a
  * copy. Returns false if it is not. */
 bool fm_trainer_borrow(fm_trainer *trainer, size_t layer, const void *weights, const void *biases);
+
+/* For these two, lack of memory shows in the arena. */
+void fm_allocate_buffers(fm_trainer *trainer, fm_layer *layers, size_t index, bool learns);
+void fm_twin_allocate(fm_trainer *trainer);
+/* Copies the weights and the moments to the twin. */
+void fm_twin_catch_up(fm_trainer *trainer);
 
 /* One pass over the rows. A batch's loss is (sum_i w_i loss_i + alpha |W|^2 / 2) / sum_i w_i.
  * It ends as FM_CONVERGED, or as FM_DIVERGED when the loss is no longer finite. */
