@@ -70,6 +70,17 @@ class Predictor:
 MAX_FOLDS: int
 
 def feasible(wanted: Array, lower: Array, upper: Array, starts: Array, totals: Array) -> Array: ...
+def dual_sums(
+    starts: Array,
+    targets: Array,
+    costs: Array,
+    coef: Array,
+    scores: Array,
+    intercepts: Array,
+    margins: Array,
+    is_tube: bool,
+) -> Array:
+    """Each problem's sums of coef * score, of |coef|, of coef * value, and the gap."""
 
 class Smo(Solver):
     def __init__(

@@ -29,7 +29,7 @@
 /* Steps that may pass without halving the distance: once they change next to nothing, and while
  * coordinate descent cannot finish an L1 direction. */
 #define PATIENCE 150
-#define CRAWLING_PATIENCE 4
+#define CRAWLING_PATIENCE 8
 /* The share of the tolerance that the rounding of updates may take up unchecked. */
 #define ROUNDING_SHARE 1e-2
 

@@ -56,4 +56,15 @@ extern const fm_solver fm_smo_solver;
 void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n,
                       double total);
 
+typedef struct {
+    double squared_norm; /* sum of coef * score */
+    double size, linear; /* sums of |coef| and, in a tube, of coef * target */
+    double gap;          /* the primal objective less the dual's */
+} fm_dual_sums;
+
+/* Outside a tube the targets are the rows' signs. The scores leave out the intercept. */
+fm_dual_sums fm_sum_dual(size_t n_rows, const double *targets, const double *costs,
+                         const double *coef, const double *scores, double intercept, double margin,
+                         bool is_tube);
+
 #endif

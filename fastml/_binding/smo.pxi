@@ -30,6 +30,10 @@ cdef extern from "smo/smo.h":
         c_bool stale
     const fm_solver fm_smo_solver
     void fm_make_feasible(double *, const double *, const double *, size_t, double)
+    ctypedef struct fm_dual_sums:
+        double squared_norm, size, linear, gap
+    fm_dual_sums fm_sum_dual(size_t, const double *, const double *, const double *, const double *,
+                             double, double, c_bool)
 
 MAX_FOLDS = FM_MAX_FOLDS
 
@@ -59,6 +63,23 @@ def feasible(wanted, lower, upper, starts, totals):
         fm_make_feasible(c_beta + at[i] * n_sides, c_lower + at[i] * n_sides, c_upper + at[i] * n_sides,
                          (at[i + 1] - at[i]) * n_sides, c_totals[i])
     return beta
+
+
+def dual_sums(starts, targets, costs, coef, scores, intercepts, margins, bint is_tube):
+    cdef size_t i, n_sides, n = len(coef), count = len(starts) - 1
+    cdef const int64_t *at = checked_starts(starts, n, &n_sides)
+    cdef const double *c_targets = doubles(targets, n)
+    cdef const double *c_costs = doubles(costs, n)
+    cdef const double *c_coef = doubles(coef, n)
+    cdef const double *c_scores = doubles(scores, n)
+    cdef const double *c_intercepts = doubles(intercepts, count)
+    cdef const double *c_margins = doubles(margins, count)
+    sums = empty((count, 4))
+    cdef fm_dual_sums *out = <fm_dual_sums *>writable_doubles(sums, 4 * count)
+    for i in range(count):
+        out[i] = fm_sum_dual(at[i + 1] - at[i], c_targets + at[i], c_costs + at[i], c_coef + at[i],
+                             c_scores + at[i], c_intercepts[i], c_margins[i], is_tube)
+    return sums.T
 
 
 cdef class Smo(Solver):

@@ -32,7 +32,7 @@ _BLOCK_VALUES = 1 << 21
 _SPARSE_COST = 4
 # A value in float32 is allowed this many times its typical error, and at least that many times the
 # worst error that is seen, among this many evenly spaced rows and all those in doubt.
-_ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 5, 12
+_ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 2, 6
 
 Then = Callable[[Array], Array]
 
@@ -146,7 +146,7 @@ class KernelDecision:
             labels[chosen], is_exact[chosen] = votes(exact, n_groups), True
             seen = np.abs(exact - rough[chosen])[~is_far[chosen]].max(0, initial=0)
             if not (_MEASURED_MARGIN * seen <= errors).all():
-                errors = np.maximum(errors, 2 * _MEASURED_MARGIN * seen)
+                errors = np.maximum(errors, 4 * _MEASURED_MARGIN * seen)
                 in_doubt = votes(rough, n_groups, errors) < 0
         return labels
 

@@ -121,9 +121,9 @@ class Problems:
         starts = np.append(0, self.sizes[chosen].cumsum())
         return self._at(self.places(chosen), starts, self.units[chosen])
 
-    def part(self, is_kept: Array) -> "Problems":
-        """The same problems on some of their rows."""
-        return self._at(is_kept, np.append(0, is_kept.cumsum())[self.starts], self.units)
+    def part(self, places: Array) -> "Problems":
+        """The same problems at some of their places, which ascend."""
+        return self._at(places, places.searchsorted(self.starts), self.units)
 
     def _at(self, places: Array | slice, starts: Array, units: Array) -> "Problems":
         rows = None if self.rows is None else self.rows[places]
@@ -153,7 +153,7 @@ class Problems:
     def bounds(self) -> tuple[Array, Array]:
         """Below and above each term's dual variable."""
         signed = self.terms.signs * self.terms.costs
-        return np.minimum(signed, 0), np.maximum(signed, 0)
+        return np.minimum(signed, 0), np.maximum(signed, 0, out=signed)
 
     def feasible_terms(self, coef: Array) -> Array:
         """A dual variable for each term, as near to the coefficients as the constraints allow."""
@@ -239,6 +239,9 @@ class Solutions(NamedTuple):
     def are(self, status: Status) -> Array:
         return self.status == int(status)  # NumPy is slow to convert an enum
 
+    def part(self, places: Array) -> "Solutions":
+        return self._replace(coef=self.coef[places], scores=self.scores[places])
+
     def scaled(self, problems: Problems, factors: Array) -> "Solutions":
         """With each problem's coefficients, and the model that they make, times its factor."""
         each, weights = problems.spread(factors), self.weights * factors[:, None]
@@ -316,19 +319,15 @@ def measured(problems: Problems, solutions: Solutions) -> Solutions:
 
     But for a hard margin's gap, each is a sum over the rows.
     """
-    coef, scores, objective = solutions.coef, solutions.scores, problems.objective
-    outputs = scores + problems.spread(solutions.intercepts)
-    margins, sizes = problems.spread(solutions.margins), np.abs(coef)
-    squared_norm = problems.sums(coef * scores)
-    dual = squared_norm / 2 - objective.fixed_margin * problems.sums(sizes)
-    errors = -outputs
-    if objective.loss is Loss.TUBE:
-        dual, errors = dual - problems.sums(coef * problems.targets), errors + problems.targets
+    objective, intercepts = problems.objective, np.ascontiguousarray(solutions.intercepts)
+    per_row = problems.targets, problems.costs, solutions.coef, solutions.scores
+    squared_norm, size, linear, gap = _core.dual_sums(
+        problems.starts, *per_row, intercepts, solutions.margins, objective.loss is Loss.TUBE
+    )
+    dual = squared_norm / 2 - linear - objective.fixed_margin * size
     if objective.is_hard:
         # Divided by its least margin, the model meets every constraint.
+        outputs = solutions.scores + problems.spread(intercepts)
         least = np.where(problems.costs > 0, problems.targets * outputs, 1).clip(0, 2)
         gap = np.abs(dual * (1 - np.minimum.reduceat(least, problems.starts[:-1]) ** 2))
-    else:
-        loss = problems.costs * problems.slack(outputs, margins)
-        gap = np.maximum(problems.sums(loss - coef * errors - margins * sizes), 0)
-    return solutions._replace(objective=dual, gap=gap, squared_norm=squared_norm)
+    return solutions._replace(objective=dual, gap=np.maximum(gap, 0), squared_norm=squared_norm)

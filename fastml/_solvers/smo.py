@@ -51,6 +51,8 @@ class Smo:
             problems.bounds,
         )
         beta = problems.feasible_terms(start.coef)
+        linear = signs * -objective.fixed_margin
+        linear -= values
         error = self._rounding_error(rows, problems)
         # Scores from float32 are no start for float64, which would never verify them.
         is_known = start.noise < np.inf if error else start.noise == 0
@@ -63,7 +65,7 @@ class Smo:
             problems.starts,
             problems.listed_rows,
             problems.n_folds,
-            linear=-values - signs * objective.fixed_margin,
+            linear=linear,
             lower=lower,
             upper=upper,
             beta=beta,

@@ -25,8 +25,8 @@ class Figures:
         self.sums[:2, numbers][:, solutions.noise == np.inf] = np.nan
         is_kept = solutions.coef != 0
         is_kept[problems.starts[:-1]] = True  # no problem may be left empty
-        kept = solutions._replace(coef=solutions.coef[is_kept], scores=solutions.scores[is_kept])
-        self.rough.append((numbers, problems.part(is_kept), kept))
+        places = np.flatnonzero(is_kept)
+        self.rough.append((numbers, problems.part(places), solutions.part(places)))
 
     def _corrections(self, attributes: Attributes, n_threads: int) -> np.ndarray:
         corrections, support = np.zeros(self.sums.shape), attributes["support_"]

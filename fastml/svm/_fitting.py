@@ -80,8 +80,10 @@ def _warm_start(
     weights, model = earlier["_linear_coef"], None
     if task.rows.is_linear and weights is not None and weights.shape[1] == task.X.shape[1]:
         at = pairs.numbers
-        model = task.rows.inwards(weights[at], earlier["intercept_"][at] - task.level)
-    return warm_start(task.rows, problems, coef[pairs.lines, pairs.rows], model)
+        model = task.rows.inwards(
+            task.sign * weights[at], task.sign * earlier["intercept_"][at] - task.level
+        )
+    return warm_start(task.rows, problems, task.sign * coef[pairs.lines, pairs.rows], model)
 
 
 def _as_soft_margin(task: KernelTask, solved: Solved, training: Training) -> Solved:

@@ -39,8 +39,7 @@ class Pairing:
     def __iter__(self) -> Iterator[Pairs]:
         numbers, n_rows = np.arange(len(self.sizes)), len(self.rows)
         if len(self) == 1:
-            # As in `dual_coef_`, the second of two classes is the positive one.
-            signs = np.array([-1.0, 1.0])[-len(numbers) :].repeat(self.sizes)
+            signs = np.array([1.0, -1.0])[: len(numbers)].repeat(self.sizes)
             starts, lines = np.array([0, n_rows]), np.zeros(n_rows, np.intp)
             yield Pairs(slice(0, 1), numbers[None], starts, self.rows, signs, lines)
             return

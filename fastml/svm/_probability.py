@@ -28,11 +28,9 @@ def fit_sigmoids(task: KernelTask, solved: Solved, seed: int, budget: Budget) ->
     if budget.has_time():
         is_near = (values * problems.targets < _NEAR) | (solutions.coef != 0)
         is_near[problems.starts[:-1]] = is_near[problems.starts[1:] - 1] = True  # both classes
-        near = solutions._replace(coef=solutions.coef[is_near], scores=solutions.scores[is_near])
-        values[is_near] = _held_out(task, problems.part(is_near), near, seed, budget)
+        near = np.flatnonzero(is_near)
+        values[near] = _held_out(task, problems.part(near), solutions.part(near), seed, budget)
     signed_weights = problems.targets * (1 if task.weights is None else task.weights[pairs.rows])
-    if len(task.classes) == 2:  # a sigmoid is of the value in favour of the pair's first class
-        values, signed_weights = -values, -signed_weights
     sigmoids = np.tile([[-1.0], [0.0]], len(problems))
     for number, (first, end) in enumerate(zip(problems.starts, problems.starts[1:])):
         is_late = not budget.has_time()

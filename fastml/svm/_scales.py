@@ -42,10 +42,8 @@ def score_units(problems: Problems, kernel_bound: float) -> Array:
     if objective.loss is Loss.ONE_CLASS:
         largest = np.minimum((objective.nu or 0) * total, total / problems.sizes)
     else:
-        positive, negative = (
-            problems.sums(problems.costs * (problems.targets == s)) for s in (1, -1)
-        )
-        largest = np.minimum(positive, negative)
+        positive = problems.sums(problems.costs * (problems.targets > 0))
+        largest = np.minimum(positive, total - positive) + 1e-15 * total
         if objective.nu is not None:
             largest_nu = (2 * largest / total).min()
             if objective.nu > largest_nu * (1 + 1e-12):

@@ -111,6 +111,8 @@ class KernelTask:
             self.y = check_targets(y, X.shape[0], multi_output=False)
             self.level = level_of(self.y, weights)
         self.labels = labels
+        #: A pair's first class is positive, but in the attributes of two classes the second.
+        self.sign = -1.0 if len(self.classes) == 2 else 1.0
         self.pairing = Pairing(
             labels, len(self.classes), _HARD_BATCH_ROWS if is_hard else _BATCH_ROWS
         )
@@ -213,13 +215,13 @@ class KernelTask:
         intercepts, (n_iter, status) = np.zeros(n_pairs), np.zeros((2, n_pairs), np.int64)
         for pairs, problems, solutions in batches:
             at, used = pairs.numbers, solutions.coef.nonzero()[0]
-            coef[pairs.lines[used], pairs.rows[used]] = solutions.coef[used]
+            coef[pairs.lines[used], pairs.rows[used]] = self.sign * solutions.coef[used]
             is_used[pairs.rows[used]] = True
             own_weights, intercepts[at] = self.rows.outwards(
                 solutions.weights, solutions.intercepts
             )
             n_iter[at], status[at] = solutions.n_iter, solutions.status
-            weights.append(own_weights)
+            weights.append(self.sign * own_weights)
             figures.add(at, problems, solutions)
         is_used = is_used[pairing.rows]
         support = pairing.rows[is_used]
@@ -231,7 +233,7 @@ class KernelTask:
             if self.kernel[0] == "precomputed"
             else rows_in_float64(X, support),
             "dual_coef_": type(X)(coef) if sparse.issparse(X) else coef,
-            "intercept_": intercepts + self.level,
+            "intercept_": self.sign * intercepts + self.level,
             "n_iter_": n_iter if len(self.classes) > 1 else n_iter.item(),
             "fit_status_": int((status != int(Status.CONVERGED)).any()),
             "shape_fit_": X.shape,
