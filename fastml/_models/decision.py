@@ -5,6 +5,7 @@ for the second, and with more for the first of each pair.
 """
 
 from collections.abc import Callable
+from itertools import chain, repeat
 
 import numpy as np
 from scipy import sparse
@@ -28,11 +29,13 @@ from fastml._validation import plain_array
 # float32 repays its checks from this many multiply-adds and rows on.
 _SCREENING_COST, _SCREENING_ROWS = 1e6, 64
 _BLOCK_VALUES = 1 << 21
+# The core sums at most this many terms in float32.
+_MAX_SUMMED = 2048
 # A stored value of a sparse row costs at most about this many multiply-adds.
 _SPARSE_COST = 4
 # A value in float32 is allowed this many times its typical error, and at least that many times the
 # worst error that is seen, among this many evenly spaced rows and all those in doubt.
-_ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 2, 6
+_ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 2, 12
 
 Then = Callable[[Array], Array]
 
@@ -119,9 +122,10 @@ class KernelDecision:
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
         """The class numbers that the values in float64 vote for."""
-        return self._in_blocks(lambda block: self._labels(block, n_threads), X)
+        is_first = chain([True], repeat(False))
+        return self._in_blocks(lambda block: self._labels(block, n_threads, next(is_first)), X)
 
-    def _labels(self, X: Matrix, n_threads: int) -> Array:
+    def _labels(self, X: Matrix, n_threads: int, takes_sample: bool) -> Array:
         """Float32 decides the rows whose vote its error cannot change, and float64 the others."""
         n_rows, n_groups = X.shape[0], len(self.n_support)
         if (
@@ -133,14 +137,14 @@ class KernelDecision:
         targets = self.layout.points(X, n_threads, may_quantise=True)
         error = max(float32_error(self.kernel, part, X) for part in (self.points, targets))
         growths, sizes = self._error_growths if error < np.inf else np.ones((2, 1))
-        errors = _ERROR_MARGIN * error * growths + 2 * FLOAT32_ROUNDING * sizes
+        errors = _ERROR_MARGIN * error * growths + FLOAT32_ROUNDING * sizes
         if not errors.mean() < 0.25:
             return votes(self._values(targets, n_threads), n_groups)
         rough = self._values(targets, n_threads, np.float32)
         is_far = targets.norms > 2 + 3 * typical_norm(self.kernel, targets)
         labels, is_exact = votes(rough, n_groups, errors), np.zeros(n_rows, bool)
         in_doubt = is_far | (labels < 0)
-        in_doubt[:: n_rows // _MEASURED_ROWS] = True
+        in_doubt[:: n_rows // _MEASURED_ROWS] |= takes_sample
         while len(chosen := np.flatnonzero(in_doubt & ~is_exact)):
             exact = self._exact_values(X[chosen], n_threads)
             labels[chosen], is_exact[chosen] = votes(exact, n_groups), True
@@ -157,10 +161,19 @@ class KernelDecision:
         Independent errors add in squares. But vectors of equal norm, as copies and rows of few
         distinct values are, round alike, and so does the row that they are all compared with.
         """
-        pairs = pair_matrix(self.coef, self.n_support)
-        kinds = np.unique(self.points.norms, return_inverse=True)[1]
-        by_kind = abs(pairs) @ sparse.csr_array(
-            (np.ones(len(kinds)), (np.arange(len(kinds)), kinds))
-        )
-        growths = np.sqrt(by_kind.power(2).sum(1)) + np.abs(pairs.sum(1)) / 4
-        return growths + 1e-12, by_kind.sum(1)
+        k, norms = len(self.n_support), self.points.norms
+        groups = np.arange(k).repeat(self.n_support)
+        order = np.lexsort((norms, groups))
+        is_first = (np.diff(norms[order], prepend=-1) != 0) | (np.diff(groups, prepend=0) != 0)
+        alike = np.add.reduceat(np.abs(self.coef[:, order]), np.flatnonzero(is_first), 1)
+        first, second = np.triu_indices(k, 1)
+
+        def per_pair(values: Array, groups: Array) -> Array:
+            sums = np.array([np.bincount(groups, line, k) for line in values])
+            return sums[second - 1, first] + sums[first, second] if k > 1 else sums[0]
+
+        net = np.abs(per_pair(self.coef, groups))
+        growths = np.sqrt(per_pair(alike**2, groups[is_first])) + net / 4
+        # The roundings of a sum add in squares too. One value's is spread over several lanes.
+        n_terms = min(self.n_support.max(), _MAX_SUMMED) / (1 if k > 2 else 16)
+        return growths + 1e-12, (2 + np.sqrt(n_terms) / 2) * per_pair(alike, groups[is_first])

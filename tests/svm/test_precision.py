@@ -32,6 +32,13 @@ def test_labels_follow_the_scores_when_rounding_errors_agree(kind, n_columns):
     assert_array_equal(machine.predict(X), machine.decision_function(X) > 0)
 
 
+@pytest.mark.parametrize("gamma", [1e-4, 1e-2])
+def test_labels_of_many_classes_follow_the_scores_when_long_sums_cancel(gamma):
+    X, y = classification(6000, 8, 4, noise=3)
+    model = SVC(C=10, gamma=gamma).fit(X, y)
+    assert_array_equal(model.predict(X), model.decision_function(X).argmax(1))
+
+
 def test_many_rows_of_a_precomputed_kernel_are_labelled_by_their_scores():
     X, y = classification(1200, 4, noise=2)
     model = SVC(kernel="precomputed").fit(rbf_kernel(X), y)
