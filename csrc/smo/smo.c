@@ -188,10 +188,9 @@ static fm_status step(void *state) {
         fm_smo_unshrink(s);
         return FM_RUNNING;
     }
-    if (resolution(s) > p->tol) {
-        p->base.distance = FM_MAX(gap, resolution(s));
-        return has_succeeded ? FM_STALLED : s->stop_reason;
-    }
+    const double finest = resolution(s);
+    p->base.distance = FM_MAX(finest, gap);
+    if (finest > p->tol) return has_succeeded ? FM_STALLED : s->stop_reason;
     return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->stop_reason;
 }
 

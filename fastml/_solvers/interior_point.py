@@ -235,5 +235,5 @@ class InteriorPoint:
             if _is_near(point, problem):
                 unchecked = None
                 yield solution_from(rows, problem, start, point, budget)
-        if unchecked is not None:
+        if unchecked is not None and (not budget.timed_out or np.isnan(start.violation)):
             yield solution_from(rows, problem, start, unchecked, budget)
