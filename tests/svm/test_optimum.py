@@ -210,7 +210,7 @@ def test_a_tight_tol_holds_for_lone_rows_and_for_copies(seed):
 def test_a_margin_that_float64_cannot_resolve_is_reported():
     X, y = classification(300, 2, noise=1)
     with pytest.warns(ConvergenceWarning, match="too narrow"):
-        assert fastml.NuSVC(nu=0.45, gamma=0.3, tol=1e-12).fit(X, y).fit_status_ == 1
+        assert fastml.NuSVC(nu=0.45, gamma=0.3, tol=1e-14).fit(X, y).fit_status_ == 1
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
