@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test audit lint docs pictures race publish thresholds breadth sampled stopping large bench bench-compare clean
+.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large bench bench-compare clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -30,6 +30,9 @@ race: .venv/has-bench
 
 publish: .venv/has-plot
 	$(BIN)/python -m bench.publish
+
+scaling: .venv/built
+	$(BIN)/python -m bench.scaling $(ARGS)
 
 thresholds: .venv/built
 	$(BIN)/python -m bench.thresholds $(ARGS)

@@ -20,15 +20,19 @@ _limits: dict[int, int] = {}
 
 
 @lru_cache(maxsize=1)
-def _usable_cores(process: int, second: int) -> int:
-    """Under the affinity, the quota and OMP_NUM_THREADS. The arguments only age the cache."""
+def _cores(process: int, second: int) -> tuple[int, int]:
+    """Under the affinity and the quota, and then OMP_NUM_THREADS. The arguments age the cache."""
     cores = joblib.cpu_count()
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
-    return max(1, min(cores, int(requested))) if requested.isdecimal() else cores
+    return cores, max(1, min(cores, int(requested))) if requested.isdecimal() else cores
+
+
+def machine_cores() -> int:
+    return _cores(os.getpid(), int(time.monotonic()))[0]
 
 
 def usable_cores() -> int:
-    return _usable_cores(os.getpid(), int(time.monotonic()))
+    return _cores(os.getpid(), int(time.monotonic()))[1]
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -163,9 +163,9 @@ def test_python_threads_may_share_a_model_or_fit_their_own(model):
 def many_cores(monkeypatch):
     monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
-    _threads._usable_cores.cache_clear()
+    _threads._cores.cache_clear()
     yield
-    _threads._usable_cores.cache_clear()
+    _threads._cores.cache_clear()
 
 
 @pytest.mark.usefixtures("many_cores")

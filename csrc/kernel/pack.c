@@ -15,8 +15,8 @@ static size_t rows_per_task(const fm_kernel_rows *data) {
     return PARALLEL_PACK_VALUES / data->X.n_cols + 1;
 }
 
-static void quantise_task(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void quantise_task(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const fm_pack *job = context;
     size_t size = rows_per_task(job->data);
     fm_simd_for(FM_FLOAT32)
@@ -39,17 +39,25 @@ void fm_pack_free(fm_pack *pack) {
     fm_arena_free(&pack->contents);
 }
 
-fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_kernel_rows *data,
-                                         size_t max_rows, size_t max_sources, size_t n_threads) {
-    fm_kernel_scratch *scratch = FM_NEW(arena, fm_kernel_scratch, n_threads);
-    size_t n_entries = max_rows * data->widest_row;
-    for (size_t i = 0; i < n_threads && !arena->failed; i++) {
-        scratch[i].values =
-            fm_empty(arena, max_rows * fm_values_stride(max_sources), sizeof(double));
-        scratch[i].rows = fm_empty(arena, n_entries, sizeof(double));
-        if (fm_is_sparse(&data->X)) scratch[i].places = fm_empty(arena, n_entries, sizeof(int32_t));
-    }
-    return scratch;
+/* The rows come first, then the places of sparse ones, then the values. */
+static size_t entries_of(const fm_kernel_rows *data, size_t n_rows) {
+    return fm_round_up(n_rows * data->widest_row, 16);
+}
+
+static size_t entry_bytes(const fm_kernel_rows *data) {
+    return sizeof(double) + (fm_is_sparse(&data->X) ? sizeof(int32_t) : 0);
+}
+
+size_t fm_kernel_scratch_bytes(const fm_kernel_rows *data, size_t max_rows, size_t max_sources) {
+    return entries_of(data, max_rows) * entry_bytes(data) +
+           max_rows * fm_values_stride(max_sources) * sizeof(double);
+}
+
+fm_kernel_scratch fm_kernel_scratch_in(void *memory, const fm_kernel_rows *data, size_t n_rows) {
+    const size_t n_entries = entries_of(data, n_rows);
+    return (fm_kernel_scratch){.rows = memory,
+                               .places = fm_at(memory, FM_FLOAT64, n_entries),
+                               .values = (char *)memory + n_entries * entry_bytes(data)};
 }
 
 /* Points the panels and lists into memory that is kept from one filling to the next. */
@@ -68,24 +76,19 @@ static bool reserve(fm_pack *pack, size_t panel_values, size_t list_entries) {
     return true;
 }
 
-typedef struct {
-    fm_pack *pack;
-    const fm_kernel_scratch *scratch;
-} dense_job;
-
-static void pack_panel(void *context, size_t panel, size_t thread) {
-    dense_job *job = context;
-    const fm_simd *simd = fm_simd_for(job->pack->dtype);
-    simd->pack_dense(job->pack, panel * simd->panel_cols, job->scratch[thread].rows);
+static void pack_panel(void *context, size_t panel, void *scratch) {
+    fm_pack *pack = context;
+    const fm_simd *simd = fm_simd_for(pack->dtype);
+    simd->pack_dense(pack, panel * simd->panel_cols, scratch);
 }
 
-static bool fill_dense(fm_pack *pack, const fm_kernel_scratch *scratch, size_t n_threads) {
+static bool fill_dense(fm_pack *pack, fm_scratch scratch, size_t n_threads) {
     size_t panel_cols = fm_simd_for(pack->dtype)->panel_cols;
     size_t n_panels = fm_ceil_div(pack->width, panel_cols);
     size_t n_values = n_panels * panel_cols * fm_pack_depth(pack);
     if (!reserve(pack, n_values, 0)) return false;
-    fm_parallel_for(n_panels, n_values < PARALLEL_PACK_VALUES ? 1 : n_threads, pack_panel,
-                    &(dense_job){pack, scratch});
+    fm_parallel_with(scratch, n_panels, n_values < PARALLEL_PACK_VALUES ? 1 : n_threads, pack_panel,
+                     pack);
     return true;
 }
 
@@ -159,7 +162,7 @@ static bool fill_sparse(fm_pack *pack) {
 }
 
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
-                  size_t count, const fm_kernel_scratch *scratch, size_t n_threads) {
+                  size_t count, fm_scratch scratch, size_t n_threads) {
     assert(count <= FM_MAX_PACK && pack->n_folds <= FM_MAX_FOLDS);
     const fm_simd *simd = fm_simd_for(pack->dtype);
     const fm_kernel_rows *data = pack->data;

@@ -12,17 +12,16 @@ fm_pack fm_pack_empty(const fm_kernel *kernel, const fm_kernel_rows *data, fm_dt
                       size_t n_folds);
 
 /* Replaces the contents with rows[index[0 .. count)]. `index` and `weights`, which is
- * (count, n_folds), may be NULL. There is
- * one scratch for each thread. Returns false if memory is short. */
+ * (count, n_folds), may be NULL. Returns false if memory is short. */
 bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, const double *weights,
-                  size_t count, const fm_kernel_scratch *scratch, size_t n_threads);
+                  size_t count, fm_scratch scratch, size_t n_threads);
 
 void fm_pack_free(fm_pack *pack);
 
-/* Scratch for n_threads threads, for blocks of at most `max_rows` of these rows (the pack's
- * panel counts as a block) against at most `max_sources` sources. */
-fm_kernel_scratch *fm_kernel_scratch_new(fm_arena *arena, const fm_kernel_rows *data,
-                                         size_t max_rows, size_t max_sources, size_t n_threads);
+/* Scratch for blocks of at most `max_rows` of these rows (the pack's panel counts as a block)
+ * against at most `max_sources` sources, and its parts for a block that is no larger. */
+size_t fm_kernel_scratch_bytes(const fm_kernel_rows *data, size_t max_rows, size_t max_sources);
+fm_kernel_scratch fm_kernel_scratch_in(void *memory, const fm_kernel_rows *data, size_t n_rows);
 
 /* The most sources to pack in one step: `wanted`, unless the rows are very long. */
 FM_INLINE size_t fm_pack_limit(size_t value_cost, size_t wanted) {

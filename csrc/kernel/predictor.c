@@ -73,8 +73,8 @@ fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *
     if (p->n_packed == p->n_segments) return FM_CONVERGED;
     segment *part = &p->segments[p->n_packed++];
     fm_arena temporary = {0};
-    fm_kernel_scratch *scratch = fm_kernel_scratch_new(
-        &temporary, part->pack.data, fm_simd_for(p->dtype)->panel_cols, 0, n_threads);
+    const fm_scratch scratch = fm_scratch_new(
+        &temporary, fm_kernel_scratch_bytes(part->pack.data, fm_simd_for(p->dtype)->panel_cols, 0));
     const bool ok = !temporary.failed &&
                     fm_pack_fill(&part->pack, rows + part->first, NULL, coef + part->first,
                                  part->count, scratch, n_threads) &&
@@ -86,18 +86,16 @@ fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *
 typedef struct {
     const fm_predictor *predictor;
     const fm_kernel_rows *targets;
-    const fm_kernel_scratch *scratch;
     size_t block_rows, partial_stride;
-    void *partial_sums; /* (n_threads, block_rows, partial_stride) */
+    size_t partial_bytes; /* a task's scratch starts with sums (block_rows, partial_stride) */
     double *out;
 } prediction;
 
 static void add_to_pairs(const prediction *job, const segment *part, const fm_kernel_block *block,
-                         size_t thread) {
+                         void *partial) {
     const fm_predictor *p = job->predictor;
     const fm_simd *simd = fm_simd_for(p->dtype);
     const size_t k = p->n_classes, c = part->class, stride = job->partial_stride;
-    void *partial = fm_at(job->partial_sums, p->dtype, thread * job->block_rows * stride);
     simd->multiply(&(fm_product){
         .n_rows = block->n_rows,
         .n_cols = k - 1,
@@ -119,11 +117,13 @@ static void add_to_pairs(const prediction *job, const segment *part, const fm_ke
     }
 }
 
-static void predict_block(void *context, size_t task, size_t thread) {
+static void predict_block(void *context, size_t task, void *scratch) {
     const prediction *job = context;
     const fm_predictor *p = job->predictor;
     size_t first = task * job->block_rows,
            count = FM_MIN(job->block_rows, job->targets->X.n_rows - first);
+    const fm_kernel_scratch parts =
+        fm_kernel_scratch_in((char *)scratch + job->partial_bytes, job->targets, job->block_rows);
     int32_t rows[FM_MAX_BLOCK_ROWS];
     double sums[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0; t < count; t++) rows[t] = (int32_t)(first + t);
@@ -133,13 +133,13 @@ static void predict_block(void *context, size_t task, size_t thread) {
             .targets = job->targets,
             .rows = rows,
             .n_rows = count,
-            .scratch = &job->scratch[thread],
-            .values = job->scratch[thread].values,
+            .scratch = parts,
+            .values = parts.values,
             .stride = part->pack.width + 16,
             .sums = part->coef ? NULL : sums,
         };
         fm_simd_for(p->dtype)->kernel_block(&block);
-        if (part->coef) add_to_pairs(job, part, &block, thread);
+        if (part->coef) add_to_pairs(job, part, &block, scratch);
         else
             for (size_t t = 0; t < count; t++) job->out[first + t] += sums[t];
     }
@@ -156,12 +156,14 @@ bool fm_predictor_add(const fm_predictor *p, const fm_kernel_rows *targets, doub
     const size_t share = fm_round_up(n_rows / n_threads + 1, FM_TILE_ROWS);
     job.block_rows = FM_MIN(fm_block_rows(p->value_cost), FM_MIN(share, FM_MAX(n_rows, 1)));
     job.partial_stride = fm_round_up(p->n_classes, 16);
-    job.scratch = fm_kernel_scratch_new(&arena, targets, job.block_rows,
-                                        FM_MIN(p->n_vectors, FM_MAX_PACK), n_threads);
-    job.partial_sums =
-        fm_empty(&arena, n_threads * job.block_rows * job.partial_stride, fm_size_of(p->dtype));
+    job.partial_bytes = job.block_rows * job.partial_stride * fm_size_of(p->dtype);
+    const size_t block_bytes =
+        fm_kernel_scratch_bytes(targets, job.block_rows, FM_MIN(p->n_vectors, FM_MAX_PACK));
+    const fm_scratch scratch = fm_scratch_new(&arena, job.partial_bytes + block_bytes);
     bool ok = !arena.failed;
-    if (ok) fm_parallel_for(fm_ceil_div(n_rows, job.block_rows), n_threads, predict_block, &job);
+    if (ok)
+        fm_parallel_with(scratch, fm_ceil_div(n_rows, job.block_rows), n_threads, predict_block,
+                         &job);
     fm_arena_free(&arena);
     return ok;
 }

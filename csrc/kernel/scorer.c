@@ -32,8 +32,8 @@ void fm_scorer_init(fm_scorer *s, fm_arena *arena, const fm_kernel *kernel,
     };
     memcpy(s->scores, scores, n_folds * sizeof *scores);
     size_t max_rows = FM_MAX(fm_block_rows(s->value_cost), fm_simd_for(FM_FLOAT32)->panel_cols);
-    s->scratch =
-        fm_kernel_scratch_new(arena, data, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK), n_threads);
+    s->scratch = fm_scratch_new(
+        arena, fm_kernel_scratch_bytes(data, max_rows, FM_MIN(2 * n_rows, FM_MAX_PACK)));
     s->places = fm_empty(arena, FM_MAX_PACK, sizeof *s->places);
     s->columns = fm_empty(arena, FM_MAX_PACK, sizeof *s->columns);
     s->computed = fm_empty(arena, FM_MAX_PACK, sizeof *s->computed);
@@ -105,8 +105,8 @@ typedef struct {
     size_t n_targets;
 } piece;
 
-static void add_cached_columns(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void add_cached_columns(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const piece *p = context;
     const fm_scorer *s = p->scorer;
     size_t first = task * COLUMNS_PER_TASK, count = FM_MIN(COLUMNS_PER_TASK, p->n_targets - first);

@@ -40,7 +40,7 @@ typedef struct {
     const int32_t *active;
     size_t n_active;
     fm_pack packs[2];
-    fm_kernel_scratch *scratch;
+    fm_scratch scratch;
 
     bool has_cache;
     fm_cache cache;

@@ -38,8 +38,8 @@ static int ascending(const void *left, const void *right) {
 
 #define FETCHED_ROWS_PER_TASK 32
 
-static void fetch_rows(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void fetch_rows(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const mixed_block *b = context;
     size_t first = b->n_computed + task * FETCHED_ROWS_PER_TASK;
     for (size_t k = first; k < FM_MIN(b->count, first + FETCHED_ROWS_PER_TASK); k++) {

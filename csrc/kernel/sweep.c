@@ -19,7 +19,8 @@ typedef struct {
     size_t block_rows, task_rows;
 } sweep_job;
 
-static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t thread) {
+static void run_block(const fm_sweep *sweep, size_t first, size_t count,
+                      fm_kernel_scratch scratch) {
     const fm_pack *pack = sweep->pack;
     const fm_simd *simd = fm_simd_for(pack->dtype);
     int32_t rows[FM_MAX_BLOCK_ROWS];
@@ -30,8 +31,8 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
         .targets = pack->data,
         .rows = rows,
         .n_rows = count,
-        .scratch = &sweep->scratch[thread],
-        .values = sweep->scratch[thread].values,
+        .scratch = scratch,
+        .values = scratch.values,
         .stride = pack->width + 16,
         .sums = sweep->sums && pack->n_folds == 1 ? sums : NULL,
     };
@@ -49,11 +50,13 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count, size_t 
                         sweep->stride, count, pack->count);
 }
 
-static void run_task(void *context, size_t task, size_t thread) {
+static void run_task(void *context, size_t task, void *scratch) {
     const sweep_job *job = context;
+    const fm_kernel_scratch parts =
+        fm_kernel_scratch_in(scratch, job->sweep->pack->data, job->block_rows);
     size_t end = FM_MIN(job->sweep->n_targets, (task + 1) * job->task_rows);
     for (size_t first = task * job->task_rows; first < end; first += job->block_rows)
-        run_block(job->sweep, first, FM_MIN(job->block_rows, end - first), thread);
+        run_block(job->sweep, first, FM_MIN(job->block_rows, end - first), parts);
 }
 
 void fm_sweep_run(const fm_sweep *sweep) {
@@ -62,7 +65,8 @@ void fm_sweep_run(const fm_sweep *sweep) {
     size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->data);
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
     job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);
-    fm_parallel_for(fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads, run_task, &job);
+    fm_parallel_with(sweep->scratch, fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads,
+                     run_task, &job);
 }
 
 /* The kernel is symmetric, so the targets' rows of `out` are filled by making them the sources. */
@@ -71,8 +75,8 @@ bool fm_kernel_matrix(const fm_kernel *kernel, const fm_kernel_rows *data, const
                       size_t n_threads) {
     fm_arena arena = {0};
     fm_pack pack = fm_pack_empty(kernel, data, FM_FLOAT64, 1);
-    fm_kernel_scratch *scratch = fm_kernel_scratch_new(&arena, data, FM_MAX_BLOCK_ROWS,
-                                                       FM_MIN(n_targets, FM_MAX_PACK), n_threads);
+    const fm_scratch scratch = fm_scratch_new(
+        &arena, fm_kernel_scratch_bytes(data, FM_MAX_BLOCK_ROWS, FM_MIN(n_targets, FM_MAX_PACK)));
     bool ok = !arena.failed;
     for (size_t first = 0; ok && first < n_targets; first += FM_MAX_PACK) {
         ok = fm_pack_fill(&pack, targets + first, NULL, NULL,

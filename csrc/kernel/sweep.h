@@ -10,7 +10,7 @@ typedef struct {
     const fm_pack *pack;
     const int32_t *rows, *index;
     size_t n_targets;
-    const fm_kernel_scratch *scratch;
+    fm_scratch scratch;
     size_t n_threads;
 
     double *const *sums; /* sums[k][index[t]] += sum_s weights[k][s] K(t, s), for each fold k */

@@ -32,8 +32,8 @@ typedef struct {
 } pivot_block;
 
 /* Takes the block's rows of the factor out of a slab of the rows below. */
-static void eliminate(void *context, size_t slab, size_t thread) {
-    (void)thread;
+static void eliminate(void *context, size_t slab, void *scratch) {
+    (void)scratch;
     const pivot_block *p = context;
     const fm_simd *simd = fm_simd_for(FM_FLOAT64);
     const size_t top = p->end + slab * FM_PIVOT_ROWS, stride = p->A.stride;

@@ -30,8 +30,8 @@ struct pass {
     atomic_bool found;
 };
 
-static void visit_part(void *context, size_t part, size_t thread) {
-    (void)thread;
+static void visit_part(void *context, size_t part, void *scratch) {
+    (void)scratch;
     pass *p = context;
     p->visit(p, part * p->part_size, FM_MIN(p->count, (part + 1) * p->part_size), part);
 }

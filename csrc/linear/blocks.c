@@ -67,15 +67,14 @@ void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *prob
     s->blocks = FM_NEW(arena, fm_row_block, s->count);
     s->slots = FM_NEW(arena, slot, s->wave_size);
     if (factorises)
-        s->gram_scratch =
-            FM_NEW(arena, double, FM_MIN(n_threads, s->wave_size) * fm_gram_scratch_size(X));
+        s->gram_scratch = fm_scratch_new(arena, fm_gram_scratch_size(X) * sizeof(double));
     for (size_t k = 0; s->slots && s->wave_size > 1 && k < s->wave_size; k++)
         s->slots[k].vector = FM_NEW(arena, double, factorises ? gram_entries(X) : X->n_cols + 1);
 }
 
 /* A block that is not yet open has no rows, and so writes nothing. */
-static void write_block(void *context, size_t k, size_t thread) {
-    (void)thread;
+static void write_block(void *context, size_t k, void *scratch) {
+    (void)scratch;
     const fm_blocks *s = context;
     const fm_row_block *b = &s->blocks[k];
     const fm_linear_problem *p = s->problem;
@@ -113,7 +112,7 @@ static void open_block(const fm_blocks *s, size_t k) {
                   FM_MIN(s->block_rows, s->problem->n_rows - first), s->n_threads);
 }
 
-static void visit_block(void *context, size_t k, size_t thread) {
+static void visit_block(void *context, size_t k, void *scratch) {
     const pass *p = context;
     const fm_blocks *s = p->blocks;
     const fm_matrix *X = &s->problem->options->X;
@@ -137,8 +136,7 @@ static void visit_block(void *context, size_t k, size_t thread) {
     case DIAGONAL: fm_block_add_diagonal(b, p->only_intercept, vector); break;
     case PRODUCT: fm_block_add_product(b, p->input, vector); break;
     case GRAM: {
-        const fm_gram gram = {X, fm_gram_square(X, vector),
-                              s->gram_scratch + thread * fm_gram_scratch_size(X), s->n_threads};
+        const fm_gram gram = {X, fm_gram_square(X, vector), scratch, s->n_threads};
         own->is_unfinished = !fm_block_add_gram(b, &gram, STEP_COST / (double)p->n_in_wave);
     }
     }
@@ -164,8 +162,8 @@ static void add_scalars(fm_block_sums *total, const fm_block_sums *part) {
 }
 
 /* Moves a range of the slots' entries to the total. */
-static void add_entries(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void add_entries(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const pass *p = context;
     const size_t first = task * TASK_ENTRIES, end = FM_MIN(p->n_entries, first + TASK_ENTRIES);
     for (size_t k = 0; k < p->n_in_wave; k++) {
@@ -180,7 +178,8 @@ static void add_entries(void *context, size_t task, size_t thread) {
 static bool run_wave(fm_blocks *s, pass *p) {
     p->blocks = s;
     p->n_in_wave = FM_MIN(s->wave_size, s->count - s->cursor);
-    fm_parallel_for(p->n_in_wave, s->n_threads, visit_block, p);
+    const fm_scratch scratch = p->kind == GRAM ? s->gram_scratch : (fm_scratch){0};
+    fm_parallel_with(scratch, p->n_in_wave, s->n_threads, visit_block, p);
     for (size_t k = 0; k < p->n_in_wave; k++)
         if (s->slots[k].is_unfinished) return false;
     if (s->cursor == 0) s->sums = (fm_block_sums){0};
@@ -237,7 +236,7 @@ bool fm_blocks_list_free(fm_blocks *s, bool only_switched) {
 }
 
 bool fm_blocks_add_gram(fm_blocks *s, double *gram) {
-    assert(s->gram_scratch);
+    assert(s->gram_scratch.memory);
     return run_wave(
         s, &(pass){GRAM, .total = gram, .n_entries = gram_entries(&s->problem->options->X)});
 }

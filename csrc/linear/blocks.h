@@ -27,7 +27,7 @@ typedef struct {
     /* A wave is the blocks that run side by side. If it has several, each sums into a slot. */
     size_t wave_size, cursor;
     struct fm_block_slot *slots;
-    double *gram_scratch; /* for each thread */
+    fm_scratch gram_scratch;
 } fm_blocks;
 
 /* Lack of memory shows in the arena, now or after a pass. */

@@ -38,8 +38,8 @@ typedef struct {
     size_t count, n_slabs;
 } chunk;
 
-static void gather_slab(void *context, size_t slab, size_t thread) {
-    (void)thread;
+static void gather_slab(void *context, size_t slab, void *scratch) {
+    (void)scratch;
     const chunk *c = context;
     const fm_gram *g = c->gram;
     size_t at = slab * c->count * SLAB;
@@ -48,8 +48,8 @@ static void gather_slab(void *context, size_t slab, size_t thread) {
                          c->weighted + at);
 }
 
-static void multiply_slabs(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void multiply_slabs(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const chunk *c = context;
     const fm_gram *g = c->gram;
     const fm_simd *simd = fm_simd_for(FM_FLOAT64);

@@ -8,7 +8,7 @@
 typedef struct {
     const fm_matrix *X;
     fm_square sums;  /* of size n_cols + 1; only the upper triangle counts */
-    double *scratch; /* fm_gram_scratch_size(X) doubles, zeros at first */
+    double *scratch; /* fm_gram_scratch_size(X) doubles */
     size_t n_threads;
 } fm_gram;
 

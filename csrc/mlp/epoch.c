@@ -98,8 +98,8 @@ static void update_copy(const epoch_state *s, bool is_twin) {
     }
 }
 
-static void pass_rows(void *state, size_t task, size_t thread) {
-    (void)thread;
+static void pass_rows(void *state, size_t task, void *scratch) {
+    (void)scratch;
     const epoch_state *s = state;
     const fm_trainer *t = s->epoch->trainer;
     const fm_network *network = s->is_twinned && task ? &t->twin.network : &t->network;
@@ -122,8 +122,8 @@ static void pass_rows(void *state, size_t task, size_t thread) {
     fm_restore_float_mode(mode);
 }
 
-static void update_weights(void *state, size_t task, size_t thread) {
-    (void)thread;
+static void update_weights(void *state, size_t task, void *scratch) {
+    (void)scratch;
     const epoch_state *s = state;
     fm_trainer *t = s->epoch->trainer;
     /* The moments of a dead unit decay into denormals, which are slow. */

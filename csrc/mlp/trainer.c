@@ -117,8 +117,8 @@ typedef struct {
     bool inwards;
 } layer_copy;
 
-static void copy_rows(void *context, size_t task, size_t thread) {
-    (void)thread;
+static void copy_rows(void *context, size_t task, void *scratch) {
+    (void)scratch;
     const layer_copy c = *(layer_copy *)context;
     const size_t fan_in = c.layer->fan_in, row_bytes = c.layer->fan_out * c.size;
     const size_t end = FM_MIN(fan_in + 1, (task + 1) * COPY_ROWS);

@@ -13,8 +13,8 @@
 
 typedef struct {
     const double *values, *slopes, *offsets;
-    double *probabilities, *matrices;
-    size_t n_rows, k, task_rows, matrix_size;
+    double *probabilities;
+    size_t n_rows, k, task_rows;
 } coupling;
 
 static double logistic(double z) { return 1 / (1 + exp(-z)); }
@@ -45,31 +45,23 @@ static void couple_row(const coupling *c, const double *values, double *Q, doubl
     for (size_t i = 0; i < k; i++) p[i] /= total;
 }
 
-static void couple_rows(void *context, size_t task, size_t thread) {
+static void couple_rows(void *context, size_t task, void *scratch) {
     const coupling *c = context;
     for (size_t row = task * c->task_rows; row < FM_MIN(c->n_rows, (task + 1) * c->task_rows);
          row++) {
         double *p = c->probabilities + row * c->k;
-        couple_row(c, c->values + row * fm_pair_count(c->k), c->matrices + thread * c->matrix_size,
-                   p);
+        couple_row(c, c->values + row * fm_pair_count(c->k), scratch, p);
     }
 }
 
 bool fm_couple(const double *values, size_t n_rows, size_t k, const double *slopes,
                const double *offsets, double *probabilities, size_t n_threads) {
     fm_arena arena = {0};
-    coupling c = {values,
-                  slopes,
-                  offsets,
-                  probabilities,
-                  NULL,
-                  n_rows,
-                  k,
-                  TASK_PAIRS / fm_pair_count(k) + 1,
-                  fm_round_up(k * k, 16)};
-    c.matrices = fm_empty(&arena, n_threads * c.matrix_size, sizeof(double));
-    if (!c.matrices) return false;
-    fm_parallel_for(fm_ceil_div(n_rows, c.task_rows), n_threads, couple_rows, &c);
+    coupling c = {
+        values, slopes, offsets, probabilities, n_rows, k, TASK_PAIRS / fm_pair_count(k) + 1};
+    const fm_scratch matrix = fm_scratch_new(&arena, k * k * sizeof(double));
+    if (arena.failed) return false;
+    fm_parallel_with(matrix, fm_ceil_div(n_rows, c.task_rows), n_threads, couple_rows, &c);
     fm_arena_free(&arena);
     return true;
 }

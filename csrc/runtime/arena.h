@@ -15,6 +15,16 @@ void *fm_zeros(fm_arena *arena, size_t count, size_t size);
 void *fm_empty(fm_arena *arena, size_t count, size_t size);
 void fm_arena_free(fm_arena *arena);
 
+/* A task's working memory. */
+typedef struct {
+    void *memory;
+    size_t bytes;
+} fm_scratch;
+
+FM_INLINE fm_scratch fm_scratch_new(fm_arena *arena, size_t bytes) {
+    return (fm_scratch){fm_empty(arena, bytes, 1), bytes};
+}
+
 #define FM_NEW(arena, type, count) ((type *)fm_zeros(arena, count, sizeof(type)))
 
 #endif

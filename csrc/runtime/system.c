@@ -30,7 +30,7 @@ bool fm_thread_start(void (*run)(size_t), size_t argument) {
 #include <windows.h>
 
 static SRWLOCK lock = SRWLOCK_INIT;
-static CONDITION_VARIABLE wakeup = CONDITION_VARIABLE_INIT;
+static CONDITION_VARIABLE wakeups[FM_MAX_SLEEPERS]; /* zeros are their initial state */
 
 double fm_seconds(void) {
     LARGE_INTEGER ticks, frequency;
@@ -51,18 +51,18 @@ static bool spawn(thread_start *start) {
 }
 
 void fm_thread_yield(void) { SwitchToThread(); }
-void fm_on_fork_child(void (*handler)(void)) { (void)handler; }
+void fm_system_init(void (*in_fork_child)(void)) { (void)in_fork_child; }
 
-void fm_sleep_until(bool (*is_ready)(size_t), size_t argument) {
+void fm_sleep_until(bool (*is_ready)(size_t), size_t sleeper) {
     AcquireSRWLockExclusive(&lock);
-    while (!is_ready(argument)) SleepConditionVariableSRW(&wakeup, &lock, INFINITE, 0);
+    while (!is_ready(sleeper)) SleepConditionVariableSRW(&wakeups[sleeper], &lock, INFINITE, 0);
     ReleaseSRWLockExclusive(&lock);
 }
 
-void fm_wake_all(void) {
+void fm_wake(size_t sleeper) {
     AcquireSRWLockExclusive(&lock);
     ReleaseSRWLockExclusive(&lock);
-    WakeAllConditionVariable(&wakeup);
+    WakeConditionVariable(&wakeups[sleeper]);
 }
 
 #else
@@ -73,7 +73,7 @@ void fm_wake_all(void) {
 #include <time.h>
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t wakeup = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t wakeups[FM_MAX_SLEEPERS];
 
 double fm_seconds(void) {
     struct timespec now;
@@ -99,28 +99,29 @@ static bool spawn(thread_start *start) {
 
 void fm_thread_yield(void) { sched_yield(); }
 
-/* A thread that the child does not inherit may have held these. */
-static void reset_after_fork(void) {
+/* Also after a fork, as a thread that the child does not inherit may have held these. */
+static void reset_locks(void) {
     lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    wakeup = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+    for (size_t k = 0; k < FM_MAX_SLEEPERS; k++) pthread_cond_init(&wakeups[k], NULL);
 }
 
-void fm_on_fork_child(void (*handler)(void)) {
-    pthread_atfork(NULL, NULL, reset_after_fork);
-    pthread_atfork(NULL, NULL, handler);
+void fm_system_init(void (*in_fork_child)(void)) {
+    reset_locks();
+    pthread_atfork(NULL, NULL, reset_locks);
+    pthread_atfork(NULL, NULL, in_fork_child);
 }
 
-void fm_sleep_until(bool (*is_ready)(size_t), size_t argument) {
+void fm_sleep_until(bool (*is_ready)(size_t), size_t sleeper) {
     pthread_mutex_lock(&lock);
-    while (!is_ready(argument)) pthread_cond_wait(&wakeup, &lock);
+    while (!is_ready(sleeper)) pthread_cond_wait(&wakeups[sleeper], &lock);
     pthread_mutex_unlock(&lock);
 }
 
-void fm_wake_all(void) {
-    /* Passing through the lock puts this after any sleeper's test of its condition. */
+void fm_wake(size_t sleeper) {
+    /* Passing through the lock puts this after the sleeper's test of its condition. */
     pthread_mutex_lock(&lock);
     pthread_mutex_unlock(&lock);
-    pthread_cond_broadcast(&wakeup);
+    pthread_cond_signal(&wakeups[sleeper]);
 }
 #endif
 

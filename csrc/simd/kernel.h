@@ -95,7 +95,7 @@ typedef struct {
     const fm_kernel_rows *targets;
     const int32_t *rows;
     size_t n_rows; /* at most FM_MAX_BLOCK_ROWS */
-    const fm_kernel_scratch *scratch;
+    fm_kernel_scratch scratch;
     void *values;
     size_t stride;
     double *sums;

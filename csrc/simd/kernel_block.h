@@ -44,7 +44,7 @@ static void dense_products(const fm_kernel_block *block) {
     const fm_pack *pack = block->pack;
     const size_t depth = fm_pack_depth(pack);
     const bool quantised = fm_is_quantised(pack->kernel, DTYPE);
-    real *rows = block->scratch->rows;
+    real *rows = block->scratch.rows;
     const fm_matrix stored = quantised ? (fm_matrix){.n_rows = block->targets->X.n_rows,
                                                      .n_cols = depth,
                                                      .values = block->targets->quantised}
@@ -84,8 +84,8 @@ FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, si
     fm_row row = fm_row_of(&block->targets->X, (size_t)block->rows[t]);
     const int32_t *place_of = block->pack->places;
     const double scale = block->pack->kernel->scale;
-    int32_t *places = block->scratch->places;
-    real *values = block->scratch->rows;
+    int32_t *places = block->scratch.places;
+    real *values = block->scratch.rows;
     size_t front = start, back = start + row.count;
     for (size_t first = 0; first < row.count; first += LOOKUPS) {
         const size_t count = FM_MIN(LOOKUPS, row.count - first);
@@ -107,8 +107,8 @@ FM_INLINE sorted_entries sort_entries(const fm_kernel_block *block, size_t t, si
 
 FM_INLINE void sparse_products(const fm_kernel_block *block, const bool overlaps) {
     const fm_pack *pack = block->pack;
-    const int32_t *places = block->scratch->places;
-    const real *values = block->scratch->rows;
+    const int32_t *places = block->scratch.places;
+    const real *values = block->scratch.rows;
     sorted_entries entries[FM_MAX_BLOCK_ROWS];
     for (size_t t = 0, start = 0; t < block->n_rows; start = entries[t++].end) {
         if (t + 2 < block->n_rows) fm_prefetch_row(&block->targets->X, (size_t)block->rows[t + 2]);

@@ -78,7 +78,7 @@ static void fused_block(const fm_kernel_block *block) {
         if (is_distance && data->norms[block->rows[t]] > fm_far_norm(DTYPE)) far_target(block, t);
         else places[count++] = t;
     }
-    real *rows = block->scratch->rows;
+    real *rows = block->scratch.rows;
     for (size_t t = 0; t < count; t++) {
         const size_t row = (size_t)block->rows[places[t]];
         copy_shifted(&data->X, row, data->shift, (is_distance ? 2 : 1) * kernel->scale,

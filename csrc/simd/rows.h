@@ -243,7 +243,10 @@ static void gather_columns(const fm_matrix *X, const int32_t *rows, const double
             (const char *)(values + (size_t)rows[FM_MIN(i + PREFETCH_ROWS, count - 1)] * X->n_cols);
         for (size_t at = 0; at < n * sizeof(real); at += 64) __builtin_prefetch(next + at);
         for (size_t j = 0; j < n; j++) weighted[j] = weights[i] * (plain[j] = x[j]);
-        if (n < width) plain[n] = 1, weighted[n] = weights[i];
+        if (n == width) continue;
+        plain[n] = 1, weighted[n] = weights[i];
+        /* The product reads whole vectors, and a stray denormal would slow it. */
+        for (size_t j = n + 1; j % 8; j++) plain[j] = 0;
     }
 }
 

@@ -38,8 +38,8 @@ static void update_members(const round_of_work *r, const fm_subproblem *inner, s
     }
 }
 
-static void optimise_fold(void *context, size_t fold, size_t thread) {
-    (void)thread;
+static void optimise_fold(void *context, size_t fold, void *scratch) {
+    (void)scratch;
     round_of_work *r = context;
     const smo_state *s = r->s;
     const fm_smo_fold *p = &s->folds[fold];

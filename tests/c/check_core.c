@@ -60,7 +60,7 @@ static double gaussian(const double *x, const double *z) {
     return exp2(-distance);
 }
 
-static void *check_smo(void *sparse) {
+static void check_smo(bool sparse, size_t n_threads) {
     fm_arena arena = {0};
     double *X = FM_NEW(&arena, double, ROWS *COLS), *K = FM_NEW(&arena, double, ROWS *ROWS);
     double shift[COLS] = {0}, norms[ROWS], linear[ROWS], lower[ROWS], upper[ROWS];
@@ -83,8 +83,8 @@ static void *check_smo(void *sparse) {
         norms,
         COLS,
         NULL};
-    fm_row_norms(&data.X, NULL, false, norms, 3);
-    CHECK(fm_kernel_matrix(&kernel, &data, rows, ROWS, rows, ROWS, K, 3));
+    fm_row_norms(&data.X, NULL, false, norms, n_threads);
+    CHECK(fm_kernel_matrix(&kernel, &data, rows, ROWS, rows, ROWS, K, n_threads));
     for (int i = 0; i < ROWS * ROWS; i++)
         CHECK(fabs(K[i] - gaussian(X + i / ROWS * COLS, X + i % ROWS * COLS)) < 1e-14);
 
@@ -108,7 +108,8 @@ static void *check_smo(void *sparse) {
                               .n_variables = ROWS,
                               .folds = &fold,
                               .n_folds = 1};
-    fm_schedule *schedule = fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, 3, 3);
+    fm_schedule *schedule =
+        fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, n_threads, 1);
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
     CHECK(problem.base.status == FM_CONVERGED);
@@ -119,27 +120,42 @@ static void *check_smo(void *sparse) {
               (beta[i] == lower[i] || gradient < 1e-6));
     }
     fm_arena_free(&arena);
-    return NULL;
 }
 
-static void count_visit(void *visits, size_t task, size_t thread) {
-    CHECK(thread < 4);
-    ((int *)visits)[task]++;
+typedef struct {
+    int *visits;
+    size_t n_threads;
+} visiting;
+
+/* Two threads that shared a scratch would show as a race. */
+static void count_visit(void *context, size_t task, void *scratch) {
+    *(volatile size_t *)scratch = task;
+    ((visiting *)context)->visits[*(volatile size_t *)scratch]++;
 }
 
-static void visit_nested(void *visits, size_t task, size_t thread) {
-    (void)thread;
-    fm_parallel_for(8, 4, count_visit, (int *)visits + 8 * task);
+static void visit_nested(void *context, size_t task, void *scratch) {
+    (void)scratch;
+    const visiting *outer = context;
+    size_t own;
+    fm_parallel_with((fm_scratch){&own, sizeof own}, 8, outer->n_threads, count_visit,
+                     &(visiting){outer->visits + 8 * task, outer->n_threads});
 }
 
 static void *check_pool(void *sparse) {
+    static const size_t thread_counts[] = {1, 2, 7, 64};
     int visits[64] = {0};
-    for (size_t round = 0; round < 2000; round++) {
-        if (round % 2) fm_parallel_for(64, 1 + round % 4, count_visit, visits);
-        else fm_parallel_for(8, 4, visit_nested, visits);
+    for (size_t round = 0; round < 1200; round++) {
+        size_t own;
+        visiting all = {visits, thread_counts[round % 4]};
+        if (round % 3 == 0)
+            fm_parallel_with((fm_scratch){&own, sizeof own}, 64, all.n_threads, count_visit, &all);
+        else
+            fm_run_loop(
+                &(fm_loop){8, all.n_threads, visit_nested, &all, {0}, round % 3 == 1 ? 0 : 3});
     }
-    for (int i = 0; i < 64; i++) CHECK(visits[i] == 2000);
-    return check_smo(sparse);
+    for (int i = 0; i < 64; i++) CHECK(visits[i] == 1200);
+    for (size_t k = 0; k < 4; k++) check_smo(sparse, thread_counts[k]);
+    return NULL;
 }
 
 int main(void) {

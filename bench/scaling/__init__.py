@@ -1,0 +1,1 @@
+"""Measures two threads against one, and simulates more cores from recorded task times."""

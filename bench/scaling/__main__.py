@@ -1,0 +1,92 @@
+"""Prints two threads' measured speed-up over one, and the simulated one on more cores."""
+
+import argparse
+import json
+import subprocess
+import sys
+import warnings
+from functools import partial
+from pathlib import Path
+from statistics import geometric_mean
+from tempfile import TemporaryDirectory
+from unittest.mock import patch
+
+from bench import results
+from bench.scaling import recording, simulation
+from bench.scaling.cases import CASES, MIN_SECONDS, Case
+from bench.timing import best_time
+
+CORES = (2, 8, 16, 64)
+#: One thread and two take turns, so that a change in the machine's pace reaches both.
+N_TURNS, TURN_SECONDS = 3, 0.2
+
+
+def measure(case: Case) -> dict[str, float]:
+    call = case.call()
+    turns = [[best_time(partial(call, n), TURN_SECONDS) for n in (1, 2)] for _ in range(N_TURNS)]
+    one, two = map(min, zip(*turns))
+    return {"seconds on one thread": one, "measured on 2": one / two}
+
+
+def simulate(case: Case, cores: list[int]) -> dict[str, float]:
+    """In the recording build. A call is recorded for each count, as it may split its work by that."""
+    call = case.call()
+    one = best_time(partial(call, 1), TURN_SECONDS, min_calls=2)
+    figures = {}
+    for n_cores in cores:
+        with patch("fastml._threads.machine_cores", lambda: max(CORES)):
+            trees = [recording.record(partial(call, n_cores)) for _ in range(1 + (one < 1))]
+        seconds = min(simulation.simulated_seconds(tree, n_cores) for tree in trees)
+        figures[f"simulated on {n_cores}"] = one / seconds
+    return figures
+
+
+def in_recording_build(case: Case, build: Path, cores: list[int]) -> dict[str, float]:
+    command = [sys.executable, "-m", "bench.scaling", "--build", build, "--simulate", case.name]
+    output = subprocess.check_output([*command, "--cores", *map(str, cores)], cwd=results.ROOT)
+    return json.loads(output.splitlines()[-1])
+
+
+def report(cases: list[Case], build: Path, cores: list[int]) -> None:
+    print(
+        f"A simulated hand-over costs {simulation.HAND_OVER_SECONDS * 1e6:g} µs each way, and "
+        f"waking a thread {simulation.WAKE_SECONDS * 1e6:g} µs."
+    )
+    ratios = []
+    for case in cases:
+        figures = measure(case)
+        is_long = figures["seconds on one thread"] > MIN_SECONDS
+        if is_long and not case.predicts:
+            ratios.append(figures["measured on 2"])
+        if is_long or case.target:
+            figures |= in_recording_build(case, build, cores)
+            results.record("scaling", case.name, figures | {"target on 16": case.target})
+    if ratios:
+        print(
+            f"== Fits of over {MIN_SECONDS} s, two threads against one: geometric mean "
+            f"{geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.scaling", description=__doc__)
+    parser.add_argument(
+        "--rows", nargs="+", default=[""], help="those with any of these in the name"
+    )
+    parser.add_argument("--cores", nargs="+", type=int, default=CORES, help="to simulate")
+    parser.add_argument("--build", type=Path, help="a recording build, in place of a new one")
+    parser.add_argument("--simulate", metavar="ROW", help=argparse.SUPPRESS)
+    arguments = parser.parse_args()
+    warnings.simplefilter("ignore")
+    if arguments.simulate:
+        sys.path.insert(0, str(arguments.build))
+        case = next(case for case in CASES if case.name == arguments.simulate)
+        print(json.dumps(simulate(case, arguments.cores)))
+        return
+    cases = [case for case in CASES if any(part in case.name for part in arguments.rows)]
+    with TemporaryDirectory() as folder:
+        report(cases, arguments.build or recording.build(Path(folder)), arguments.cores)
+
+
+if __name__ == "__main__":
+    main()
