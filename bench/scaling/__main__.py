@@ -29,7 +29,7 @@ def measure(case: Case) -> dict[str, float]:
 
 
 def simulate(case: Case, cores: list[int]) -> dict[str, float]:
-    """In the recording build. A call is recorded for each count, as it may split its work by that."""
+    """In the recording build. A call is recorded for each count, which may change its split."""
     call = case.call()
     one = best_time(partial(call, 1), TURN_SECONDS, min_calls=2)
     figures = {}

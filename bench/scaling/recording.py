@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from itertools import pairwise
 from math import inf
 from pathlib import Path
 from typing import Any
@@ -39,7 +40,7 @@ def as_tree(events: list[list[float]]) -> Task:
     """The first event and the last only mark the time."""
     tasks: list[Task] = [[]]
     loops: list[Loop] = []
-    for (before, *_), (now, kind, n_threads, max_open) in zip(events, events[1:]):
+    for (before, *_), (now, kind, n_threads, max_open) in pairwise(events):
         tasks[-1].append(now - before)
         if kind == OPEN:
             loops.append(Loop([], int(n_threads), int(max_open), max_open == IN_PYTHON))
