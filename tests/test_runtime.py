@@ -22,6 +22,7 @@ import fastml
 from fastml import _budget, _core, _threads
 from tests.estimators import ESTIMATORS, each
 from tests.support import D, Y, classification, problem_for, run_python, scores
+from tests.svm.optimality import kkt_violation
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's process interfaces")
 
@@ -61,11 +62,24 @@ def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, 
     X, y = problem_for(model, 1300, n_columns, n_classes, density=density)
     X = sparse.csr_array(X) if density < 1 else X
     results = []
-    for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001)]:
+    for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001), (64, 0.04)]:
         monkeypatch.setattr(_budget, "SLICE_SECONDS", seconds)
         results.append(scores(model.set_params(n_jobs=n_jobs).fit(X, y), X))
     for result in results[1:]:
         assert_array_equal(result, results[0])
+
+
+@each([fastml.SVC(C=10), fastml.NuSVC(nu=0.4), fastml.SVR(), fastml.NuSVR(), fastml.OneClassSVM()])
+@pytest.mark.parametrize(("n_columns", "density"), [(5, 1), (40, 0.2), (110, 1)])
+def test_rounds_that_overlap_reach_the_same_optimum_on_any_threads(model, n_columns, density):
+    X, y = problem_for(model, 6000, n_columns, density=density)
+    X[::53] *= 40  # far rows take another way through the kernel's code
+    model.set_params(gamma=1 / (n_columns * density))
+    first, *others = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, 2, 7, 64))
+    assert kkt_violation(first, X, y) <= model.tol
+    for other in others:
+        assert_array_equal(other.dual_coef_, first.dual_coef_)
+        assert_array_equal(other.intercept_, first.intercept_)
 
 
 @pytest.mark.parametrize("params", [{}, {"solver": "sgd"}, {"activation": "tanh", "dropout": 0.2}])
@@ -134,18 +148,37 @@ def test_verbose_shows_progress_while_it_runs(model, pattern, capsys):
     assert len(re.findall(pattern, capsys.readouterr().err.replace("\r", "\n"))) >= 2
 
 
-def fit_on_two_threads(_=None):
-    X, y = classification(2000, 5)
-    return fastml.SVC(n_jobs=2).fit(X, y).decision_function(X)
+def fit_on_threads(n_jobs):
+    X, y = classification(3000, 5, 3)
+    return fastml.SVC(n_jobs=n_jobs).fit(X, y).decision_function(X)
 
 
 @on_linux
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
-def test_a_child_process_fits_the_same_model(method):
-    expected = fit_on_two_threads()
+@pytest.mark.parametrize(
+    ("method", "n_jobs"), [("fork", 1), ("fork", 2), ("fork", 7), ("fork", 64), ("spawn", 2)]
+)
+def test_a_child_process_fits_the_same_model(method, n_jobs):
+    expected = fit_on_threads(n_jobs)
     with multiprocessing.get_context(method).Pool(1) as pool:
-        assert_array_equal(pool.apply_async(fit_on_two_threads).get(60), expected)
+        assert_array_equal(pool.apply_async(fit_on_threads, [n_jobs]).get(60), expected)
+
+
+@on_linux
+@pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs its address space")
+def test_address_space_grows_linearly_in_the_threads():
+    code = """
+        import numpy as np, fastml
+        def megabytes(name):
+            status = open("/proc/self/status").read()
+            return int(status.split(name + ":")[1].split()[0]) >> 10
+        X = np.random.default_rng(0).normal(size=(15000, 30))
+        before = megabytes("VmSize")
+        fastml.SVC(n_jobs=64).fit(X, np.arange(15000) % 20)
+        print(megabytes("VmPeak") - before)
+    """
+    # Each thread has a stack and a problem under way. Scratch for each pair of threads would be 6 GB.
+    assert int(run_python(code, os.environ | {"MALLOC_ARENA_MAX": "1"})) < 64 * 32
 
 
 @each()

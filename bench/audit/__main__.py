@@ -6,6 +6,7 @@ import secrets
 import sys
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 from itertools import count, islice, takewhile
 from time import monotonic
 
@@ -20,9 +21,10 @@ DEFAULT_CONVEX = "Default fits of convex models"
 Record = tuple[str, list[str], Outcome]
 
 
-def audit(number: int, real_key: tuple | None) -> Record:
+def audit(number: int, real_key: tuple | None, n_threads: int) -> Record:
     """The line that describes the case, the groups that it counts in, and its outcome."""
     case = draw_case(number) if real_key is None else real_case(real_key)
+    case = replace(case, n_threads=n_threads)
     groups = [case.estimator, "All"] + [DEFAULT_CONVEX] * (case.is_convex and not case.is_cut_short)
     outcome = outcome_of(case)
     is_expected = outcome.verdict == "warned" and DEFAULT_CONVEX not in groups
@@ -39,6 +41,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--real", action="store_true", help="take the sets in FASTML_DATA instead")
     parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=ESTIMATORS)
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
+    parser.add_argument("--threads", type=int, default=1, help="for each fit (default: 1)")
     return parser.parse_args()
 
 
@@ -76,10 +79,10 @@ def main() -> int:
     fastml.show_config()
     counts: Counter[tuple[str, str]] = Counter()
     calls = (
-        delayed(audit)(number, real_keys()[number] if arguments.real else None)
+        delayed(audit)(number, real_keys()[number] if arguments.real else None, arguments.threads)
         for number in chosen_numbers(arguments)
     )
-    # One thread for each fit, so that processor time compares the libraries fairly.
+    # One thread for each fit by default, so that processor time compares the libraries fairly.
     os.environ["OMP_NUM_THREADS"] = "1"
     with parallel_config("loky", inner_max_num_threads=1):
         for line, groups, outcome in Parallel(arguments.jobs, return_as="generator_unordered")(

@@ -46,6 +46,7 @@ class Case:
     earlier: "Case | None" = None
     #: The fit is repeated in units that are this many times as large.
     other_unit: float | None = None
+    n_threads: int = 1
 
     @property
     def is_regression(self) -> bool:

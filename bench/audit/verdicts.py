@@ -36,7 +36,9 @@ class Fit(NamedTuple):
 
 
 def _unfitted(case: Case) -> Any:
-    return getattr(fastml, case.estimator)(**{"max_time": _PATIENCE_SECONDS} | case.params)
+    return getattr(fastml, case.estimator)(
+        **{"max_time": _PATIENCE_SECONDS, "n_jobs": case.n_threads} | case.params
+    )
 
 
 def _fit(case: Case) -> Fit:
@@ -144,6 +146,8 @@ def _outcome(case: Case) -> Outcome:
         return Outcome("warned", warning)
     if case.other_unit:
         _require_same_in_other_units(case, model)
+    if case.n_threads > 1:  # processor time would count the threads that wait
+        return Outcome("right", remark)
     if seconds > _SLOW_RATIO * peer_seconds:
         seconds = min(seconds, _fit(case).seconds)  # a first call may pay for an import
     if seconds > _SLOW_RATIO * peer_seconds:

@@ -37,6 +37,8 @@ void fm_run_loop(const fm_loop *loop) {
     depth--;
 }
 
+size_t fm_pool_share(size_t n_threads) { return n_threads; }
+
 void fm_pool_init(void) {}
 
 void fm_pool_set_busy(bool is_busy) { (void)is_busy; }

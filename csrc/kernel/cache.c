@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "../runtime/pool.h"
+
 #define STEP_VALUES 4000000
 
 /* Whole vectors, and an odd number of cache lines so that slots do not share cache sets. */
@@ -82,11 +84,21 @@ FM_INLINE void move_slot(fm_cache *c, size_t slot, const size_t size) {
         memmove(to + i * size, from + (size_t)old_columns[i] * size, size);
 }
 
-void fm_cache_step(fm_cache *c) {
-    size_t end = FM_MIN(c->n_slots, c->n_moved + STEP_VALUES / c->stride + 1);
-    for (; c->n_moved < end; c->n_moved++) {
-        if (c->dtype == FM_FLOAT32) move_slot(c, c->n_moved, sizeof(float));
-        else move_slot(c, c->n_moved, sizeof(double));
+static void move_slots(void *context, size_t task, void *scratch) {
+    (void)scratch;
+    fm_cache *c = context;
+    if (c->dtype == FM_FLOAT32) move_slot(c, c->n_moved + task, sizeof(float));
+    else move_slot(c, c->n_moved + task, sizeof(double));
+}
+
+void fm_cache_step(fm_cache *c, size_t n_threads) {
+    const size_t end = FM_MIN(c->n_slots, c->n_moved + STEP_VALUES / c->stride + 1);
+    while (c->n_moved < end) {
+        /* Slots move side by side if all their new places lie before the first's old one. */
+        const size_t n_clear = (size_t)c->old_slots[c->n_moved] * c->old_stride / c->stride;
+        const size_t next = FM_MAX(FM_MIN(end, n_clear), c->n_moved + 1);
+        fm_parallel_for(next - c->n_moved, n_threads, move_slots, c);
+        c->n_moved = next;
     }
 }
 

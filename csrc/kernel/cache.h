@@ -29,7 +29,7 @@ void fm_cache_clear(fm_cache *cache, fm_dtype dtype);
 
 /* Adapts to a new, ascending list of active rows. Call fm_cache_step until it is not busy. */
 void fm_cache_follow(fm_cache *cache, const int32_t *active, size_t n_active);
-void fm_cache_step(fm_cache *cache);
+void fm_cache_step(fm_cache *cache, size_t n_threads);
 FM_INLINE bool fm_cache_busy(const fm_cache *cache) { return cache->n_moved < cache->n_slots; }
 
 /* Gives the row the next slot, for the caller to fill. Returns false if there is none. */

@@ -1,18 +1,16 @@
 /* Lays source rows out for the kernel block. */
 #include "pack.h"
 
-#include <string.h>
-
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
+#include "pack_sparse.h"
 
-/* A slot costs every source one vector lane; a list costs each user about this many. */
-#define LIST_ENTRY_COST 32
 /* Below this many values, packing is over before another thread has joined in. */
-#define PARALLEL_PACK_VALUES 32768
+#define PARALLEL_PACK_VALUES 8192
+#define QUANTISED_PER_TASK 32768
 
 static size_t rows_per_task(const fm_kernel_rows *data) {
-    return PARALLEL_PACK_VALUES / data->X.n_cols + 1;
+    return QUANTISED_PER_TASK / data->X.n_cols + 1;
 }
 
 static void quantise_task(void *context, size_t task, void *scratch) {
@@ -60,22 +58,6 @@ fm_kernel_scratch fm_kernel_scratch_in(void *memory, const fm_kernel_rows *data,
                                .values = (char *)memory + n_entries * entry_bytes(data)};
 }
 
-/* Points the panels and lists into memory that is kept from one filling to the next. */
-static bool reserve(fm_pack *pack, size_t panel_values, size_t list_entries) {
-    size_t size = fm_size_of(pack->dtype);
-    size_t bytes = (panel_values + list_entries) * size + list_entries * sizeof(int32_t);
-    if (bytes > pack->contents_bytes || !pack->contents_memory) {
-        fm_arena_free(&pack->contents);
-        pack->contents_bytes = bytes + bytes / 4;
-        pack->contents_memory = fm_empty(&pack->contents, pack->contents_bytes, 1);
-        if (!pack->contents_memory) return false;
-    }
-    pack->panels = pack->contents_memory;
-    pack->list_values = fm_at(pack->panels, pack->dtype, panel_values);
-    pack->list_sources = fm_at(pack->list_values, pack->dtype, list_entries);
-    return true;
-}
-
 static void pack_panel(void *context, size_t panel, void *scratch) {
     fm_pack *pack = context;
     const fm_simd *simd = fm_simd_for(pack->dtype);
@@ -86,78 +68,9 @@ static bool fill_dense(fm_pack *pack, fm_scratch scratch, size_t n_threads) {
     size_t panel_cols = fm_simd_for(pack->dtype)->panel_cols;
     size_t n_panels = fm_ceil_div(pack->width, panel_cols);
     size_t n_values = n_panels * panel_cols * fm_pack_depth(pack);
-    if (!reserve(pack, n_values, 0)) return false;
+    if (!(pack->panels = fm_pack_reserve(pack, n_values * fm_size_of(pack->dtype)))) return false;
     fm_parallel_with(scratch, n_panels, n_values < PARALLEL_PACK_VALUES ? 1 : n_threads, pack_panel,
                      pack);
-    return true;
-}
-
-static fm_row source_row(const fm_pack *pack, size_t s) {
-    return fm_row_of(&pack->data->X, (size_t)pack->rows[s]);
-}
-
-static void clear_places(fm_pack *pack) {
-    for (size_t s = 0; s < pack->count; s++) {
-        fm_row row = source_row(pack, s);
-        for (size_t e = 0; e < row.count; e++) pack->places[row.columns[e]] = 0;
-    }
-}
-
-/* Leaves each used column's number of users in `places`, above COUNTED to tell it from a slot. */
-#define COUNTED (INT32_MAX - FM_MAX_PACK)
-
-static bool deserves_slot(const fm_pack *pack, int32_t n_users) {
-    return (size_t)n_users * LIST_ENTRY_COST >= pack->count;
-}
-
-/* Counts the users of each column, and returns how many entries the lists will need. */
-static size_t count_users(fm_pack *pack) {
-    const int32_t slot_users = (int32_t)fm_ceil_div(pack->count, LIST_ENTRY_COST);
-    size_t n_entries = 0, n_slots = 0;
-    for (size_t s = 0; s < pack->count; s++) {
-        fm_row row = source_row(pack, s);
-        for (size_t e = 0; e < row.count; e++) {
-            int32_t *place = &pack->places[row.columns[e]];
-            n_entries += 1 + (*place == 0);
-            *place = FM_MAX(*place, COUNTED) + 1;
-            n_slots += *place == COUNTED + slot_users;
-        }
-    }
-    pack->n_slots = n_slots;
-    return n_entries;
-}
-
-static bool fill_sparse(fm_pack *pack) {
-    const size_t strip = fm_simd_for(pack->dtype)->strip_cols;
-    const fm_dtype dtype = pack->dtype, stored = pack->data->X.dtype;
-    size_t n_entries = count_users(pack);
-    if (n_entries >= COUNTED || !reserve(pack, pack->n_slots * pack->width, n_entries))
-        return false;
-    memset(pack->panels, 0, pack->n_slots * pack->width * fm_size_of(dtype));
-    int32_t n_slots = 0, lists_end = 0;
-    /* Lists fill from the back, so a place ends up at its list's start, with sources ascending. */
-    for (size_t s = pack->count; s-- > 0;) {
-        fm_row row = source_row(pack, s);
-        size_t lane = s / strip * strip * pack->n_slots + s % strip;
-        for (size_t e = 0; e < row.count; e++) {
-            int32_t *place = &pack->places[row.columns[e]];
-            if (*place > COUNTED && deserves_slot(pack, *place - COUNTED)) {
-                *place = ++n_slots;
-            } else if (*place > COUNTED) {
-                lists_end += *place - COUNTED;
-                pack->list_sources[lists_end] = -1;
-                *place = ~lists_end++;
-            }
-            double value = fm_get(row.values, stored, e) * pack->kernel->scale;
-            if (*place > 0) {
-                fm_set(pack->panels, dtype, lane + (size_t)(*place - 1) * strip, value);
-            } else {
-                int32_t at = ~++*place;
-                pack->list_sources[at] = (int32_t)s;
-                fm_set(pack->list_values, dtype, (size_t)at, value);
-            }
-        }
-    }
     return true;
 }
 
@@ -174,10 +87,8 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
             fm_empty(&pack->arena, FM_MAX_PACK * pack->n_folds, fm_size_of(pack->dtype));
         if (fm_is_quantised(pack->kernel, pack->dtype))
             pack->quanta = FM_NEW(&pack->arena, float, FM_MAX_PACK);
-        if (sparse) pack->places = FM_NEW(&pack->arena, int32_t, data->X.n_cols);
     }
     if (pack->arena.failed) return false;
-    if (sparse) clear_places(pack);
     pack->count = count;
     pack->width = fm_round_up(count, sparse ? simd->strip_cols : 2 * simd->lanes);
     for (size_t s = 0; s < pack->width; s++) {
@@ -190,5 +101,5 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         if (pack->quanta && s < count)
             pack->quanta[s] = (float)fm_quantum(data->norms[pack->rows[s]]);
     }
-    return looked_up || (sparse ? fill_sparse(pack) : fill_dense(pack, scratch, n_threads));
+    return looked_up || (sparse ? fm_pack_sparse(pack, n_threads) : fill_dense(pack, scratch, n_threads));
 }

@@ -9,7 +9,9 @@
 
 /* In multiply-adds. Cheaper values are recomputed faster than they are stored and fetched. */
 #define CACHED_VALUE_COST 100
+/* A step has this much work for each thread, but stays short even if those share one core. */
 #define STEP_COST 400000000
+#define MAX_STEP_THREADS 8
 #define COLUMNS_PER_TASK 1024
 /* Enough to spread the cost of reading a target; few enough to stay in the nearer caches. */
 #define SOURCES_PER_PACK 1024
@@ -48,6 +50,7 @@ void fm_scorer_init(fm_scorer *s, fm_arena *arena, const fm_kernel *kernel,
 void fm_scorer_free(fm_scorer *s) {
     fm_pack_free(&s->packs[FM_FLOAT32]);
     fm_pack_free(&s->packs[FM_FLOAT64]);
+    fm_pack_free(&s->held);
 }
 
 void fm_scorer_activate(fm_scorer *s, fm_dtype dtype, const int32_t *active, size_t n_active) {
@@ -68,7 +71,38 @@ static void queue(fm_scorer *s, fm_scorer_job job) {
 void fm_scorer_update(fm_scorer *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes) {
     assert(s->n_jobs == 0);
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets, NULL});
+}
+
+size_t fm_scorer_most_held(const fm_scorer *s) { return fm_pack_limit(s->value_cost, FM_MAX_PACK); }
+
+bool fm_scorer_hold(fm_scorer *s, fm_arena *arena, fm_weighted_rows changes) {
+    assert(!fm_scorer_busy(s) && changes.count <= fm_scorer_most_held(s));
+    if (!s->spare_scratch.memory) s->spare_scratch = fm_scratch_new(arena, s->scratch.bytes);
+    if (!s->held.kernel || s->held.dtype != s->dtype) {
+        fm_pack_free(&s->held);
+        s->held = fm_pack_empty(s->packs->kernel, s->packs->data, s->dtype, changes.n_folds);
+    }
+    return s->spare_scratch.memory &&
+           fm_pack_fill(&s->held, s->rows, changes.index, changes.weights, changes.count,
+                        s->scratch, s->n_threads);
+}
+
+void fm_scorer_update_by_held(fm_scorer *s, const int32_t *targets, size_t n_targets) {
+    const fm_weighted_rows sources = {s->held.rows, NULL, s->held.count, s->held.n_folds};
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, sources, targets, n_targets, &s->held});
+}
+
+void fm_scorer_add_held(const fm_scorer *s, const int32_t *targets, size_t n_targets,
+                        bool is_aside) {
+    if (!n_targets) return;
+    fm_sweep_run(&(fm_sweep){.pack = &s->held,
+                             .rows = s->rows,
+                             .index = targets,
+                             .n_targets = n_targets,
+                             .scratch = is_aside ? s->spare_scratch : s->scratch,
+                             .n_threads = s->n_threads,
+                             .sums = s->scores});
 }
 
 void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
@@ -88,11 +122,13 @@ void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_re
     }
     fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL,
                                  cache->n_slots - first_new_slot, 0};
-    queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns});
+    queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns,
+                             NULL});
     queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
-                             cache->n_columns});
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->cached, cache->extras, cache->n_extras});
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->uncached, s->active, s->n_active});
+                             cache->n_columns, NULL});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->cached, cache->extras, cache->n_extras,
+                             NULL});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->uncached, s->active, s->n_active, NULL});
 }
 
 bool fm_scorer_busy(const fm_scorer *s) { return s->n_jobs || fm_cache_busy(&s->cache); }
@@ -130,10 +166,11 @@ static void add_cached(piece *p) {
 static bool compute(const piece *p, const fm_scorer_job *job) {
     fm_scorer *s = p->scorer;
     fm_pack *pack = &s->packs[job->dtype];
-    if (s->first_target == 0 && !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights,
-                                              p->sources.count, s->scratch, s->n_threads))
+    if (!job->pack && s->first_target == 0 &&
+        !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights, p->sources.count,
+                      s->scratch, s->n_threads))
         return false;
-    fm_sweep sweep = {.pack = pack,
+    fm_sweep sweep = {.pack = job->pack ? job->pack : pack,
                       .rows = s->rows,
                       .index = p->targets,
                       .n_targets = p->n_targets,
@@ -153,23 +190,27 @@ static bool compute(const piece *p, const fm_scorer_job *job) {
 bool fm_scorer_step(fm_scorer *s) {
     assert(fm_scorer_busy(s));
     if (fm_cache_busy(&s->cache)) {
-        fm_cache_step(&s->cache);
+        fm_cache_step(&s->cache, s->n_threads);
         return true;
     }
     const fm_scorer_job *job = &s->jobs[s->job];
     const fm_weighted_rows all = job->sources;
     piece p;
     p.scorer = s;
-    p.sources = (fm_weighted_rows){
-        all.index + s->first_source,
-        all.weights ? all.weights + s->first_source * all.n_folds : NULL,
-        FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK)),
-        all.n_folds};
+    p.sources =
+        (fm_weighted_rows){all.index + s->first_source,
+                           all.weights ? all.weights + s->first_source * all.n_folds : NULL,
+                           job->pack ? all.count
+                                     : FM_MIN(all.count - s->first_source,
+                                              fm_pack_limit(s->value_cost, SOURCES_PER_PACK)),
+                           all.n_folds};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
                          (job->kind == FM_ADD_CACHED ? 16 * all.n_folds : s->value_cost);
     p.targets = job->targets + s->first_target;
-    p.n_targets = FM_MIN(job->n_targets - s->first_target,
-                         fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS));
+    const size_t n_left = job->n_targets - s->first_target;
+    const size_t step_rows = fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS);
+    const size_t n_sharing = fm_pool_share(FM_MIN(s->n_threads, MAX_STEP_THREADS));
+    p.n_targets = FM_MIN(n_left, step_rows * n_sharing);
     if (job->kind == FM_ADD_CACHED) add_cached(&p);
     else if (!compute(&p, job)) return false;
 

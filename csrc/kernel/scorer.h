@@ -30,6 +30,7 @@ typedef struct {
     fm_weighted_rows sources;
     const int32_t *targets;
     size_t n_targets;
+    const fm_pack *pack; /* unless NULL, it holds the sources already */
 } fm_scorer_job;
 
 typedef struct {
@@ -41,6 +42,8 @@ typedef struct {
     size_t n_active;
     fm_pack packs[2];
     fm_scratch scratch;
+    fm_pack held; /* changes that different rows get at different times */
+    fm_scratch spare_scratch;
 
     bool has_cache;
     fm_cache cache;
@@ -74,6 +77,15 @@ void fm_scorer_update_active(fm_scorer *scorer, fm_weighted_rows changes, size_t
 /* ...or for any rows, in either precision. This one may directly follow fm_scorer_activate. */
 void fm_scorer_update(fm_scorer *scorer, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes);
+
+/* Packs changes, at most fm_scorer_most_held, in the active rows' precision. Returns false if memory
+ * is short. */
+size_t fm_scorer_most_held(const fm_scorer *scorer);
+bool fm_scorer_hold(fm_scorer *scorer, fm_arena *arena, fm_weighted_rows changes);
+/* Queues the update of some rows by the held changes. */
+void fm_scorer_update_by_held(fm_scorer *scorer, const int32_t *targets, size_t n_targets);
+/* Makes it at once. If `is_aside`, it may run beside any other work of the scorer on other rows. */
+void fm_scorer_add_held(const fm_scorer *scorer, const int32_t *targets, size_t n_targets, bool is_aside);
 
 bool fm_scorer_busy(const fm_scorer *scorer);
 /* Does a bounded piece of the queued work. Returns false if memory is short. */

@@ -7,6 +7,7 @@
 /* In multiply-adds: the kernel's function, and a task worth handing to another core. */
 #define FUNCTION_COST 10
 #define TASK_COST 400000
+#define MIN_BLOCK_ROWS 24
 
 size_t fm_value_cost(const fm_kernel *kernel, const fm_kernel_rows *data) {
     if (kernel->metric == FM_LOOKUP) return 3 * FUNCTION_COST;
@@ -64,6 +65,9 @@ void fm_sweep_run(const fm_sweep *sweep) {
     assert(!sweep->sums || sweep->index);
     size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->data);
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
+    /* A few blocks would leave some threads without one. */
+    const size_t n_waves = fm_ceil_div(sweep->n_targets, job.block_rows * sweep->n_threads);
+    if (n_waves) job.block_rows = FM_MAX(MIN_BLOCK_ROWS, fm_round_up(fm_ceil_div(sweep->n_targets, n_waves * sweep->n_threads), FM_TILE_ROWS));
     job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);
     fm_parallel_with(sweep->scratch, fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads,
                      run_task, &job);

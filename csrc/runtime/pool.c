@@ -237,6 +237,18 @@ static size_t count_other_callers(void) {
                         : PEEK(pool.n_busy_callers) - self.is_busy_caller;
 }
 
+size_t fm_pool_share(size_t n_threads) {
+    size_t n_rivals = 1 + count_other_callers();
+    if (self.task_of) {
+        const uint64_t around = PEEK(self.task_of->ancestors) | bit_of(self.task_of);
+        for (uint64_t bits = around; bits; bits &= bits - 1) {
+            const slot *s = &pool.slots[__builtin_ctzll(bits)];
+            n_rivals += FM_MIN(s->max_open, PEEK(s->n_unfinished)) - 1;
+        }
+    }
+    return fm_ceil_div(n_threads, n_rivals);
+}
+
 void fm_run_loop(const fm_loop *loop) {
     assert(loop->n_threads <= FM_MAX_THREADS);
     for (size_t task = 0; task < loop->n_tasks;) {

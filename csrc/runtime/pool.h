@@ -27,6 +27,9 @@ void fm_pool_init(void);
 /* Marks a long spell of work by the calling thread, for which other callers' loops leave a core. */
 void fm_pool_set_busy(bool is_busy);
 
+/* About how many of n_threads a loop would get now. It may size a step, but no sum. */
+size_t fm_pool_share(size_t n_threads);
+
 /* Runs tasks 0 .. n_tasks - 1. The caller works too, and never waits for a thread that has not
  * claimed a task. While it waits for the others, it helps with the loops inside their tasks. */
 void fm_run_loop(const fm_loop *loop);

@@ -60,12 +60,22 @@ typedef struct {
     void *panels;  /* dense: as fm_product's B; sparse: (strip, slot, strip_cols) */
     size_t n_slots;
     int32_t *places; /* (n_cols): 0 if unused, slot + 1, or -1 - the start of the list */
+    int32_t *used;   /* the columns whose place is not 0 */
+    size_t n_used;
     int32_t *list_sources;
     void *list_values;
     fm_arena arena, contents;
-    size_t contents_bytes;
-    void *contents_memory;
+    fm_scratch contents_memory;
 } fm_pack;
+
+/* Memory for the contents, which is kept from one filling to the next. NULL if it is short. */
+FM_INLINE void *fm_pack_reserve(fm_pack *pack, size_t bytes) {
+    if (bytes > pack->contents_memory.bytes || !pack->contents_memory.memory) {
+        fm_arena_free(&pack->contents);
+        pack->contents_memory = fm_scratch_new(&pack->contents, bytes + bytes / 4);
+    }
+    return pack->contents_memory.memory;
+}
 
 FM_INLINE bool fm_is_quantised(const fm_kernel *kernel, fm_dtype dtype) {
     return kernel->quantised && dtype == FM_FLOAT32;

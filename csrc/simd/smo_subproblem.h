@@ -115,5 +115,6 @@ static int64_t iterate_pairs(fm_subproblem *p, int64_t max_iter) {
         set_barriers(&w, p, j);
         worst = worst_violation(&w, 0, true, (real)(step / p->gap), rising, kernel + j * p->stride);
     }
+    p->violation = worst.gap * p->gap;
     return iterations;
 }

@@ -20,6 +20,7 @@ typedef struct {
     int64_t max_iter;
     int64_t iterations; /* out: pairs moved */
     double gain;        /* out: how far the objective fell */
+    double violation;   /* out: what is left of `gap` */
 
     /* Working memory, which would not fit on a small stack. */
     double *earlier, *moves, *changes, *weights, *pair_state;

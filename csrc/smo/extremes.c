@@ -17,30 +17,75 @@ double fm_smo_score_error(const smo_state *s, size_t row) {
     return FM_MAX(s->error_per_move * moved, of_one_value) * fm_clip(relative_norm / 2, 1, 64);
 }
 
-FM_INLINE extremes scan(const smo_state *s, const fm_smo_fold *p, const size_t n_groups,
-                        const bool with_errors) {
-    double lowest[FM_MAX_GROUPS] = {INFINITY, INFINITY},
-           highest[FM_MAX_GROUPS] = {-INFINITY, -INFINITY};
-    double nan_if_overflowed = 0;
-    FOR_ACTIVE_VARIABLES(s) {
+static const extremes no_extremes = {.lowest_riser = {INFINITY, INFINITY},
+                                     .highest_faller = {-INFINITY, -INFINITY}};
+
+FM_INLINE extremes scan(const smo_state *s, const fm_smo_fold *p, const part rows,
+                        const size_t n_groups, const bool with_errors) {
+    extremes e = no_extremes;
+    FOR_VARIABLES(s, rows) {
         double gradient = gradient_of(p, row, v),
                error = with_errors ? fm_smo_score_error(s, row) : 0;
         size_t group = n_groups > 1 ? group_of(s, p, v) : 0;
         double rising = gradient - error + barrier(can_rise(p, v));
         double falling = gradient + error - barrier(can_fall(p, v));
-        lowest[group] = FM_MIN(rising, lowest[group]);
-        highest[group] = FM_MAX(falling, highest[group]);
-        nan_if_overflowed += gradient * 0;
+        e.lowest_riser[group] = FM_MIN(rising, e.lowest_riser[group]);
+        e.highest_faller[group] = FM_MAX(falling, e.highest_faller[group]);
+        e.free_sum[group] += is_free(p, v) * gradient;
+        e.n_free[group] += is_free(p, v);
     }
-    double gap = FM_MAX(highest[0] - lowest[0], highest[1] - lowest[1]);
-    return (extremes){
-        {lowest[0], lowest[1]}, {highest[0], highest[1]}, FM_MAX(gap, 0) + nan_if_overflowed};
+    return e;
+}
+
+typedef struct {
+    const smo_state *s;
+    const fm_smo_fold *fold;
+    bool with_errors;
+    extremes of_parts[MAX_PARTS];
+} scanning;
+
+static void scan_part(void *context, size_t number, void *scratch) {
+    (void)scratch;
+    scanning *job = context;
+    const smo_state *s = job->s;
+    const part rows = part_of(s, number);
+    job->of_parts[number] = job->with_errors   ? scan(s, job->fold, rows, s->n_groups, true)
+                            : s->n_groups == 1 ? scan(s, job->fold, rows, 1, false)
+                                               : scan(s, job->fold, rows, 2, false);
+}
+
+static double multiplier_of(const extremes *e, size_t group) {
+    if (e->n_free[group]) return e->free_sum[group] / (double)e->n_free[group];
+    /* With no free variable any value between the two extremes is optimal. */
+    const double low = e->highest_faller[group], high = e->lowest_riser[group];
+    if (isfinite(low) && isfinite(high)) return (low + high) / 2;
+    return isfinite(low) ? low : isfinite(high) ? high : 0;
+}
+
+static extremes extremes_of(const smo_state *s, const fm_smo_fold *fold, bool with_errors) {
+    scanning job;
+    job.s = s, job.fold = fold, job.with_errors = with_errors;
+    for_parts(s, scan_part, &job);
+    extremes e = no_extremes;
+    for (size_t g = 0; g < s->n_groups; g++) {
+        for (const extremes *own = job.of_parts; own < job.of_parts + count_parts(s); own++) {
+            e.lowest_riser[g] = FM_MIN(own->lowest_riser[g], e.lowest_riser[g]);
+            e.highest_faller[g] = FM_MAX(own->highest_faller[g], e.highest_faller[g]);
+            e.free_sum[g] += own->free_sum[g];
+            e.n_free[g] += own->n_free[g];
+        }
+        e.gap = FM_MAX(e.highest_faller[g] - e.lowest_riser[g], e.gap);
+        e.multipliers[g] = multiplier_of(&e, g);
+    }
+    /* Every gradient enters a sum, if only times 0, so an overflow shows there. */
+    if (!isfinite(e.free_sum[0] + e.free_sum[1])) e.gap = NAN;
+    return e;
 }
 
 double fm_smo_find_extremes(smo_state *s) {
     double gap = 0;
     FOR_FOLDS(s) {
-        s->extremes[k] = s->n_groups == 1 ? scan(s, p, 1, false) : scan(s, p, 2, false);
+        s->extremes[k] = extremes_of(s, p, false);
         if (!isnan(gap)) gap = FM_MAX(gap, s->extremes[k].gap);
     }
     return gap;
@@ -48,25 +93,6 @@ double fm_smo_find_extremes(smo_state *s) {
 
 bool fm_smo_is_surely_within(const smo_state *s, double tol) {
     FOR_FOLDS(s)
-        if (!(scan(s, p, s->n_groups, true).gap <= tol)) return false;
+        if (!(extremes_of(s, p, true).gap <= tol)) return false;
     return true;
-}
-
-void fm_smo_multipliers(const smo_state *s, size_t fold, double *multipliers) {
-    const fm_smo_fold *p = &s->folds[fold];
-    const extremes *e = &s->extremes[fold];
-    for (size_t g = 0; g < s->n_groups; g++) {
-        double sum = 0;
-        size_t count = 0;
-        FOR_ACTIVE_VARIABLES(s) {
-            bool counts = (int)is_free(p, v) & (group_of(s, p, v) == g);
-            sum += counts * gradient_of(p, row, v);
-            count += counts;
-        }
-        /* With no free variable any value between the two extremes is optimal. */
-        double low = e->highest_faller[g], high = e->lowest_riser[g];
-        if (count) multipliers[g] = sum / (double)count;
-        else if (isfinite(low) && isfinite(high)) multipliers[g] = (low + high) / 2;
-        else multipliers[g] = isfinite(low) ? low : isfinite(high) ? high : 0;
-    }
 }

@@ -15,31 +15,46 @@
 #define GAIN_SHARE 0.5
 /* Cutting more would take too long for one step. */
 #define MAX_PARTITIONED 500000
+#define TASK_ROWS 1024
 
-static void list_unsettled(smo_state *s, size_t room) {
-    partition *t = &s->partition;
-    double multipliers[FM_MAX_FOLDS][FM_MAX_GROUPS];
-    for (size_t k = 0; k < s->n_folds; k++) fm_smo_multipliers(s, k, multipliers[k]);
-    t->count = t->block = 0;
-    FOR_ACTIVE_VARIABLES(s) {
-        bool is_unsettled = false;
-        FOR_FOLDS(s) {
-            double excess = gradient_of(p, row, v) - multipliers[k][group_of(s, p, v)];
-            is_unsettled |= can_rise(p, v) & (excess <= 0);
-            is_unsettled |= can_fall(p, v) & (excess >= 0);
-        }
-        t->variables[t->count].variable = (int32_t)v;
-        t->count += is_unsettled;
+static void list_unsettled(void *context, size_t number, void *scratch) {
+    (void)scratch;
+    listing *job = context;
+    const smo_state *s = job->s;
+    const part rows = part_of(s, number);
+    candidate *list = s->partition.variables + rows.first * variables_per_row(s);
+    size_t count = 0;
+    FOR_VARIABLES(s, rows) {
+        list[count].variable = (int32_t)v;
+        count += is_unsettled(s, row, v);
     }
+    job->counts[number] = count;
+}
+
+static void start_partition(smo_state *s, size_t room) {
+    partition *t = &s->partition;
+    listing job;
+    job.s = s;
+    for_parts(s, list_unsettled, &job);
+    t->count = join_parts(s, t->variables, sizeof(candidate), variables_per_row(s), job.counts);
+    t->block = t->n_cut = 0;
     t->n_blocks = 2 * t->count < room ? 0 : fm_ceil_div(t->count, room);
+}
+
+static bool is_wasted(const partition *t) {
+    return t->of_blocks.n_moved * MEMBERS_PER_MOVE < t->of_blocks.n_members;
+}
+
+bool fm_smo_has_next_block(const smo_state *s) {
+    const partition *t = &s->partition;
+    return s->kind == SET_OF_NEIGHBOURS && !is_wasted(t) && t->block < t->n_blocks;
 }
 
 /* Blocks correct local errors, and sets of the worst violators those that span the data. */
 bool fm_smo_uses_partition(smo_state *s, size_t room) {
     partition *t = &s->partition;
     if (s->kind == SET_OF_NEIGHBOURS) {
-        if (t->of_blocks.n_moved * MEMBERS_PER_MOVE >= t->of_blocks.n_members)
-            return t->block < t->n_blocks;
+        if (!is_wasted(t)) return fm_smo_has_next_block(s);
         t->rounds_to_wait = ROUNDS_AFTER_WASTE;
     }
     if (t->rounds_to_wait) {
@@ -50,8 +65,8 @@ bool fm_smo_uses_partition(smo_state *s, size_t room) {
         t->of_violators.gain * t->of_blocks.work >
             GAIN_SHARE * t->of_blocks.gain * t->of_violators.work)
         return false;
-    if (s->n_active * (s->n_variables / s->n_rows) > MAX_PARTITIONED) return false;
-    list_unsettled(s, room);
+    if (s->n_active * variables_per_row(s) > MAX_PARTITIONED) return false;
+    start_partition(s, room);
     if (t->n_blocks) t->of_blocks = (round_totals){0};
     return t->n_blocks;
 }
@@ -73,6 +88,22 @@ static fm_row data_row(const smo_state *s, const candidate *member) {
     return fm_row_of(&p->options->data->X, (size_t)p->rows[row_of(s, (size_t)member->variable)]);
 }
 
+typedef struct {
+    const smo_state *s;
+    candidate *variables;
+    size_t count;
+} projection;
+
+static void project(void *context, size_t task, void *scratch) {
+    (void)scratch;
+    const projection *job = context;
+    const fm_simd *simd = fm_simd_for(job->s->problem->options->data->X.dtype);
+    for (size_t i = task * TASK_ROWS; i < FM_MIN(job->count, (task + 1) * TASK_ROWS); i++) {
+        const fm_row member = data_row(job->s, &job->variables[i]);
+        job->variables[i].priority = simd->row_dot(&member, job->s->partition.normal);
+    }
+}
+
 /* Orders the variables by x . (a - b), for two random rows a and b, the top `n_near` first. */
 static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_near) {
     const fm_matrix *X = &s->problem->options->data->X;
@@ -83,16 +114,15 @@ static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_ne
         const fm_row end = data_row(s, &variables[fm_random(&s->partition.random) % count]);
         simd->row_add(&end, sign, normal);
     }
-    for (size_t i = 0; i < count; i++) {
-        const fm_row member = data_row(s, &variables[i]);
-        variables[i].priority = simd->row_dot(&member, normal);
-    }
+    fm_parallel_for(fm_ceil_div(count, TASK_ROWS), s->scorer.n_threads, project, &(projection){s, variables, count});
     fm_smo_select_top(variables, count, n_near);
 }
 
-const candidate *fm_smo_next_block(smo_state *s, size_t *count) {
+void fm_smo_cut_next_block(smo_state *s) {
     assert(s->partition.block < s->partition.n_blocks);
     partition *t = &s->partition;
+    if (t->n_cut > t->block) return;
+    t->n_cut++;
     /* A range of blocks is bisected when its first block is due. */
     for (size_t first = 0, end = t->n_blocks; end - first > 1;) {
         const size_t middle = (first + end) / 2, start = block_start(t, first);
@@ -102,6 +132,11 @@ const candidate *fm_smo_next_block(smo_state *s, size_t *count) {
         if (t->block < middle) end = middle;
         else first = middle;
     }
+}
+
+const candidate *fm_smo_next_block(smo_state *s, size_t *count) {
+    partition *t = &s->partition;
+    fm_smo_cut_next_block(s);
     const size_t start = block_start(t, t->block++);
     *count = block_start(t, t->block) - start;
     return t->variables + start;

@@ -104,7 +104,7 @@ void fm_smo_abandon_verifying(smo_state *s) {
 }
 
 void fm_smo_restart_in_float64(smo_state *s) {
-    s->depth = s->snapshots_used = 0;
+    s->depth = s->snapshots_used = s->n_lagging = 0;
     s->error_per_move = 0;
     memset(s->row_depths, 0, s->n_rows);
     fm_smo_activate(s, FM_FLOAT64);

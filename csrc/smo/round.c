@@ -1,13 +1,13 @@
 /* One round: optimises a working set in every fold, then brings the scores up to date. */
 #include <math.h>
+#include <stdatomic.h>
 
-#include "../runtime/pool.h"
 #include "state.h"
 
 /* A round ends at this share of its opening gap, since later rounds will change its gradients
  * anyway: less for a set of neighbours, and not at all for a set of all the active rows. */
 static const double gap_shares[] = {
-    [SET_OF_VIOLATORS] = 0.1, [SET_OF_NEIGHBOURS] = 0.05, [SET_OF_ALL] = 0.003};
+    [SET_OF_VIOLATORS] = 0.15, [SET_OF_NEIGHBOURS] = 0.1, [SET_OF_ALL] = 0.003};
 /* Later blocks undo a part of each move, so moves are scaled up. Any factor below 2 descends. */
 #define OVER_RELAXATION 1.25
 /* In multiply-adds: what the inner solver spends on each value that it reads. */
@@ -21,7 +21,7 @@ typedef struct {
     size_t stride;
     int64_t iterations[FM_MAX_FOLDS];
     double gains[FM_MAX_FOLDS];
-    bool has_memory[FM_MAX_FOLDS];
+    atomic_bool lacks_memory;
 } round_of_work;
 
 static double *moves_of(const smo_state *s, size_t fold) {
@@ -32,10 +32,9 @@ static double *moves_of(const smo_state *s, size_t fold) {
 static void update_members(const round_of_work *r, const fm_subproblem *inner, size_t fold) {
     const smo_state *s = r->s;
     const double *sums = fm_block_times(inner, moves_of(s, fold));
-    for (size_t i = 0; i < s->size; i++) {
-        bool is_second_of_row = s->members[i] != r->rows[i] && s->is_member[r->rows[i]];
-        if (!is_second_of_row) s->folds[fold].scores[r->rows[i]] += sums[i];
-    }
+    for (size_t i = 0; i < s->size; i++)
+        if (!is_second_member(s, (size_t)s->members[i]))
+            s->folds[fold].scores[r->rows[i]] += sums[i];
 }
 
 static void optimise_fold(void *context, size_t fold, void *scratch) {
@@ -61,9 +60,9 @@ static void optimise_fold(void *context, size_t fold, void *scratch) {
         inner.dtype == FM_FLOAT32 ? 4 * options->rounding_error : 1e-12 * options->kernel_bound;
     inner.gap = e->gap, inner.tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2);
     inner.max_iter = options->max_iter - s->problem->base.iterations;
-    r->has_memory[fold] =
-        e->gap <= s->target ||
-        fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_folds, 2));
+    if (e->gap > s->target &&
+        !fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_folds, 2)))
+        r->lacks_memory = true;
     r->iterations[fold] = inner.iterations, r->gains[fold] = inner.gain;
     for (size_t i = 0; i < s->size; i++) {
         moves_of(s, fold)[i] = inner.beta[i] - p->beta[s->members[i]];
@@ -91,16 +90,6 @@ static size_t list_changes(smo_state *s, const int32_t *rows) {
     return n_free;
 }
 
-static void update_other_rows(smo_state *s) {
-    const size_t last_side = s->n_variables - s->n_rows;
-    size_t n_others = 0;
-    for (size_t i = 0; i < s->n_active; i++) {
-        const size_t row = (size_t)(s->targets[n_others] = s->active[i]);
-        n_others += !(s->is_member[row] | s->is_member[last_side + row]);
-    }
-    fm_scorer_update(&s->scorer, s->scorer.dtype, s->targets, n_others, s->changes);
-}
-
 /* Folds save by sharing kernel values, but each optimises over the others' members too. */
 static void note_sharing(smo_state *s, double inner_values) {
     const double shared_cost = (double)(s->n_active * s->changes.count * s->scorer.value_cost);
@@ -109,18 +98,38 @@ static void note_sharing(smo_state *s, double inner_values) {
     s->n_unshared_rounds = is_unshared ? s->n_unshared_rounds + 1 : 0;
 }
 
+static void optimise_set(round_of_work *r) {
+    smo_state *s = r->s;
+    fm_smo_catch_up_members(s);
+    if (fm_scorer_block(&s->scorer, r->rows, s->size, s->set_kernel, r->stride))
+        fm_parallel_for(s->n_folds, s->scorer.n_threads, optimise_fold, r);
+    else r->lacks_memory = true;
+}
+
+/* The first task is the round's own work. The others do not have to wait for it. */
+static void run_task(void *context, size_t task, void *scratch) {
+    (void)scratch;
+    round_of_work *r = context;
+    if (task == 0) optimise_set(r);
+    else if (task == 1) fm_smo_catch_up_others(r->s);
+    else fm_smo_cut_next_block(r->s);
+}
+
 fm_status fm_smo_run_round(smo_state *s) {
     fm_smo_choose_working_set(s);
     assert(s->size <= s->whole_capacity);
     round_of_work r;
     r.s = s, r.stride = fm_values_stride(s->size);
     for (size_t i = 0; i < s->size; i++) r.rows[i] = (int32_t)row_of(s, (size_t)s->members[i]);
-    if (!fm_scorer_block(&s->scorer, r.rows, s->size, s->set_kernel, r.stride)) return FM_NO_MEMORY;
-    fm_parallel_for(s->n_folds, s->scorer.n_threads, optimise_fold, &r);
+    atomic_init(&r.lacks_memory, false);
+    const bool has_lagged = s->n_lagging > 0;
+    fm_parallel_for(has_lagged ? 2 + fm_smo_has_next_block(s) : 1, s->scorer.n_threads, run_task,
+                    &r);
+    s->n_lagging = 0;
+    if (r.lacks_memory) return FM_NO_MEMORY;
     int64_t iterations = 0;
     double gain = 0;
     for (size_t k = 0; k < s->n_folds; k++) {
-        if (!r.has_memory[k]) return FM_NO_MEMORY;
         iterations = FM_MAX(iterations, r.iterations[k]), gain += r.gains[k];
     }
     s->problem->base.iterations += iterations;
@@ -132,6 +141,6 @@ fm_status fm_smo_run_round(smo_state *s) {
     fm_smo_note_round(s, gain, n_values + inner_values);
     note_sharing(s, inner_values);
     if (s->scorer.has_cache) fm_scorer_update_active(&s->scorer, s->changes, n_free);
-    else update_other_rows(s);
-    return s->changes.count || s->kind == SET_OF_NEIGHBOURS ? FM_RUNNING : FM_STALLED;
+    else if (!fm_smo_update_others(s)) return FM_NO_MEMORY;
+    return s->changes.count || has_lagged || s->kind == SET_OF_NEIGHBOURS ? FM_RUNNING : FM_STALLED;
 }

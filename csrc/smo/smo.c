@@ -20,13 +20,14 @@ static size_t largest_set(const smo_state *s) {
 }
 
 /* A larger set needs fewer rounds, but its block must stay cheap beside the update of all rows.
- * With a cache the updates are cheap themselves. */
+ * With a cache the updates are cheap themselves. Beyond half the largest size the block leaves a
+ * core's cache, which only far more rows repay. */
 static size_t working_set_capacity(const smo_state *s) {
     const bool has_cache = s->scorer.has_cache;
     const size_t share = fm_round_up(s->n_rows / (has_cache ? 16 : 7), 64);
     const bool has_costly_values = has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
-    const size_t least = has_costly_values ? 128 : 384,
-                 most = FM_MAX_WORKING_SET / (has_cache ? 2 : 1);
+    const size_t least = has_costly_values ? 128 : 384, half = FM_MAX_WORKING_SET / 2;
+    const size_t most = has_cache ? half : FM_MAX(half, fm_round_up(s->n_rows / 64, 64));
     return FM_MIN(largest_set(s), FM_MIN(FM_MAX(share, least), most));
 }
 
@@ -57,6 +58,12 @@ static void allocate(smo_state *s) {
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
     s->squared_moves_when_verified = FM_NEW(memory, double, n);
     s->unverified_scores = fm_empty(memory, n * m, sizeof(double));
+    if (s->n_rows >= 2 * MIN_PART_ROWS)
+        s->survivors = fm_empty(memory, s->n_variables, 2 * sizeof(candidate));
+    if (s->n_rows >= 2 * MIN_PART_ROWS && !s->scorer.has_cache) {
+        s->lagging = fm_empty(memory, n + 1, sizeof(int32_t));
+        s->is_lagging = fm_empty(memory, n, sizeof(uint8_t));
+    }
     /* Rows long enough to cache have too many dimensions for a spatial partition to help. */
     if (s->n_variables > s->whole_capacity && !s->scorer.has_cache &&
         options->kernel->metric != FM_LOOKUP) {
@@ -181,6 +188,10 @@ static fm_status step(void *state) {
         s->stop_reason = status;
         return FM_RUNNING;
     }
+    if (s->n_lagging) {
+        fm_smo_end_lag(s);
+        return FM_RUNNING;
+    }
     note_progress(s, INFINITY);
     const bool has_succeeded = s->stop_reason == FM_RUNNING;
     if (has_succeeded && fm_smo_start_verifying(s)) return FM_RUNNING;
@@ -198,8 +209,8 @@ static void finish(void *state) {
     smo_state *s = state;
     fm_smo_abandon_verifying(s);
     fm_smo_find_extremes(s);
-    FOR_FOLDS(s) fm_smo_multipliers(s, k, p->multipliers);
-    s->problem->stale = s->depth || fm_scorer_busy(&s->scorer);
+    FOR_FOLDS(s) memcpy(p->multipliers, s->extremes[k].multipliers, sizeof p->multipliers);
+    s->problem->stale = s->depth || s->n_lagging || fm_scorer_busy(&s->scorer);
     /* A sample may have lowered error_per_move, but the next solve may depend on other rows. */
     s->problem->score_error = FM_MAX(
         fm_smo_typical_error(s), (s->error_per_move > 0) * ERROR_MARGIN *

@@ -2,7 +2,10 @@
 #ifndef FM_SMO_STATE_H
 #define FM_SMO_STATE_H
 
+#include <string.h>
+
 #include "../kernel/scorer.h"
+#include "../runtime/pool.h"
 #include "smo.h"
 
 /* The optimum is where, in each group, no variable that can fall has a larger gradient than one
@@ -10,6 +13,9 @@
 typedef struct {
     double lowest_riser[FM_MAX_GROUPS], highest_faller[FM_MAX_GROUPS];
     double gap;
+    double free_sum[FM_MAX_GROUPS]; /* of the free variables' gradients */
+    size_t n_free[FM_MAX_GROUPS];
+    double multipliers[FM_MAX_GROUPS]; /* estimates of those gradients at the optimum */
 } extremes;
 
 typedef struct {
@@ -27,6 +33,7 @@ typedef struct {
 typedef struct {
     candidate *variables;
     size_t count, n_blocks, block; /* `block` is the next one */
+    size_t n_cut;                  /* blocks that have been cut from the rest */
     double *normal;                /* (n_cols): of a cutting plane; NULL rules partitions out */
     uint64_t random;
     round_totals of_blocks;    /* of the last partition */
@@ -46,6 +53,11 @@ typedef struct {
     fm_weighted_rows changes;
     int32_t *targets;
 
+    /* Rows whose scores lack the last round's changes, which they get during the next round. */
+    int32_t *lagging;
+    size_t n_lagging;
+    uint8_t *is_lagging; /* holds for the active rows, if any row lags */
+
     /* Shrinking. Each shrinking adds 1 to `depth` and to that of each row that stays, so a row is
      * active if the two are equal. */
     int32_t *active;
@@ -62,7 +74,7 @@ typedef struct {
     bool was_slow;      /* the last round took several iterations for each member */
     int32_t *members;
     uint8_t *is_member;
-    candidate *candidates;
+    candidate *candidates, *survivors;
     void *set_kernel;           /* K between the members */
     fm_subproblem *subproblems; /* (n_folds) */
     double *moves;              /* (n_folds, whole_capacity): each member's in the last round */
@@ -87,11 +99,52 @@ typedef struct {
     for (size_t k = 0; k < (s)->n_folds; k++)                                                      \
         for (fm_smo_fold *p = &(s)->folds[k]; p; p = NULL)
 
-/* Runs the statement for each variable `v` of each active `row`. */
-#define FOR_ACTIVE_VARIABLES(s)                                                                    \
+/* Passes over the active rows are cut into parts, whose size outweighs handing one to a core. */
+enum { MAX_PARTS = 64, MIN_PART_ROWS = 2048 };
+
+/* Every `stride`-th of the places [first, end) in the list of active rows. */
+typedef struct {
+    size_t first, end, stride;
+} part;
+
+FM_INLINE size_t count_parts(const smo_state *s) {
+    return FM_MIN(s->n_active / MIN_PART_ROWS + (s->n_active < MIN_PART_ROWS), MAX_PARTS);
+}
+
+FM_INLINE part part_of(const smo_state *s, size_t number) {
+    const size_t n_parts = count_parts(s);
+    return (part){number * s->n_active / n_parts, (number + 1) * s->n_active / n_parts, 1};
+}
+
+/* For a pass in which each part lists some items. */
+typedef struct {
+    const smo_state *s;
+    size_t counts[MAX_PARTS];
+} listing;
+
+FM_INLINE void for_parts(const smo_state *s, fm_task run, void *context) {
+    fm_parallel_for(count_parts(s), s->scorer.n_threads, run, context);
+}
+
+/* Each part has listed counts[part] items from its first place on, times `per_row`. Closes the gaps,
+ * and returns the total. */
+FM_INLINE size_t join_parts(const smo_state *s, void *list, size_t item_bytes, size_t per_row,
+                            const size_t *counts) {
+    size_t total = counts[0];
+    for (size_t k = 1; k < count_parts(s); total += counts[k++])
+        memmove((char *)list + total * item_bytes,
+                (char *)list + part_of(s, k).first * per_row * item_bytes, counts[k] * item_bytes);
+    return total;
+}
+
+/* Runs the statement for each variable `v` of each `row` in a part. */
+#define FOR_VARIABLES(s, part)                                                                     \
     for (size_t side_ = 0; side_ < (s)->n_variables; side_ += (s)->n_rows)                         \
-        for (size_t i_ = 0, row, v;                                                                \
-             i_ < (s)->n_active && (row = (size_t)(s)->active[i_], v = side_ + row, 1); i_++)
+        for (size_t i_ = (part).first, row, v;                                                     \
+             i_ < (part).end && (row = (size_t)(s)->active[i_], v = side_ + row, 1);               \
+             i_ += (part).stride)
+
+FM_INLINE size_t variables_per_row(const smo_state *s) { return 1 + (s->n_variables > s->n_rows); }
 
 FM_INLINE size_t row_of(const smo_state *s, size_t v) { return v < s->n_rows ? v : v - s->n_rows; }
 FM_INLINE bool is_active(const smo_state *s, size_t v) {
@@ -135,6 +188,25 @@ FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
     return count;
 }
 
+/* Whether, in some fold, the variable is not held at a bound by its gradient. */
+FM_INLINE bool is_unsettled(const smo_state *s, size_t row, size_t v) {
+    bool is_found = false;
+    FOR_FOLDS(s) {
+        const double excess = gradient_of(p, row, v) - s->extremes[k].multipliers[group_of(s, p, v)];
+        is_found |= (can_rise(p, v) & (excess <= 0)) | (can_fall(p, v) & (excess >= 0));
+    }
+    return is_found;
+}
+
+FM_INLINE bool has_member(const smo_state *s, size_t row) {
+    return s->is_member[row] | s->is_member[s->n_variables - s->n_rows + row];
+}
+
+/* Whether the member's row has another, earlier variable in the working set. */
+FM_INLINE bool is_second_member(const smo_state *s, size_t v) {
+    return v >= s->n_rows && s->is_member[v - s->n_rows];
+}
+
 /* Adds the row to `changes` unless it moved in no fold. Returns its largest squared move. */
 FM_INLINE double fm_smo_note_change(smo_state *s, size_t row, const double *moves) {
     double largest = 0;
@@ -150,11 +222,19 @@ double fm_smo_score_error(const smo_state *s, size_t row);
 double fm_smo_find_extremes(smo_state *s);
 /* Whether every gap is within `tol` even if the scores' errors are at their worst. */
 bool fm_smo_is_surely_within(const smo_state *s, double tol);
-/* Estimates each group's Lagrange multiplier: the gradient of its free variables at the optimum. */
-void fm_smo_multipliers(const smo_state *s, size_t fold, double *multipliers);
 
 /* round.c */
 fm_status fm_smo_run_round(smo_state *s);
+
+/* lag.c */
+/* Queues the update of the active rows outside the working set, but for those that may lag. Returns
+ * false if memory is short. */
+bool fm_smo_update_others(smo_state *s);
+/* These two may run side by side, and together update all the rows that lag. */
+void fm_smo_catch_up_members(smo_state *s);
+void fm_smo_catch_up_others(smo_state *s);
+/* Queues that update instead. */
+void fm_smo_end_lag(smo_state *s);
 
 /* working_set.c */
 void fm_smo_choose_working_set(smo_state *s);
@@ -167,6 +247,10 @@ double fm_smo_select_top(candidate *list, size_t count, size_t keep);
 /* Whether the next round takes a block of neighbours, of at most `room` variables. */
 bool fm_smo_uses_partition(smo_state *s, size_t room);
 void fm_smo_note_round(smo_state *s, double gain, double work);
+/* Whether the partition under way has a further block, which is worth a round. */
+bool fm_smo_has_next_block(const smo_state *s);
+/* Does the work of fm_smo_next_block ahead of time. */
+void fm_smo_cut_next_block(smo_state *s);
 const candidate *fm_smo_next_block(smo_state *s, size_t *count);
 
 /* shrinking.c */

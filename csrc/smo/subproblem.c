@@ -1,6 +1,7 @@
 /* Optimises a working set by SMO, with a Newton step whenever that would be quicker. */
 #include "subproblem.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "../simd/simd.h"
@@ -68,6 +69,12 @@ static bool iterate(fm_subproblem *p, double n_iterations, double *work_left) {
     return done == most && p->iterations < p->max_iter;
 }
 
+/* The work that SMO still needs, if the violation goes on falling at its rate so far. */
+static double remaining_work(const fm_subproblem *p, double work_done) {
+    const double fall = log(p->gap / p->violation);
+    return fall > 0 ? work_done * log(p->violation / p->tol) / fall : INFINITY;
+}
+
 bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
     assert(p->size <= FM_MAX_WORKING_SET && 0 < p->n_groups && p->n_groups <= FM_MAX_GROUPS);
     assert(p->gap > 0 && fm_is_within(p->beta, p->lower, p->upper, p->size));
@@ -81,6 +88,7 @@ bool fm_optimise_subproblem(fm_subproblem *p, const double work) {
         const double cost = newton_cost(p);
         if (cost > work * 0.8) break;
         if (work_left < cost) return true;
+        if (work - work_left + remaining_work(p, work - work_left) < cost / 2) continue;
         memcpy(earlier, p->beta, bytes);
         if (!fm_newton_on_free(p)) return false;
         work_left -= cost;

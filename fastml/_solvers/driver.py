@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml import _core
 from fastml._budget import Budget
 from fastml._solvers import routes
 from fastml._solvers.intercepts import best_intercept, with_suitable_intercepts
@@ -188,6 +189,10 @@ def solve(
         solutions = _tighten(rows, problems, solutions, budget, options)
         if problems.objective.learns_margin and problems.objective.loss is Loss.TUBE:
             solutions = _without_spare_size(rows, problems, solutions, budget, options)
+            # A row's two sides may nearly cancel, and leave their rounding in a far smaller sum.
+            bounds = -problems.costs, problems.costs
+            coef = _core.feasible(solutions.coef, *bounds, problems.starts, np.zeros(len(problems)))
+            solutions = solutions._replace(coef=coef)
     weights = (
         solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
     )

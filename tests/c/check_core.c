@@ -17,7 +17,8 @@
 #define CHECK(condition)                                                                           \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 
-enum { ROWS = 300, COLS = 7, SIDE = 128 };
+/* From MANY rows on, SMO's rounds overlap. */
+enum { FEW = 300, MANY = 4500, COLS = 7, SIDE = 128 };
 
 static double draw(uint64_t *seed) { return (double)(fm_random(seed) >> 11) * 0x1p-52 - 1; }
 
@@ -60,16 +61,17 @@ static double gaussian(const double *x, const double *z) {
     return exp2(-distance);
 }
 
-static void check_smo(bool sparse, size_t n_threads) {
+static void check_smo(int n, bool sparse, size_t n_threads) {
     fm_arena arena = {0};
-    double *X = FM_NEW(&arena, double, ROWS *COLS), *K = FM_NEW(&arena, double, ROWS *ROWS);
-    double shift[COLS] = {0}, norms[ROWS], linear[ROWS], lower[ROWS], upper[ROWS];
-    double beta[ROWS] = {0}, scored_coef[ROWS] = {0}, scores[ROWS] = {0};
-    int32_t rows[ROWS], columns[ROWS * COLS];
-    int64_t offsets[ROWS + 1] = {0};
+    double *X = FM_NEW(&arena, double, n *COLS), *K = FM_NEW(&arena, double, FEW *FEW);
+    double shift[COLS] = {0}, *norms = FM_NEW(&arena, double, 7 * n), *linear = norms + n;
+    double *lower = linear + n, *upper = lower + n, *beta = upper + n, *scored_coef = beta + n;
+    double *scores = scored_coef + n;
+    int32_t *rows = FM_NEW(&arena, int32_t, n), *columns = FM_NEW(&arena, int32_t, n *COLS);
+    int64_t *offsets = FM_NEW(&arena, int64_t, n + 1);
     uint64_t seed = 2;
-    for (int i = 0; i < ROWS * COLS; i++) X[i] = draw(&seed), columns[i] = i % COLS;
-    for (int i = 0; i < ROWS; i++) {
+    for (int i = 0; i < n * COLS; i++) X[i] = draw(&seed), columns[i] = i % COLS;
+    for (int i = 0; i < n; i++) {
         double sign = X[i * COLS] + draw(&seed) / 2 > 0 ? 1 : -1;
         rows[i] = i, offsets[i + 1] = (i + 1) * COLS;
         linear[i] = -sign, lower[i] = fmin(sign, 0), upper[i] = fmax(sign, 0);
@@ -78,15 +80,15 @@ static void check_smo(bool sparse, size_t n_threads) {
     const char *const *names = fm_simd_for(FM_FLOAT64)->kernel_function_names;
     while (strcmp(names[kernel.function], "exp2")) kernel.function++;
     fm_kernel_rows data = {
-        {ROWS, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
+        {n, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
         shift,
         norms,
         COLS,
         NULL};
     fm_row_norms(&data.X, NULL, false, norms, n_threads);
-    CHECK(fm_kernel_matrix(&kernel, &data, rows, ROWS, rows, ROWS, K, n_threads));
-    for (int i = 0; i < ROWS * ROWS; i++)
-        CHECK(fabs(K[i] - gaussian(X + i / ROWS * COLS, X + i % ROWS * COLS)) < 1e-14);
+    CHECK(fm_kernel_matrix(&kernel, &data, rows, FEW, rows, FEW, K, n_threads));
+    for (int i = 0; i < FEW * FEW; i++)
+        CHECK(fabs(K[i] - gaussian(X + i / FEW * COLS, X + i % FEW * COLS)) < 1e-14);
 
     fm_smo_options options = {.kernel = &kernel,
                               .data = &data,
@@ -104,8 +106,8 @@ static void check_smo(bool sparse, size_t n_threads) {
     fm_smo_problem problem = {.options = &options,
                               .tol = 1e-6,
                               .rows = rows,
-                              .n_rows = ROWS,
-                              .n_variables = ROWS,
+                              .n_rows = n,
+                              .n_variables = n,
                               .folds = &fold,
                               .n_folds = 1};
     fm_schedule *schedule =
@@ -113,9 +115,10 @@ static void check_smo(bool sparse, size_t n_threads) {
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
     CHECK(problem.base.status == FM_CONVERGED);
-    for (int i = 0; i < ROWS; i++) {
+    for (int i = 0; i < n; i += n / FEW) {
         double gradient = linear[i] - fold.multipliers[0];
-        for (int j = 0; j < ROWS; j++) gradient += K[i * ROWS + j] * beta[j];
+        for (int j = 0; j < n; j++)
+            if (beta[j] != 0) gradient += gaussian(X + i * COLS, X + j * COLS) * beta[j];
         CHECK((beta[i] == upper[i] || gradient > -1e-6) &&
               (beta[i] == lower[i] || gradient < 1e-6));
     }
@@ -154,7 +157,7 @@ static void *check_pool(void *sparse) {
                 &(fm_loop){8, all.n_threads, visit_nested, &all, {0}, round % 3 == 1 ? 0 : 3});
     }
     for (int i = 0; i < 64; i++) CHECK(visits[i] == 1200);
-    for (size_t k = 0; k < 4; k++) check_smo(sparse, thread_counts[k]);
+    for (size_t k = 0; k < 4; k++) check_smo(FEW, sparse, thread_counts[k]);
     return NULL;
 }
 
@@ -169,6 +172,7 @@ int main(void) {
         for (int i = 0; i < 3; i++)
             CHECK(pthread_create(&callers[i], NULL, check_pool, i ? callers : NULL) == 0);
         for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
+        check_smo(MANY, isa % 2, isa ? 7 : 64);
         printf("%s: the core passes its checks\n", fastml_active_isa());
     }
     return 0;

@@ -114,6 +114,14 @@ def test_the_coordinate_methods_problems_are_solved_on_raw_data(model, load):
     assert judged(model, *load(return_X_y=True)).duality_gap_.max() <= model.tol
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("seed", range(6))
+def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel, seed):
+    X = samples(20, 50, seed)
+    coef = NuSVR(kernel=kernel).fit(X, 1e-9 * regression_targets(X, seed)).dual_coef_
+    assert abs(coef.sum()) <= 1e-12 * np.abs(coef).sum()
+
+
 @pytest.mark.parametrize("first_seed", range(0, 300, 50))
 def test_a_sample_of_the_audit_has_no_wrong_fit(first_seed):
     cases = (draw_case(seed) for seed in range(first_seed, first_seed + 50))
