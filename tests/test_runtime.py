@@ -177,7 +177,7 @@ def test_address_space_grows_linearly_in_the_threads():
         fastml.SVC(n_jobs=64).fit(X, np.arange(15000) % 20)
         print(megabytes("VmPeak") - before)
     """
-    # Each thread has a stack and a problem under way. Scratch for each pair of threads would be 6 GB.
+    # Each thread has a stack and a problem under way. Scratch for each pair would be 6 GB.
     assert int(run_python(code, os.environ | {"MALLOC_ARENA_MAX": "1"})) < 64 * 32
 
 
