@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from fastml._typing import Array, Matrix
@@ -55,6 +56,19 @@ class KernelRows:
     ) -> None: ...
     def kernel_matrix(self, targets: Array, sources: Array, n_threads: int) -> Array: ...
 
+MAX_BOX_COLUMNS: int
+TREE_NODE: Any
+
+def find_cells(X: Matrix, tree: Array, n_threads: int) -> Array: ...
+
+class Cells:
+    numbers: Array
+    #: (n_cells, n_cells): no kernel value between two cells is larger.
+    bounds: Array
+    def __init__(
+        self, points: KernelRows, numbers: Array, rows: Array, starts: Array, find_components: Callable[[Array], Array], n_threads: int
+    ) -> None: ...
+
 class Predictor:
     def __init__(
         self,
@@ -106,6 +120,7 @@ class Smo(Solver):
         max_iter: int,
         shrinking: bool,
         groups_by_sign: bool,
+        cells: Cells | None,
         n_threads: int,
     ) -> None: ...
     def results(self) -> tuple[Array, Array, Array, Array, Array, Array]:

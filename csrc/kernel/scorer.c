@@ -187,6 +187,21 @@ static bool compute(const piece *p, const fm_scorer_job *job) {
     return true;
 }
 
+static bool skips(const fm_scorer *s, const fm_scorer_job *job) {
+    return s->skipping.cells && job->kind == FM_ADD_COMPUTED;
+}
+
+static size_t choose_sources(fm_scorer *s, const fm_scorer_job *job) {
+    const fm_weighted_rows all = job->sources;
+    if (job->pack) return all.count;
+    const size_t count = FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK));
+    if (!skips(s, job)) return count;
+    if (s->first_source == 0) fm_skipping_aim(&s->skipping, job->targets, job->n_targets);
+    return fm_skipping_take(&s->skipping, all.index + s->first_source,
+                            all.weights + s->first_source * all.n_folds, count, all.n_folds,
+                            fm_simd_for(job->dtype)->strip_cols);
+}
+
 bool fm_scorer_step(fm_scorer *s) {
     assert(fm_scorer_busy(s));
     if (fm_cache_busy(&s->cache)) {
@@ -195,27 +210,28 @@ bool fm_scorer_step(fm_scorer *s) {
     }
     const fm_scorer_job *job = &s->jobs[s->job];
     const fm_weighted_rows all = job->sources;
+    if (!s->n_sources) s->n_sources = choose_sources(s, job);
+    const int32_t *targets = skips(s, job) ? s->skipping.near : job->targets;
+    const size_t n_targets = skips(s, job) ? s->skipping.n_near : job->n_targets;
     piece p;
     p.scorer = s;
     p.sources =
         (fm_weighted_rows){all.index + s->first_source,
                            all.weights ? all.weights + s->first_source * all.n_folds : NULL,
-                           job->pack ? all.count
-                                     : FM_MIN(all.count - s->first_source,
-                                              fm_pack_limit(s->value_cost, SOURCES_PER_PACK)),
+                   s->n_sources,
                            all.n_folds};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
                          (job->kind == FM_ADD_CACHED ? 16 * all.n_folds : s->value_cost);
-    p.targets = job->targets + s->first_target;
-    const size_t n_left = job->n_targets - s->first_target;
+    p.targets = targets + s->first_target;
+    const size_t n_left = n_targets - s->first_target;
     const size_t step_rows = fm_round_up(STEP_COST / target_cost + 1, FM_MAX_BLOCK_ROWS);
     const size_t n_sharing = fm_pool_share(FM_MIN(s->n_threads, MAX_STEP_THREADS));
     p.n_targets = FM_MIN(n_left, step_rows * n_sharing);
     if (job->kind == FM_ADD_CACHED) add_cached(&p);
     else if (!compute(&p, job)) return false;
 
-    if ((s->first_target += p.n_targets) < job->n_targets) return true;
-    s->first_target = 0;
+    if ((s->first_target += p.n_targets) < n_targets) return true;
+    s->first_target = s->n_sources = 0;
     if ((s->first_source += p.sources.count) < all.count) return true;
     s->first_source = 0;
     if (++s->job == s->n_jobs) s->job = s->n_jobs = 0;

@@ -4,6 +4,7 @@
 
 #include "cache.h"
 #include "pack.h"
+#include "skipping.h"
 
 /* Rows of the problem, each with a weight for every fold. */
 typedef struct {
@@ -45,6 +46,8 @@ typedef struct {
     fm_pack held; /* changes that different rows get at different times */
     fm_scratch spare_scratch;
 
+    fm_skipping skipping; /* in use if it has cells; every list of targets then has to ascend */
+
     bool has_cache;
     fm_cache cache;
     fm_weighted_rows cached, uncached;
@@ -56,6 +59,7 @@ typedef struct {
 
     fm_scorer_job jobs[4];
     size_t n_jobs, job, first_source, first_target;
+    size_t n_sources; /* from the first on, that are going past their targets; 0 until chosen */
 } fm_scorer;
 
 /* Borrows its arguments. Lack of memory shows in the arena. */

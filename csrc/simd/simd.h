@@ -5,6 +5,7 @@
 
 #include "../runtime/matrix.h"
 #include "../runtime/units.h"
+#include "boxes.h"
 #include "kernel.h"
 #include "learner.h"
 #include "losses.h"
@@ -41,7 +42,7 @@ typedef struct {
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
                         const double *shift, double *moments);
 
-    /* kernel_*.h, smo_subproblem.h */
+    /* kernel_*.h, box_distances.h, smo_subproblem.h */
     void (*quantise_rows)(const fm_kernel *kernel, const fm_kernel_rows *data, size_t first,
                           size_t end);
     void (*pack_dense)(fm_pack *pack, size_t first, void *scratch);
@@ -49,6 +50,7 @@ typedef struct {
     void (*weigh_values)(const fm_kernel_block *block, double *sums);
     void (*combine_rows)(const void *const *rows, const double *weights, size_t weight_stride,
                          size_t n_rows, size_t first, size_t count, double *sums);
+    void (*box_distances)(const fm_boxes *boxes, const fm_box *box, fm_metric metric, void *distances);
     int64_t (*iterate_pairs)(fm_subproblem *subproblem, int64_t max_iter);
 
     /* linear_losses.h */

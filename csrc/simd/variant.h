@@ -15,6 +15,7 @@
 #include "kernel_block.h"
 #include "kernel_fused.h"
 #include "kernel_sums.h"
+#include "box_distances.h"
 #include "smo_subproblem.h"
 
 #include "linear_losses.h"
@@ -51,6 +52,7 @@ const fm_simd TABLE = {
     .kernel_block = kernel_block,
     .weigh_values = weigh_values,
     .combine_rows = combine_rows,
+    .box_distances = box_distances,
     .iterate_pairs = iterate_pairs,
     .sum_losses = sum_losses,
     .slope_of_losses = slope_of_losses,

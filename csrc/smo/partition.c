@@ -1,6 +1,7 @@
 /* Makes working sets of rows that lie close together. Neighbours have a large K(i, j), so moving
  * one changes the other's gradient, and only a set that holds both settles them in one round.
  * Random planes cut the unsettled variables into such blocks, and each is visited once. */
+#include <math.h>
 #include <string.h>
 
 #include "../runtime/random.h"
@@ -71,9 +72,18 @@ bool fm_smo_uses_partition(smo_state *s, size_t room) {
     return t->n_blocks;
 }
 
+static round_totals *totals_of(smo_state *s) {
+    return s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
+}
+
+void fm_smo_note_skipping(smo_state *s) {
+    if (s->partition.awaits_work) totals_of(s)->work += s->scorer.skipping.work;
+    s->scorer.skipping.work = s->partition.awaits_work = 0;
+}
+
 void fm_smo_note_round(smo_state *s, double gain, double work) {
-    round_totals *total =
-        s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
+    round_totals *total = totals_of(s);
+    s->partition.awaits_work = true;
     if (s->kind != SET_OF_NEIGHBOURS) *total = (round_totals){0};
     total->gain += gain, total->work += work;
     total->n_moved += s->changes.count, total->n_members += s->size;
@@ -83,24 +93,34 @@ static size_t block_start(const partition *t, size_t block) {
     return block * t->count / t->n_blocks;
 }
 
+static size_t data_index(const smo_state *s, const candidate *member) {
+    return (size_t)s->problem->rows[row_of(s, (size_t)member->variable)];
+}
+
 static fm_row data_row(const smo_state *s, const candidate *member) {
-    const fm_smo_problem *p = s->problem;
-    return fm_row_of(&p->options->data->X, (size_t)p->rows[row_of(s, (size_t)member->variable)]);
+    return fm_row_of(&s->problem->options->data->X, data_index(s, member));
 }
 
 typedef struct {
     const smo_state *s;
     candidate *variables;
     size_t count;
+    double origin;
 } projection;
 
 static void project(void *context, size_t task, void *scratch) {
     (void)scratch;
     const projection *job = context;
+    const fm_cells *cells = job->s->problem->options->cells;
     const fm_simd *simd = fm_simd_for(job->s->problem->options->data->X.dtype);
     for (size_t i = task * TASK_ROWS; i < FM_MIN(job->count, (task + 1) * TASK_ROWS); i++) {
         const fm_row member = data_row(job->s, &job->variables[i]);
-        job->variables[i].priority = simd->row_dot(&member, job->s->partition.normal);
+        double priority = simd->row_dot(&member, job->s->partition.normal) - job->origin;
+        /* Whole components go to one side or the other, and only the middle one is cut. */
+        if (cells)
+            priority = priority / (1 + fabs(priority)) +
+                       2.0 * cells->components[cells->of_row[data_index(job->s, &job->variables[i])]];
+        job->variables[i].priority = priority;
     }
 }
 
@@ -114,7 +134,8 @@ static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_ne
         const fm_row end = data_row(s, &variables[fm_random(&s->partition.random) % count]);
         simd->row_add(&end, sign, normal);
     }
-    fm_parallel_for(fm_ceil_div(count, TASK_ROWS), s->scorer.n_threads, project, &(projection){s, variables, count});
+    const fm_row first = data_row(s, variables);
+    fm_parallel_for(fm_ceil_div(count, TASK_ROWS), s->scorer.n_threads, project, &(projection){s, variables, count, simd->row_dot(&first, normal)});
     fm_smo_select_top(variables, count, n_near);
 }
 

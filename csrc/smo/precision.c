@@ -45,7 +45,7 @@ static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_
 /* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due.
  */
 bool fm_smo_start_verifying(smo_state *s) {
-    const double tol = s->problem->tol;
+    const double tol = s->tol;
     if (s->scorer.dtype == FM_FLOAT64) return false;
     const bool is_first = s->n_verifications == 0;
     FOR_FOLDS(s)

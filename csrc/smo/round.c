@@ -1,6 +1,7 @@
 /* One round: optimises a working set in every fold, then brings the scores up to date. */
 #include <math.h>
 #include <stdatomic.h>
+#include <stdlib.h>
 
 #include "state.h"
 
@@ -71,23 +72,43 @@ static void optimise_fold(void *context, size_t fold, void *scratch) {
     if (!s->scorer.has_cache) update_members(r, &inner, fold);
 }
 
+static void note_member(smo_state *s, const int32_t *rows, size_t i) {
+    double moves[FM_MAX_FOLDS];
+    FOR_FOLDS(s) moves[k] = moves_of(s, k)[i];
+    s->squared_moves += fm_smo_note_change(s, (size_t)rows[i], moves);
+}
+
 /* Lists the members that moved, first those that are still free, and returns how many those are. */
 static size_t list_changes(smo_state *s, const int32_t *rows) {
     size_t n_free = s->changes.count = 0;
     for (int wants_free = 1; wants_free >= 0; wants_free--) {
         n_free = s->changes.count;
         for (size_t i = 0; i < s->size; i++) {
-            double moves[FM_MAX_FOLDS];
             bool any_free = false;
-            FOR_FOLDS(s) {
-                moves[k] = moves_of(s, k)[i];
-                any_free |= is_free(p, (size_t)s->members[i]);
-            }
-            if (any_free == wants_free)
-                s->squared_moves += fm_smo_note_change(s, (size_t)rows[i], moves);
+            FOR_FOLDS(s) any_free |= is_free(p, (size_t)s->members[i]);
+            if (any_free == wants_free) note_member(s, rows, i);
         }
     }
     return n_free;
+}
+
+static int ascending(const void *left, const void *right) {
+    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
+    return (a > b) - (a < b);
+}
+
+/* The same in the rows' order, so that neighbours in the list matter to the same targets. */
+static void list_changes_by_cell(smo_state *s, const int32_t *rows) {
+    int64_t keys[FM_MAX_WORKING_SET];
+    size_t count = s->changes.count = 0;
+    for (size_t i = 0; i < s->size; i++) {
+        bool has_moved = false;
+        FOR_FOLDS(s) has_moved |= moves_of(s, k)[i] != 0;
+        keys[count] = (int64_t)rows[i] * FM_MAX_WORKING_SET + (int64_t)i;
+        count += has_moved;
+    }
+    qsort(keys, count, sizeof *keys, ascending);
+    for (size_t i = 0; i < count; i++) note_member(s, rows, (size_t)(keys[i] % FM_MAX_WORKING_SET));
 }
 
 /* Folds save by sharing kernel values, but each optimises over the others' members too. */
@@ -135,8 +156,10 @@ fm_status fm_smo_run_round(smo_state *s) {
     s->problem->base.iterations += iterations;
     s->total_gain += gain;
     s->was_slow = iterations > (int64_t)s->size * FM_ITERATIONS_PER_MEMBER / 3;
-    const size_t n_free = list_changes(s, r.rows);
-    const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
+    size_t n_free = 0;
+    if (s->problem->options->cells) list_changes_by_cell(s, r.rows);
+    else n_free = list_changes(s, r.rows);
+    const double n_values = (double)(s->size * s->size) + (s->problem->options->cells ? 0 : (double)(s->n_active * s->changes.count));
     const double inner_values = (double)s->size * (double)iterations;
     fm_smo_note_round(s, gain, n_values + inner_values);
     note_sharing(s, inner_values);

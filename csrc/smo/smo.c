@@ -7,6 +7,8 @@
 #define MAX_BLOCK_COST 2.5e9
 /* Aiming a little inside the tolerance leaves room for the scores' rounding errors. */
 #define TARGET_SHARE 0.9
+/* The values that are skipped change no score by more than this share of the tolerance. */
+#define SKIPPED_SHARE 0.01
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
 #define MAX_UNSHARED_ROUNDS 2
@@ -60,7 +62,7 @@ static void allocate(smo_state *s) {
     s->unverified_scores = fm_empty(memory, n * m, sizeof(double));
     if (s->n_rows >= 2 * MIN_PART_ROWS)
         s->survivors = fm_empty(memory, s->n_variables, 2 * sizeof(candidate));
-    if (s->n_rows >= 2 * MIN_PART_ROWS && !s->scorer.has_cache) {
+    if (s->n_rows >= 2 * MIN_PART_ROWS && !s->scorer.has_cache && !options->cells) {
         s->lagging = fm_empty(memory, n + 1, sizeof(int32_t));
         s->is_lagging = fm_empty(memory, n, sizeof(uint8_t));
     }
@@ -87,6 +89,7 @@ static void *start(fm_problem *base, size_t n_threads) {
                      .n_variables = problem->n_variables,
                      .n_groups = options->groups_by_sign ? 2 : 1,
                      .n_folds = problem->n_folds,
+                     .tol = (1 - (options->cells ? 2 * SKIPPED_SHARE : 0)) * problem->tol,
                      .target = TARGET_SHARE * problem->tol,
                      .gap_at_progress = INFINITY};
     FOR_FOLDS(s) assert(fm_is_within(p->beta, p->lower, p->upper, s->n_variables));
@@ -94,6 +97,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     FOR_FOLDS(s) scores[k] = p->scores;
     fm_scorer_init(&s->scorer, &s->arena, options->kernel, options->data, problem->rows, s->n_rows,
                    scores, s->n_folds, options->cache_bytes, n_threads);
+    if (options->cells)
+        fm_skipping_init(&s->scorer.skipping, &s->arena, options->cells, problem->rows, s->n_rows, SKIPPED_SHARE * problem->tol);
     const bool has_room = set_capacity(s, working_set_capacity(s));
     allocate(s);
     if (s->arena.failed || !has_room) {
@@ -171,6 +176,7 @@ static fm_status step(void *state) {
     smo_state *s = state;
     fm_smo_problem *p = s->problem;
     if (fm_scorer_busy(&s->scorer)) return fm_scorer_step(&s->scorer) ? FM_RUNNING : FM_NO_MEMORY;
+    fm_smo_note_skipping(s);
     if (s->n_verifying) fm_smo_end_verifying(s);
     const double gap = p->base.distance = fm_smo_find_extremes(s);
     const bool in_float32 = s->scorer.dtype == FM_FLOAT32;
@@ -200,9 +206,9 @@ static fm_status step(void *state) {
         return FM_RUNNING;
     }
     const double finest = resolution(s);
-    p->base.distance = FM_MAX(finest, gap);
+    p->base.distance = FM_MAX(finest, gap + 2 * fm_most_missed(&s->scorer.skipping));
     if (finest > p->tol) return has_succeeded ? FM_STALLED : s->stop_reason;
-    return has_succeeded || (!in_float32 && gap <= p->tol) ? FM_CONVERGED : s->stop_reason;
+    return has_succeeded || (!in_float32 && gap <= s->tol) ? FM_CONVERGED : s->stop_reason;
 }
 
 static void finish(void *state) {
@@ -215,6 +221,7 @@ static void finish(void *state) {
     s->problem->score_error = FM_MAX(
         fm_smo_typical_error(s), (s->error_per_move > 0) * ERROR_MARGIN *
                                      s->problem->options->rounding_error * sqrt(s->squared_moves));
+    s->problem->score_error += fm_most_missed(&s->scorer.skipping);
     fm_scorer_free(&s->scorer);
     fm_arena_free(&s->set_arena);
     fm_arena_free(&s->arena);

@@ -6,13 +6,16 @@
 #ifndef FM_SMO_H
 #define FM_SMO_H
 
+#include "../kernel/cells.h"
 #include "../runtime/schedule.h"
-#include "../simd/kernel.h"
 #include "subproblem.h"
 
 typedef struct {
     const fm_kernel *kernel;
     const fm_kernel_rows *data;
+    /* Unless NULL, each problem's rows are in the order of these, and values that cannot matter to
+     * its tolerance are skipped. */
+    const fm_cells *cells;
     /* Work in float32 where `rounding_error`, that of one kernel value, is not 0. The end is then
      * verified in float64, and the rest is done in float64 if float32 cannot finish. */
     double rounding_error, typical_norm; /* rows of greater norm have more */

@@ -39,6 +39,7 @@ typedef struct {
     round_totals of_blocks;    /* of the last partition */
     round_totals of_violators; /* of the last round that was not on a block */
     size_t rounds_to_wait;
+    bool awaits_work; /* of the last round's update, which only skipping itself can tell */
 } partition;
 
 typedef enum { SET_OF_VIOLATORS, SET_OF_NEIGHBOURS, SET_OF_ALL } set_kind;
@@ -84,6 +85,7 @@ typedef struct {
     /* Rounding in float32. A score's error is at most error_per_move * sqrt(sum of move^2), over
      * the moves since it was last computed in float64. */
     double error_per_move, squared_moves, largest_weight;
+    double tol;    /* the problem's, less room for the values that are skipped */
     double target; /* the gap to reach: the tolerance, less room for that error */
     double *squared_moves_when_verified, *unverified_scores;
     size_t n_verifying, n_verifications, n_imprecise_rounds;
@@ -247,6 +249,8 @@ double fm_smo_select_top(candidate *list, size_t count, size_t keep);
 /* Whether the next round takes a block of neighbours, of at most `room` variables. */
 bool fm_smo_uses_partition(smo_state *s, size_t room);
 void fm_smo_note_round(smo_state *s, double gain, double work);
+/* To be called whenever the scorer has finished its work. */
+void fm_smo_note_skipping(smo_state *s);
 /* Whether the partition under way has a further block, which is worth a round. */
 bool fm_smo_has_next_block(const smo_state *s);
 /* Does the work of fm_smo_next_block ahead of time. */

@@ -8,6 +8,7 @@ cdef extern from "smo/smo.h":
     ctypedef struct fm_smo_options:
         const fm_kernel *kernel
         const fm_kernel_rows *data
+        const fm_cells *cells
         double rounding_error, typical_norm, kernel_bound
         size_t cache_bytes
         int64_t max_iter
@@ -92,14 +93,16 @@ cdef class Smo(Solver):
     def __init__(self, KernelRows kernel_rows not None, starts, rows, size_t n_folds, *, linear,
                  lower, upper, beta, known, scores, tols, noise, n_iter, double rounding_error,
                  double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter,
-                 bint shrinking, bint groups_by_sign, size_t n_threads):
+                 bint shrinking, bint groups_by_sign, Cells cells, size_t n_threads):
         cdef const fm_matrix *X = &kernel_rows.data.X
         cdef size_t i, k, at, n_sides, n_all = len(starts) - 1, n = len(beta)
         if kernel_rows.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
             raise ValueError("a precomputed kernel must be square")
         if not 0 < n_folds <= FM_MAX_FOLDS or n_all % n_folds:
             raise ValueError(f"every problem must have the same 1 to {FM_MAX_FOLDS} folds")
-        self.held = kernel_rows, rows, linear, lower, upper, beta, known, scores
+        self.held = kernel_rows, cells, rows, linear, lower, upper, beta, known, scores
+        if cells is not None and cells.points is not kernel_rows:
+            raise ValueError("the cells are those of other rows")
         self.n_folds = n_folds
         cdef const int64_t *c_starts = checked_starts(starts, n, &n_sides)
         cdef size_t n_rows = c_starts[n_all], count = n_all // n_folds
@@ -121,6 +124,9 @@ cdef class Smo(Solver):
             p.options, p.tol, p.stale = &self.options, INFINITY, True
             p.rows, p.n_rows = c_rows + c_starts[i], c_starts[i + 1] - c_starts[i]
             p.n_variables = n_sides * p.n_rows
+            for k in range(1, 0 if cells is None else p.n_rows):
+                if cells.cells.of_row[p.rows[k]] < cells.cells.of_row[p.rows[k - 1]]:
+                    raise ValueError("a problem's rows must be in the order of their cells")
             p.folds, p.n_folds = <fm_smo_fold *>(p + 1), n_folds
             p.base.cost, p.base.distance = <double>p.n_rows * p.n_rows, NAN
             largest_cache = max(largest_cache, 8 * (p.base.cost + 32.0 * p.n_rows))
@@ -135,8 +141,12 @@ cdef class Smo(Solver):
                 v.beta = whole.beta + at
         # A problem's share of the cache must not depend on the threads, or its bits would.
         cdef size_t share = <size_t>min(<double>cache_bytes / min(count, 2), largest_cache)
+        cdef const fm_cells *c_cells = NULL
+        if cells is not None:
+            c_cells = &cells.cells
         self.options = fm_smo_options(
-            kernel=&kernel_rows.kernel, data=&kernel_rows.data, rounding_error=rounding_error,
+            kernel=&kernel_rows.kernel, data=&kernel_rows.data,
+            cells=c_cells, rounding_error=rounding_error,
             typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share,
             max_iter=max_iter, shrinking=shrinking, groups_by_sign=groups_by_sign)
         cdef bint caches = share and fm_scorer_wants_cache(&kernel_rows.kernel, &kernel_rows.data)

@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from fastml._solvers.cells import NEGLIGIBLE
 from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
 from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.problems import Loss, Objective, Problems, Solver
 from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
-from fastml._solvers.smo import Smo, SmoTrial
+from fastml._solvers.smo import SkippingSmo, Smo, SmoTrial
 from fastml._statistics import stored_per_row
 from fastml._typing import Matrix
 
@@ -21,6 +22,8 @@ MIN_FLOAT32_ROWS = 200
 #: This many pairs, of at most that many rows, would compute the values within a class over and
 #: over. If rows are also this long, one table of all the values is cheaper.
 TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 10, 400, 96
+#: From this many rows on, skipping repays finding the cells, if it spares this share of the values.
+MIN_SKIPPING_ROWS, MIN_SKIPPED_SHARE = 10_000, 0.5
 
 #: Cholesky's method takes a tenth of a second on this many columns, and cannot be interrupted.
 MAX_FACTORISED_COLUMNS = 2500
@@ -92,6 +95,13 @@ def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
         and 8 * rows.X.shape[0] ** 2 <= options.cache_bytes
     )
     return Smo(options.max_iter, options.cache_bytes, precision, options.shrinking, tabulates)
+
+
+def _skips(rows: Rows, problems: Problems) -> bool:
+    if problems.sizes.max() < MIN_SKIPPING_ROWS or rows.negligible_share < MIN_SKIPPED_SHARE:
+        return False
+    shares = np.bincount(rows.cells.numbers) / rows.X.shape[0]
+    return shares @ (rows.cells.bounds < NEGLIGIBLE) @ shares >= MIN_SKIPPED_SHARE
 
 
 def _trial(
@@ -170,4 +180,5 @@ def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
         and options.max_iter == NO_LIMIT
     ):
         return [_trial(rows, problems, options, 1), InteriorPoint(NO_LIMIT)]
-    return [_smo(rows, problems, options)]
+    smo = _smo(rows, problems, options)
+    return [SkippingSmo(smo) if _skips(rows, problems) else smo]

@@ -9,6 +9,7 @@ from scipy import sparse
 from fastml import _core
 from fastml._budget import Budget
 from fastml._lazy import lazy
+from fastml._solvers.cells import components, group_rows, negligible_share
 from fastml._solvers.kernels import FUNCTIONS, LINEAR, PRECOMPUTED, Kernel
 from fastml._statistics import (
     column_medians,
@@ -34,6 +35,8 @@ LARGE_OFFSET = 30
 MODEST_OFFSET = 0.2
 #: Up to this many values, the weights of sparse rows are dense: faster, at the cost of memory.
 MAX_DENSE_WEIGHTS = 1 << 19
+#: Smaller cells have tighter boxes, but each update has to consider every one.
+CELL_ROWS = 256
 
 FLOAT32_ROUNDING = 2.0**-24
 # What 16-bit integers add to the error of a product of unit rows, in roundings of float32.
@@ -247,6 +250,15 @@ class Rows:
     @lazy
     def points(self) -> _core.KernelRows:
         return self.layout.points(self.X, self.n_threads, self.may_quantise)
+
+    @lazy
+    def negligible_share(self) -> float:
+        return negligible_share(self.kernel, self.points, self.X)
+
+    @lazy
+    def cells(self) -> _core.Cells:
+        grouping = group_rows(self.X, self.kernel, CELL_ROWS, self.n_threads)
+        return _core.Cells(self.points, *grouping, components, self.n_threads)
 
     @lazy
     def lengths(self) -> Array:
