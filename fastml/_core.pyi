@@ -24,7 +24,12 @@ def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
 def column_moments(X: Matrix, weights: Array | None, shift: Array, n_threads: int) -> Array: ...
 
 # From the values of pairs of classes to classes.
-def vote(values: Array, n_classes: int, errors: Array | None = None) -> tuple[Array, Array]:
+def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
+    """The class of each row's highest score. A lone score above `threshold` is for the second."""
+
+def vote(
+    values: Array, n_classes: int, errors: Array | None = None, n_threads: int = 1
+) -> tuple[Array, Array]:
     """The 'ovr' scores and the labels, which are -1 where `errors` leave them in doubt."""
 
 def couple(
@@ -65,7 +70,10 @@ class Predictor:
         dtype: Any,
         n_threads: int,
     ) -> None: ...
-    def pair_values(self, targets: KernelRows, intercepts: Array, n_threads: int) -> Array: ...
+    def pair_values(
+        self, targets: KernelRows, intercepts: Array, n_threads: int, slice_seconds: float = ...
+    ) -> Array:
+        """Ctrl-C acts between slices."""
 
 MAX_FOLDS: int
 
@@ -183,6 +191,9 @@ class Block:
         """Z' H Z: with `only_switched`, the change of the free rows' Gram matrix."""
     def diagonal(self) -> Array: ...
     def hessian_product(self, vector: Array) -> Array: ...
+
+def weigh_nonzeros(X: Array, weights: Array, columns: Array, n_threads: int) -> Array:
+    """The weight of the rows that are not zero, in each of these columns."""
 
 class Network:
     sizes: tuple[int, ...]

@@ -39,7 +39,7 @@ def linear_scores(
             scores = _core.linear_scores(block, coef, intercepts, n_threads)
         else:
             scores = np.add(dense(block @ coef.T), intercepts, order="C")
-        if not _core.all_finite(scores, 1):
+        if not _core.all_finite(scores, n_threads):
             raise ValueError("The scores overflow: X has values too large for this model.")
         return then(scores)
 
@@ -103,7 +103,10 @@ class LinearModel(Estimator):
                 f"{n_weights}; they are expected to be equal."
             )
 
-    def _scores(self, X: Data) -> Array:
+    def _scores(
+        self, X: Data, then: Callable[[Array, int], Array] = lambda scores, _: scores
+    ) -> Array:
+        """`then` of each block of scores and the number of threads."""
         n_threads, state = thread_count(self.n_jobs), vars(self)
         if "coef_" not in state:
             check_is_fitted(self, "coef_")
@@ -119,7 +122,8 @@ class LinearModel(Estimator):
             if not isinstance(X, np.ndarray) and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
                 X, coef = _on_stored_columns(X, coef)
             coef = np.ascontiguousarray(coef, np.float64)
-        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads)
+        intercepts = self._intercepts(coef.shape[0])
+        return linear_scores(X, coef, intercepts, n_threads, lambda scores: then(scores, n_threads))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -189,12 +193,14 @@ class LinearClassifier(Classifier, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """For X (n_samples, n_features), the classes (n_samples,) with the highest scores."""
-        scores = self._scores(X)
+        return self._scores(X, self._labels_of)
+
+    def _labels_of(self, scores: Array, n_threads: int) -> Array:
         if "classes_" not in vars(self):
             check_is_fitted(self, "classes_")
         classes = np.asarray(self.classes_)
         _check_classes(classes, scores.shape[1])
-        return classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1))
+        return _core.best_classes(scores, classes, 0, n_threads)
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
 
 import fastml
 from fastml import _budget, _core, _threads
@@ -70,11 +71,16 @@ def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, 
 
 @pytest.mark.parametrize("params", [{}, {"solver": "sgd"}, {"activation": "tanh", "dropout": 0.2}])
 @pytest.mark.parametrize("n_rows", [4000, 4001, 4100])
-def test_a_small_network_on_two_cores_learns_what_it_does_on_one(params, n_rows):
+@pytest.mark.parametrize(("n_jobs", "batch_size"), [(2, 200), (7, 200), (16, 300)])
+def test_a_small_network_on_several_cores_learns_what_it_does_on_one(
+    params, n_rows, n_jobs, batch_size
+):
     X, y = classification(n_rows, 12, 4)
-    model = fastml.MLPClassifier((40, 30), max_iter=12, random_state=0, **params)
+    model = fastml.MLPClassifier(
+        (40, 30), batch_size=batch_size, max_iter=12, random_state=0, **params
+    )
     with pytest.warns(ConvergenceWarning):
-        one, two = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, 2))
+        one, two = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, n_jobs))
     assert one.loss_curve_ == two.loss_curve_
     assert_array_equal(scores(one, X), scores(two, X))
 
@@ -89,6 +95,16 @@ def test_ctrl_c_raises_and_leaves_the_earlier_fit(model):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(max_time=None).fit(X[:, 1:], y)
     assert_array_equal(scores(model, X[:50]), expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_labels_of_a_large_batch_are_those_of_libsvm(n_classes):
+    X, y = classification(20_000, 6, n_classes)
+    model = fastml.SVC(n_jobs=7).fit(X[:500], y[:500])
+    scores = SVC(tol=1e-8).fit(X[:500], y[:500]).decision_function(X)
+    if n_classes == 2:
+        scores = np.column_stack([-scores, scores])
+    assert np.mean(model.predict(X) == model.classes_[scores.argmax(1)]) > 0.999
 
 
 @each()

@@ -18,9 +18,12 @@ fm_status fm_predictor_pack(fm_predictor *predictor, const int32_t *rows, const 
                             size_t n_threads);
 void fm_predictor_free(fm_predictor *predictor);
 
-/* Adds each pair's sum to `out` (n_rows, n_pairs). The targets are sparse if the data are.
- * Several threads may call this at once. Returns false if memory is short. */
-bool fm_predictor_add(const fm_predictor *predictor, const fm_kernel_rows *targets, double *out,
-                      size_t n_threads);
+/* out (n_rows, n_pairs) = each pair's intercept and sum. The targets are sparse if the data are.
+ * Works for about `seconds`, and is to be called with the same arguments while it returns
+ * FM_RUNNING. It keeps its place in `progress` (n_rows), which starts zeroed. Several threads may
+ * use one predictor at once. */
+fm_status fm_predict(const fm_predictor *predictor, const fm_kernel_rows *targets,
+                     const double *intercepts, double *out, uint32_t *progress, double seconds,
+                     size_t n_threads);
 
 #endif

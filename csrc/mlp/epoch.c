@@ -20,11 +20,13 @@ typedef struct {
     fm_arena arena;
     fm_epoch *epoch;
     const fm_simd *simd;
-    size_t n_threads, task_rows, n_shards;
+    size_t n_threads, task_rows, n_shards, shard_rows;
+    /* With more threads than shards, a shard's gradient is left to the blocks of weights. */
+    bool is_task_a_shard;
     int32_t *numbered_rows;
     fm_batch part;
     fm_update update;
-    size_t cursor, batch_end;
+    size_t cursor, batch_end, n_asked; /* the last, of the governors */
     double batch_loss;
     bool may_twin, is_twinned;
     bool is_update_due; /* `update` is that of the last batch, which had this share of the loss */
@@ -98,6 +100,14 @@ static void update_copy(const epoch_state *s, bool is_twin) {
     }
 }
 
+static void store_gradient(const epoch_state *s, const fm_network *network, size_t shard,
+                           const fm_weight_block *block) {
+    const fm_update rows = {.first_row = shard * s->shard_rows,
+                            .end_row = FM_MIN(s->part.n_rows, (shard + 1) * s->shard_rows),
+                            .gradient = s->epoch->trainer->shard_gradients[shard]};
+    s->simd->network_gradient(network, &s->part, &rows, block);
+}
+
 static void pass_rows(void *state, size_t task, void *scratch) {
     (void)scratch;
     const epoch_state *s = state;
@@ -109,10 +119,10 @@ static void pass_rows(void *state, size_t task, void *scratch) {
     s->simd->network_forward(network, &s->part, first, end);
     if (has_targets(&s->part)) s->simd->network_loss(network, &s->part, first, end);
     if (s->part.training) s->simd->network_backward(network, &s->part, first, end);
-    if (s->n_shards) {
-        fm_update shard = {
-            .first_row = first, .end_row = end, .gradient = t->shard_gradients[task]};
-        s->simd->network_gradient(network, &s->part, &shard);
+    for (size_t l = network->n_layers; s->is_task_a_shard && l-- > 0;) {
+        const fm_layer *layer = &network->layers[l];
+        store_gradient(s, network, task,
+                       &(fm_weight_block){l, 0, layer->fan_in + 1, 0, layer->fan_out});
     }
     if (s->epoch->outputs) {
         size_t n_outputs = count_outputs(network);
@@ -128,6 +138,8 @@ static void update_weights(void *state, size_t task, void *scratch) {
     fm_trainer *t = s->epoch->trainer;
     /* The moments of a dead unit decay into denormals, which are slow. */
     uint64_t mode = fm_flush_denormals();
+    for (size_t shard = 0; !s->is_task_a_shard && shard < s->n_shards; shard++)
+        store_gradient(s, &t->network, shard, &t->blocks[task]);
     t->block_squares[task] =
         s->simd->network_update(&t->network, &s->part, &s->update, &t->blocks[task]);
     fm_restore_float_mode(mode);
@@ -221,16 +233,22 @@ static void open_part(epoch_state *s) {
     if (part->dropout > 0) part->dropout_seed = fm_random(&epoch->seed);
 }
 
+static size_t rows_of_each(size_t n_rows, size_t n_tasks) {
+    return fm_round_up(fm_ceil_div(n_rows, n_tasks), 2);
+}
+
 static void pass_part(epoch_state *s, size_t n_threads) {
     const fm_trainer *t = s->epoch->trainer;
     const fm_batch *part = &s->part;
-    const bool is_sharded = part->training && t->n_shards;
-    size_t n_tasks =
-        is_sharded ? t->n_shards : fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), n_threads);
-    s->task_rows = fm_round_up(fm_ceil_div(part->n_rows, n_tasks), 2);
+    const bool is_sharded = part->training && t->n_shards,
+               is_task_a_shard = is_sharded && n_threads <= t->n_shards;
+    size_t n_tasks = fm_round_up(fm_ceil_div(part->n_rows, MAX_TASK_ROWS), n_threads);
+    s->task_rows = rows_of_each(part->n_rows, is_task_a_shard ? t->n_shards : n_tasks);
     n_tasks = fm_ceil_div(part->n_rows, s->task_rows);
-    s->n_shards = is_sharded ? n_tasks : 0;
-    use_twin(s, s->may_twin && n_threads > 1 && n_tasks == 2);
+    use_twin(s, s->may_twin && n_threads == 2 && n_tasks == 2);
+    s->is_task_a_shard = is_task_a_shard;
+    s->shard_rows = is_sharded ? rows_of_each(part->n_rows, t->n_shards) : 0;
+    s->n_shards = is_sharded ? fm_ceil_div(part->n_rows, s->shard_rows) : 0;
     fm_parallel_for(n_tasks, n_threads, pass_rows, s);
     if (s->is_update_due) count_penalty(s, s->due_share);
     for (size_t i = 0; has_targets(part) && i < part->n_rows; i++)
@@ -244,14 +262,24 @@ static void count_output_losses(const epoch_state *s, double share) {
             s->epoch->output_losses[j] += s->part.output_losses[i * n_outputs + j] * share;
 }
 
+/* Goes up from one thread for as long as each governor finds that more are faster. */
+static size_t choose_threads(epoch_state *s) {
+    static const size_t counts[FM_N_GOVERNORS] = {1, 2, 8};
+    fm_governor *governors = s->epoch->trainer->governors;
+    for (s->n_asked = 0; s->n_asked < FM_N_GOVERNORS && counts[s->n_asked] < s->n_threads;) {
+        const size_t i = s->n_asked++;
+        if (!fm_governor_allows(&governors[i])) return counts[i];
+    }
+    return s->n_threads;
+}
+
 static fm_status step(void *state) {
     epoch_state *s = state;
     fm_epoch *epoch = s->epoch;
     fm_trainer *t = epoch->trainer;
     fm_batch *part = &s->part;
     open_part(s);
-    const size_t n_threads =
-        s->n_threads > 1 && fm_governor_allows(&t->governor) ? s->n_threads : 1;
+    const size_t n_threads = choose_threads(s);
     pass_part(s, n_threads);
     if (!isfinite(s->batch_loss)) return FM_DIVERGED;
 
@@ -265,8 +293,8 @@ static fm_status step(void *state) {
         else fm_parallel_for(t->n_blocks, n_threads, update_weights, s);
         if (is_last && !s->is_twinned) count_penalty(s, share);
     }
-    if (s->n_threads > 1)
-        fm_governor_note(&t->governor, (double)part->n_rows * (part->training ? 3 : 1));
+    for (size_t i = 0; i < s->n_asked; i++)
+        fm_governor_note(&t->governors[i], (double)part->n_rows * (part->training ? 3 : 1));
     s->cursor += part->n_rows;
     if (!is_last) return FM_RUNNING;
     epoch->data_loss += s->batch_loss * share;

@@ -8,10 +8,14 @@
 
 /* Beyond this many rows a batch's buffers would only push the weights out of the cache. */
 #define MAX_CAPACITY 384
+/* In prediction no sum crosses the rows, so there a part may have this many for each thread. */
+#define PREDICTING_ROWS 192
 /* Multiply-adds of a forward pass over one part, which has to stay a short step. */
 #define MAX_PART_COST 400000000
 #define SHARD_ROWS 108
-#define MAX_BLOCKS_PER_LAYER 64
+#define MAX_BLOCKS_PER_LAYER 128
+/* Multiply-adds of a block's gradient: enough to outweigh handing it to another core. */
+#define MIN_BLOCK_COST 100000
 /* Packing a dense layer is repaid by more rows than this. */
 #define MAX_BORROWING_ROWS 128
 #define COPY_ROWS 64
@@ -36,6 +40,20 @@ void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool lea
     if (index > 0) layer->transposed = fm_zeros(&t->arena, layer->n_transposed, size);
 }
 
+static void cut_into_blocks(fm_trainer *t, size_t index) {
+    const fm_layer *layer = &t->network.layers[index];
+    const size_t n_rows = layer->fan_in + 1, n_cols = layer->fan_out;
+    const size_t rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
+    const size_t most_across = MAX_BLOCKS_PER_LAYER / fm_ceil_div(n_rows, rows),
+                 fewest_cols = MIN_BLOCK_COST / (t->capacity * FM_MIN(rows, n_rows));
+    const size_t cols = fm_round_up(FM_MAX(fm_ceil_div(n_cols, most_across), fewest_cols),
+                                    fm_simd_for(t->network.dtype)->panel_cols);
+    for (size_t i = 0; i < n_rows; i += rows)
+        for (size_t j = 0; j < n_cols; j += cols)
+            t->blocks[t->n_blocks++] =
+                (fm_weight_block){index, i, FM_MIN(n_rows, i + rows), j, FM_MIN(n_cols, j + cols)};
+}
+
 static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     fm_layer *layer = &t->network.layers[index];
     const fm_dtype dtype = t->network.dtype;
@@ -47,12 +65,7 @@ static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
     layer->input_stride = index > 0 ? layer[-1].stride : spread(layer->fan_in, dtype);
     fm_allocate_buffers(t, t->network.layers, index, learns);
-    if (!learns || t->arena.failed) return;
-    size_t n_rows = layer->fan_in + 1;
-    size_t block_rows = fm_round_up(fm_ceil_div(n_rows, MAX_BLOCKS_PER_LAYER), FM_UPDATE_ROWS);
-    for (size_t first = 0; first < n_rows; first += block_rows)
-        t->blocks[t->n_blocks++] =
-            (fm_weight_block){index, first, FM_MIN(n_rows, first + block_rows)};
+    if (learns && !t->arena.failed) cut_into_blocks(t, index);
 }
 
 static void allocate_shards(fm_trainer *t) {
@@ -67,7 +80,7 @@ static void allocate_shards(fm_trainer *t) {
 }
 
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
-                           bool learns) {
+                           bool learns, size_t n_threads) {
     assert(shape.n_layers > 0 && batch_size > 0);
     fm_arena arena = {0};
     fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
@@ -76,7 +89,8 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     double row_cost = 1;
     for (size_t i = sparse; i < shape.n_layers; i++)
         row_cost += (double)sizes[i] * (double)sizes[i + 1];
-    size_t limit = (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, MAX_CAPACITY);
+    const size_t most = FM_MAX(MAX_CAPACITY, learns ? 0 : PREDICTING_ROWS * n_threads);
+    size_t limit = (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
     t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
     t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
     t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));

@@ -19,6 +19,8 @@ typedef struct {
     void *vectors[4], *other_gradients[2];
 } fm_twin;
 
+enum { FM_N_GOVERNORS = 3 };
+
 typedef struct {
     fm_arena arena;
     fm_network network;
@@ -31,7 +33,7 @@ typedef struct {
     size_t n_shards;
     void *shard_gradients[FM_MAX_SHARDS];
     fm_twin twin;
-    fm_governor governor;
+    fm_governor governors[FM_N_GOVERNORS]; /* each weighs a number of threads against more */
     fm_weight_block *blocks;
     size_t n_blocks;
     double *block_squares, *row_losses;
@@ -40,7 +42,7 @@ typedef struct {
 /* `sizes` has n_layers + 1 entries. Without `learns` there is no room for a backward pass.
  * Returns NULL if memory is short. */
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
-                           bool learns);
+                           bool learns, size_t n_threads);
 void fm_trainer_free(fm_trainer *trainer);
 
 /* Returns the packed vector, zero at first, or NULL if memory is short. */

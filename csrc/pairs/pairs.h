@@ -16,7 +16,20 @@ FM_INLINE size_t fm_pair_index(size_t n_classes, size_t i, size_t j) {
  * favour, and labels their argmax. With `errors` (n_pairs), a row whose label could change if its
  * values were that far off gets the label -1. Returns false if memory is short. */
 bool fm_vote(const double *values, size_t n_rows, size_t n_classes, const double *errors,
-             double *scores, int64_t *labels);
+             double *scores, int64_t *labels, size_t n_threads);
+
+/* labels[i] = classes[argmax scores[i]], or with one score a row, classes[score > threshold]. */
+typedef struct {
+    const void *scores; /* (n_rows, n_scores), finite */
+    fm_dtype dtype;
+    size_t n_rows, n_scores;
+    double threshold;
+    const char *classes;
+    char *labels;
+    size_t label_bytes;
+} fm_contest;
+
+void fm_label_best(fm_contest contest, size_t n_threads);
 
 /* Class probabilities (n_rows, n_classes) from each pair's
  * P(i | i or j) = 1 / (1 + exp(slope * value + offset)). Returns false if memory is short. */

@@ -130,8 +130,8 @@ static double network_update(const fm_network *network, const fm_batch *batch,
     const bool has_rows = update->first_row < update->end_row;
     double squares = 0;
     for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
-        for (size_t col = 0, panel = layer->offset; col < layer->fan_out;
-             col += PANEL, panel += layer->panel_stride) {
+        for (size_t col = block->first_col; col < block->end_col; col += PANEL) {
+            const size_t panel = layer->offset + col / PANEL * layer->panel_stride;
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
@@ -154,13 +154,12 @@ static double network_update(const fm_network *network, const fm_batch *batch,
     return squares;
 }
 
-/* Stores the plain gradient of the update's rows, for all the layers. */
+/* Stores the block's plain gradient over the update's rows. */
 static void network_gradient(const fm_network *network, const fm_batch *batch,
-                             const fm_update *update) {
-    for (size_t l = network->n_layers; l-- > 0;) {
-        const fm_layer *layer = &network->layers[l];
-        real *gradient = (real *)update->gradient + layer->offset;
-        for (size_t col = 0; col < layer->fan_out; col += PANEL, gradient += layer->panel_stride)
-            panel_gradient(layer, batch, update, 0, layer->fan_in + 1, col, gradient);
-    }
+                             const fm_update *update, const fm_weight_block *block) {
+    const fm_layer *layer = &network->layers[block->layer];
+    real *gradient = (real *)update->gradient + layer->offset + block->first * PANEL;
+    for (size_t col = block->first_col; col < block->end_col; col += PANEL)
+        panel_gradient(layer, batch, update, block->first, block->end, col,
+                       gradient + col / PANEL * layer->panel_stride);
 }

@@ -84,9 +84,10 @@ typedef struct {
     void *first_moments, *second_moments;
 } fm_update;
 
-/* Rows [first, end) of a layer's parameters, where row fan_in is the biases. */
+/* Rows [first, end) of a layer's parameters, where row fan_in is the biases, in the columns
+ * [first_col, end_col), which start a panel. */
 typedef struct {
-    size_t layer, first, end;
+    size_t layer, first, end, first_col, end_col;
 } fm_weight_block;
 
 /* Rows whose gradient is computed and used at once, while it is in the nearest cache. */

@@ -67,7 +67,7 @@ typedef struct {
                              size_t end);
     void (*network_output)(const fm_network *network, size_t first, size_t end, void *out);
     void (*network_gradient)(const fm_network *network, const fm_batch *batch,
-                             const fm_update *update);
+                             const fm_update *update, const fm_weight_block *block);
     double (*network_update)(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block);
 
@@ -91,6 +91,6 @@ __declspec(dllexport)
 #else
 __attribute__((visibility("default")))
 #endif
-    const char *fastml_active_isa(void);
+const char *fastml_active_isa(void);
 
 #endif

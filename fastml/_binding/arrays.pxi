@@ -6,7 +6,7 @@ cdef extern from "runtime/common.h":
 
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
 cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64)
-cdef object empty = np.empty, zeros = np.zeros
+cdef object empty = np.empty, zeros = np.zeros, ascontiguousarray = np.ascontiguousarray
 
 
 cdef fm_dtype c_dtype(dtype) except *:

@@ -20,7 +20,8 @@ cdef extern from "kernel/predictor.h" nogil:
     fm_predictor *fm_predictor_new(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t, fm_dtype)
     fm_status fm_predictor_pack(fm_predictor *, const int32_t *, const double *, size_t)
     void fm_predictor_free(fm_predictor *)
-    c_bool fm_predictor_add(const fm_predictor *, const fm_kernel_rows *, double *, size_t)
+    fm_status fm_predict(const fm_predictor *, const fm_kernel_rows *, const double *, double *,
+                         uint32_t *, double, size_t)
 
 cdef extern from "kernel/sweep.h" nogil:
     c_bool fm_kernel_matrix(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t,
@@ -51,7 +52,7 @@ cdef class KernelRows:
             return
         if as_sparse and (shift is not None or not view.offsets):
             self.held = values, columns, offsets = compressed(
-                view, zeros(view.n_cols) if shift is None else shift)
+                view, zeros(view.n_cols) if shift is None else shift, n_threads)
             view.dtype, view.values = FM_FLOAT64, doubles(values, len(values))
             view.columns = <const int32_t *>address(columns, INT32, len(values))
             view.offsets = <const int64_t *>address(offsets, INT64, view.n_rows + 1)
@@ -122,7 +123,8 @@ cdef class Predictor:
                 status = fm_predictor_pack(self.predictor, c_rows, c_coef, n_threads)
         check_memory(status != FM_NO_MEMORY)
 
-    def pair_values(self, KernelRows targets not None, intercepts, size_t n_threads):
+    def pair_values(self, KernelRows targets not None, intercepts, size_t n_threads,
+                    double slice_seconds=INFINITY):
         cdef const fm_matrix *X = &targets.data.X
         cdef const fm_matrix *own = &self.vectors.data.X
         if X.n_cols != own.n_cols or (X.offsets == NULL) != (own.offsets == NULL):
@@ -130,12 +132,18 @@ cdef class Predictor:
         values = empty((X.n_rows, self.n_pairs))
         cdef double *out = writable_doubles(values, X.n_rows * self.n_pairs)
         cdef const double *c_intercepts = doubles(intercepts, self.n_pairs)
-        cdef size_t i
-        with nogil:
-            for i in range(X.n_rows):
-                memcpy(out + i * self.n_pairs, c_intercepts, self.n_pairs * sizeof(double))
-            enough = fm_predictor_add(self.predictor, &targets.data, out, n_threads)
-        check_memory(enough)
+        cdef uint32_t *progress = <uint32_t *>calloc(X.n_rows + 1, sizeof(uint32_t))
+        check_memory(progress != NULL)
+        cdef fm_status status = FM_RUNNING
+        try:
+            while status == FM_RUNNING:
+                PyErr_CheckSignals()
+                with nogil:
+                    status = fm_predict(self.predictor, &targets.data, c_intercepts, out, progress,
+                                        slice_seconds, n_threads)
+        finally:
+            free(progress)
+        check_memory(status != FM_NO_MEMORY)
         return values
 
     def __dealloc__(self):

@@ -9,13 +9,23 @@ cdef extern from "linalg/passes.h" nogil:
         const int64_t *offsets
     c_bool fm_is_canonical(const fm_matrix *, size_t n_stored)
     size_t fm_widest_row(const fm_matrix *)
-    void fm_compress(const fm_matrix *, const double *, const int32_t *, size_t, int64_t *,
-                     int32_t *, double *)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
     c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
     c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
+
+cdef extern from "linalg/compression.h" nogil:
+    ctypedef struct fm_compression:
+        const fm_matrix *X
+        const double *shift
+        const int32_t *shifted
+        size_t n_shifted
+        int64_t *offsets
+        int32_t *columns
+        double *values
+    c_bool fm_find_offsets(const fm_compression *, size_t)
+    c_bool fm_fill_entries(const fm_compression *, size_t)
 
 cdef object ndarray = np.ndarray
 
@@ -55,28 +65,30 @@ def all_finite(values, size_t n_threads):
     return finite
 
 
-cdef tuple compressed(const fm_matrix *X, shift):
+cdef tuple compressed(const fm_matrix *X, shift, size_t n_threads):
+    cdef fm_compression job
     shifted = shift.nonzero()[0].astype(INT32) if X.offsets else None
-    cdef size_t n_shifted = len(shifted) if X.offsets else 0
-    cdef const int32_t *c_shifted = <const int32_t *>address(shifted, INT32, n_shifted)
-    cdef const double *c_shift = doubles(shift, X.n_cols)
+    job.X, job.shift, job.n_shifted = X, doubles(shift, X.n_cols), len(shifted) if X.offsets else 0
+    job.shifted = <const int32_t *>address(shifted, INT32, job.n_shifted)
     offsets = empty(X.n_rows + 1, INT64)
-    cdef int64_t *c_offsets = <int64_t *>address(offsets, INT64, X.n_rows + 1, True)
+    job.offsets = <int64_t *>address(offsets, INT64, X.n_rows + 1, True)
     with nogil:
-        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, NULL, NULL)
-    cdef size_t room = c_offsets[X.n_rows] + 1
-    values, columns = empty(room), empty(room, INT32)
-    cdef double *c_values = writable_doubles(values, room)
-    cdef int32_t *c_columns = <int32_t *>address(columns, INT32, room, True)
+        enough = fm_find_offsets(&job, n_threads)
+    check_memory(enough)
+    cdef size_t count = job.offsets[X.n_rows]
+    values, columns = empty(count), empty(count, INT32)
+    job.values = writable_doubles(values, count)
+    job.columns = <int32_t *>address(columns, INT32, count, True)
     with nogil:
-        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, c_columns, c_values)
-    return values[:room - 1], columns[:room - 1], offsets
+        enough = fm_fill_entries(&job, n_threads)
+    check_memory(enough)
+    return values, columns, offsets
 
 
 def compress(X, shift):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return compressed(&view, shift)
+    return compressed(&view, shift, 1)
 
 
 cdef object norms_of(const fm_matrix *X, shift, bint absolute, size_t n_threads):

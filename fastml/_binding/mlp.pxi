@@ -41,14 +41,16 @@ cdef extern from "mlp/trainer.h" nogil:
         int64_t n_steps
         void *outputs
         double *output_losses
-    fm_trainer *fm_trainer_new(fm_network, const int64_t *, size_t, c_bool, c_bool)
+    fm_trainer *fm_trainer_new(fm_network, const int64_t *, size_t, c_bool, c_bool, size_t)
     void fm_trainer_free(fm_trainer *)
     c_bool fm_trainer_copy(fm_trainer *, fm_vector, size_t, void *, void *, c_bool, size_t)
     c_bool fm_trainer_borrow(fm_trainer *, size_t, const void *, const void *)
     const fm_solver fm_epoch_solver
 
+cdef extern from "mlp/nonzeros.h" nogil:
+    c_bool fm_weigh_nonzeros(const fm_matrix *, const double *, const int32_t *, size_t, double *, size_t)
+
 ACTIVATIONS = numbered(fm_simd_for(FM_FLOAT64).activation_names)
-cdef object ascontiguousarray = np.ascontiguousarray
 cdef dict LOSSES = {
     "softmax": FM_SOFTMAX_LOSS, "logistic": FM_LOGISTIC_LOSS, "poisson": FM_POISSON_LOSS,
     "squared_error": FM_SQUARED_LOSS, "absolute_error": FM_ABSOLUTE_LOSS, "huber": FM_HUBER_LOSS,
@@ -60,6 +62,22 @@ cdef dict VECTORS = {
     "parameters": FM_PARAMETERS, "gradient": FM_GRADIENT, "first_moments": FM_FIRST_MOMENTS,
     "second_moments": FM_SECOND_MOMENTS,
 }
+
+
+def weigh_nonzeros(X, weights, columns, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    if view.offsets or weights is None:
+        raise ValueError("expected dense rows and their weights")
+    cdef size_t count = len(columns)
+    cdef const int32_t *c_columns = indices_below(columns, count, view.n_cols)
+    cdef const double *c_weights = doubles(weights, view.n_rows)
+    sums = zeros(count)
+    cdef double *c_sums = writable_doubles(sums, count)
+    with nogil:
+        enough = fm_weigh_nonzeros(&view, c_weights, c_columns, count, c_sums, n_threads)
+    check_memory(enough)
+    return sums
 
 
 cdef class Network:
@@ -81,7 +99,8 @@ cdef class Network:
         self.sizes, self.dtype, self.sparse, self.learns = sizes, dtype, sparse, learns
         self.n_threads, self.borrowed = n_threads, []
         self.trainer = fm_trainer_new(
-            shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns)
+            shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns,
+            n_threads)
         check_memory(self.trainer != NULL)
 
     cdef object checked(self, values, Py_ssize_t n_rows, Py_ssize_t n_cols, void **start):

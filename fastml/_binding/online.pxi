@@ -110,7 +110,9 @@ cdef class Online(Solver):
             self.units[u].current, self.units[u].result = c_current + u * width, c_result + u * width
             self.units[u].sums = c_sums + u * width if c_sums else NULL
 
-        cdef size_t group, n_groups = min(n_threads, n_units)
+        # Each group reads all the rows, so there are as few as keep the largest at its smallest.
+        cdef size_t largest = (n_units + n_threads - 1) // n_threads
+        cdef size_t group, n_groups = (n_units + largest - 1) // largest
         cdef fm_online_problem *p = <fm_online_problem *>self.allocate(n_groups, sizeof(fm_online_problem))
         for group in range(n_groups):
             p[group].options, p[group].base.cost = o, 1

@@ -2,13 +2,22 @@
 
 cdef extern from "pairs/pairs.h" nogil:
     size_t fm_pair_count(size_t n_classes)
-    c_bool fm_vote(const double *, size_t, size_t, const double *, double *, int64_t *)
+    c_bool fm_vote(const double *, size_t, size_t, const double *, double *, int64_t *, size_t)
+    ctypedef struct fm_contest:
+        const void *scores
+        fm_dtype dtype
+        size_t n_rows, n_scores
+        double threshold
+        const char *classes
+        char *labels
+        size_t label_bytes
+    void fm_label_best(fm_contest, size_t)
     c_bool fm_couple(const double *, size_t, size_t, const double *, const double *,
                      double *, size_t)
     void fm_fit_sigmoid(const double *, const double *, size_t, double *, double *)
 
 
-def vote(values, size_t n_classes, errors=None):
+def vote(values, size_t n_classes, errors=None, size_t n_threads=1):
     cdef size_t n_rows = len(values), n_pairs = fm_pair_count(n_classes)
     scores, labels = empty((n_rows, n_classes)), empty(n_rows, INT64)
     cdef const double *c_values = doubles(values, n_rows * n_pairs)
@@ -16,9 +25,28 @@ def vote(values, size_t n_classes, errors=None):
     cdef double *c_scores = writable_doubles(scores, n_rows * n_classes)
     cdef int64_t *c_labels = <int64_t *>address(labels, INT64, n_rows, True)
     with nogil:
-        enough = fm_vote(c_values, n_rows, n_classes, c_errors, c_scores, c_labels)
+        enough = fm_vote(c_values, n_rows, n_classes, c_errors, c_scores, c_labels, n_threads)
     check_memory(enough)
     return scores, labels
+
+
+def best_classes(scores, classes, double threshold, size_t n_threads):
+    cdef fm_contest c
+    c.n_rows, c.n_scores = scores.shape
+    cdef size_t n_classes = max(c.n_scores, 2)
+    kind = classes.dtype
+    if kind.kind not in "biufSU":  # the others are not plain bytes, or have no buffer
+        return classes.take(best_classes(scores, np.arange(n_classes), threshold, n_threads))
+    if c.n_scores == 0:
+        raise ValueError("a row needs at least one score")
+    classes, labels = ascontiguousarray(classes), empty(c.n_rows, kind)
+    c.dtype, c.threshold, c.label_bytes = c_dtype(scores.dtype), threshold, kind.itemsize
+    c.scores = address(scores, scores.dtype, c.n_rows * c.n_scores)
+    c.classes = <const char *>address(classes, kind, n_classes)
+    c.labels = <char *>address(labels, kind, c.n_rows, True)
+    with nogil:
+        fm_label_best(c, n_threads)
+    return labels
 
 
 def couple(values, size_t n_classes, slopes, offsets, size_t n_threads):

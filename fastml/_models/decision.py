@@ -10,12 +10,11 @@ from itertools import chain, repeat
 import numpy as np
 from scipy import sparse
 
-from fastml import _core
+from fastml import _budget, _core
 from fastml._lazy import lazy
 from fastml._linear import linear_scores
 from fastml._solvers.kernels import Kernel
 from fastml._solvers.rows import (
-    BLOCK_COST,
     FLOAT32_ROUNDING,
     Columns,
     Layout,
@@ -28,7 +27,10 @@ from fastml._validation import plain_array
 
 # float32 repays its checks from this many multiply-adds and rows on.
 _SCREENING_COST, _SCREENING_ROWS = 1e6, 64
-_BLOCK_VALUES = 1 << 21
+# From this many on, it also repays packing the vectors again and bounding their errors.
+_SET_UP_COST = 4e8
+# A block of rows has at most this many values of pairs, and this many of X, which may be copied.
+_BLOCK_VALUES, _BLOCK_INPUTS = 1 << 21, 1 << 23
 # The core sums at most this many terms in float32.
 _MAX_SUMMED = 2048
 # A stored value of a sparse row costs at most about this many multiply-adds.
@@ -52,9 +54,9 @@ def pair_matrix(coef: Array, n_support: Array) -> Matrix:
     return sparse.csr_array((coef[lines, vectors], (pairs, vectors)), shape)
 
 
-def votes(values: Array, n_groups: int, errors: Array | None = None) -> Array:
+def votes(values: Array, n_groups: int, n_threads: int, errors: Array | None = None) -> Array:
     """The class numbers that the values vote for, or -1 where `errors` leave that in doubt."""
-    return _core.vote(-values if n_groups == 2 else values, max(n_groups, 2), errors)[1]
+    return _core.vote(-values if n_groups == 2 else values, max(n_groups, 2), errors, n_threads)[1]
 
 
 class LinearDecision:
@@ -70,7 +72,7 @@ class LinearDecision:
         )
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
-        return self.values(X, n_threads, lambda values: votes(values, self.n_groups))
+        return self.values(X, n_threads, lambda values: votes(values, self.n_groups, n_threads))
 
 
 class KernelDecision:
@@ -91,6 +93,10 @@ class KernelDecision:
         value_cost = product_cost * (kernel.metric != "lookup") + 12 + len(n_support)
         self.row_cost = (len(rows) + 16) * value_cost
         self._predictors: dict[type, _core.Predictor] = {}
+        self._screening_cost = _SCREENING_COST
+
+    def expect_one_use(self) -> None:
+        self._screening_cost = _SET_UP_COST
 
     @lazy
     def layout(self) -> Layout:
@@ -106,7 +112,9 @@ class KernelDecision:
             coef = plain_array(self.coef, float)
             predictor = _core.Predictor(self.points, rows, sizes, coef, np.dtype(dtype), n_threads)
             self._predictors[dtype] = predictor
-        return self._predictors[dtype].pair_values(targets, self.intercepts, n_threads)
+        return self._predictors[dtype].pair_values(
+            targets, self.intercepts, n_threads, _budget.SLICE_SECONDS
+        )
 
     def _exact_values(self, X: Matrix, n_threads: int) -> Array:
         return self._values(self.layout.points(X, n_threads), n_threads)
@@ -114,7 +122,7 @@ class KernelDecision:
     def _in_blocks(self, function: Callable[[Matrix], Array], X: Matrix) -> Array:
         densified = 0 if isinstance(X, np.ndarray) or self.layout.is_sparse else X.shape[1]
         most_rows = _BLOCK_VALUES / max(len(self.intercepts), densified)
-        return in_row_blocks(function, X, min(BLOCK_COST / self.row_cost, most_rows))
+        return in_row_blocks(function, X, min(_BLOCK_INPUTS / (stored_per_row(X) + 16), most_rows))
 
     def values(self, X: Matrix, n_threads: int, then: Then = lambda values: values) -> Array:
         """`then` of the values (n_rows, n_pairs), in float64, a block at a time."""
@@ -129,29 +137,29 @@ class KernelDecision:
         """Float32 decides the rows whose vote its error cannot change, and float64 the others."""
         n_rows, n_groups = X.shape[0], len(self.n_support)
         if (
-            n_rows * self.row_cost < _SCREENING_COST
+            n_rows * self.row_cost < self._screening_cost
             or n_rows < _SCREENING_ROWS
             or not len(self.rows)
         ):
-            return votes(self._exact_values(X, n_threads), n_groups)
+            return votes(self._exact_values(X, n_threads), n_groups, n_threads)
         targets = self.layout.points(X, n_threads, may_quantise=True)
         error = max(float32_error(self.kernel, part, X) for part in (self.points, targets))
         growths, sizes = self._error_growths if error < np.inf else np.ones((2, 1))
         errors = _ERROR_MARGIN * error * growths + FLOAT32_ROUNDING * sizes
         if not errors.mean() < 0.25:
-            return votes(self._values(targets, n_threads), n_groups)
+            return votes(self._values(targets, n_threads), n_groups, n_threads)
         rough = self._values(targets, n_threads, np.float32)
         is_far = targets.norms > 2 + 3 * typical_norm(self.kernel, targets)
-        labels, is_exact = votes(rough, n_groups, errors), np.zeros(n_rows, bool)
+        labels, is_exact = votes(rough, n_groups, n_threads, errors), np.zeros(n_rows, bool)
         in_doubt = is_far | (labels < 0)
         in_doubt[:: n_rows // _MEASURED_ROWS] |= takes_sample
         while len(chosen := np.flatnonzero(in_doubt & ~is_exact)):
             exact = self._exact_values(X[chosen], n_threads)
-            labels[chosen], is_exact[chosen] = votes(exact, n_groups), True
+            labels[chosen], is_exact[chosen] = votes(exact, n_groups, n_threads), True
             seen = np.abs(exact - rough[chosen])[~is_far[chosen]].max(0, initial=0)
             if not (_MEASURED_MARGIN * seen <= errors).all():
                 errors = np.maximum(errors, 4 * _MEASURED_MARGIN * seen)
-                in_doubt = votes(rough, n_groups, errors) < 0
+                in_doubt = votes(rough, n_groups, n_threads, errors) < 0
         return labels
 
     @lazy

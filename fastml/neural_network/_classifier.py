@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
+from fastml import _core
 from fastml._classifier import Classifier
 from fastml._labels import classes_for_partial_fit, number_labels, refuse_balanced, weigh_by_class
 from fastml._statistics import dense
@@ -117,7 +118,7 @@ class MLPClassifier(Classifier, NetworkModel):
     def predict_proba(self, X: Data) -> Array:
         """The probability (n_samples, n_classes) of each class or label."""
         return self._predict(
-            X, lambda p: np.concatenate([1 - p, p], axis=1) if p.shape[1] == 1 else p
+            X, lambda p, _: np.concatenate([1 - p, p], axis=1) if p.shape[1] == 1 else p
         )
 
     def predict_log_proba(self, X: Data) -> Array:
@@ -142,14 +143,15 @@ class MLPClassifier(Classifier, NetworkModel):
                 f"The last layer has {n_outputs} units, but classes_ has {n_classes} classes."
             )
 
-    def _labels_of(self, outputs: Array) -> Array:
+    def _labels_of(self, outputs: Array, n_threads: int) -> Array:
         if self._is_multilabel:
             return (outputs > 0.5).astype(int)
         if "classes_" not in self.__dict__:
             raise NotFittedError("This MLPClassifier has weights but no classes_.")
-        places = outputs[:, 0] > 0.5 if outputs.shape[1] == 1 else outputs.argmax(1)
-        # A single class has a logistic unit too, as in scikit-learn.
-        return np.asarray(self.classes_).take(places, mode="clip")
+        classes = np.asarray(self.classes_)
+        if len(classes) == 1:  # it has a logistic unit too, as in scikit-learn
+            return classes.repeat(len(outputs))
+        return _core.best_classes(outputs, classes, 0.5, n_threads)
 
     def _forget(self) -> None:
         super()._forget()

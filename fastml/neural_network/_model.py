@@ -171,7 +171,7 @@ class NetworkModel(Estimator):
         kept, held = validation_split(strata, self.validation_fraction, self._optimiser.seed)
         return rows._replace(used=rows.used[kept]), rows._replace(used=rows.used[held])
 
-    def _predict(self, X: Data, then: Callable[[Array], Array]) -> Array:
+    def _predict(self, X: Data, then: Callable[[Array, int], Array]) -> Array:
         n_threads = thread_count(self.n_jobs)
         X = check_samples(self, X, n_threads)
         self._check_outputs()

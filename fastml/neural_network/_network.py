@@ -105,9 +105,9 @@ def predict(
     out_activation: str,
     X: Matrix,
     n_threads: int,
-    then: Callable[[Array], Array],
+    then: Callable[[Array, int], Array],
 ) -> Array:
-    """`then` of the network's outputs, a block of rows at a time."""
+    """`then` of the network's outputs and the threads, a block of rows at a time."""
     loss = _LOSS_FOR_OUTPUT.get(out_activation, "squared_error")
     is_single = X.dtype == FLOATS[1] == getattr(layers[0][0], "dtype", FLOATS[0])
     dtype = FLOATS[is_single]
@@ -115,12 +115,12 @@ def predict(
 
     def predict_block(block: Matrix) -> Array:
         outputs = _outputs(network, block, n_threads)
-        if not _core.all_finite(outputs, 1):
+        if not _core.all_finite(outputs, n_threads):
             require_finite(check_layers(*layers))
             raise ValueError(
                 f"The network's outputs overflow {dtype}: X has values too large for it."
             )
-        return then(outputs)
+        return then(outputs, n_threads)
 
     copied_values = X.shape[1] if X.dtype != dtype and isinstance(X, np.ndarray) else 16
     return in_row_blocks(predict_block, X, _BLOCK_VALUES / (network.sizes[-1] + copied_values))

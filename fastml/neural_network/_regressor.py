@@ -107,7 +107,7 @@ class MLPRegressor(RegressorMixin, NetworkModel):
 
     def predict(self, X: Data) -> Array:
         """The outputs: (n_samples,) if there is one, else (n_samples, n_outputs)."""
-        return self._predict(X, lambda outputs: outputs[:, 0] if outputs.shape[1] == 1 else outputs)
+        return self._predict(X, lambda y, _: y[:, 0] if y.shape[1] == 1 else y)
 
     def _loss(self) -> tuple[str, float]:
         return self.loss, self.huber_delta

@@ -6,6 +6,7 @@ two for the bulk of the values, which outliers do not move, and the share of val
 
 import numpy as np
 
+from fastml import _core
 from fastml._statistics import column_mean_and_variance, dense, sample_rows, stored_per_row
 from fastml._typing import Array, Matrix
 from fastml.neural_network._network import Rows
@@ -33,14 +34,14 @@ def _without_rounding(centres: Array, spreads: Array, dtype: np.dtype) -> Array:
     return np.where(spreads > _ROUNDINGS * np.finfo(dtype).eps * abs(centres), spreads, 0)
 
 
-def _densities(X: Matrix, weights: Array | None, columns: Array) -> Array:
+def _densities(X: Matrix, weights: Array | None, columns: Array, n_threads: int) -> Array:
     """The share of the rows' weight that is not zero, in each of these columns."""
     weights = np.ones(X.shape[0]) if weights is None else weights
+    if isinstance(X, np.ndarray):
+        return _core.weigh_nonzeros(X, weights, columns.astype(np.int32), n_threads) / weights.sum()
 
     def count(rows: slice) -> Array:
         block = X[rows]
-        if isinstance(block, np.ndarray):
-            return np.einsum("i,ij", weights[rows], block.take(columns, 1) != 0)
         entry_weights = weights[rows].repeat(np.diff(block.indptr)) * (block.data != 0)
         return np.bincount(block.indices, entry_weights, X.shape[1])[columns]
 
@@ -72,7 +73,7 @@ def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
     # The last three are measured only where they can matter.
     is_large = _is_large(moments)
     if len(unusual := np.flatnonzero(is_large | (spreads < _MIN_COLUMN_SIZE))):
-        moments[4, unusual] = _densities(X, weights, unusual)
+        moments[4, unusual] = _densities(X, weights, unusual, n_threads)
     if len(large := np.flatnonzero(is_large & (spreads > 0))):
         bulk = _bulk(dense(sample_rows(X, used)[:, large]))
         moments[2:4, large] = np.where(bulk[1] > 0, bulk, moments[:2, large])

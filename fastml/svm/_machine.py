@@ -197,7 +197,9 @@ class KernelClassifier(Classifier, KernelMachine):
             return decision.values(X, n_threads)[:, 0]
         if self.decision_function_shape == "ovo":
             return decision.values(X, n_threads)
-        return decision.values(X, n_threads, lambda values: _core.vote(values, n_classes)[0])
+        return decision.values(
+            X, n_threads, lambda values: _core.vote(values, n_classes, None, n_threads)[0]
+        )
 
     def predict(self, X: Data) -> Array:
         """For X (n_samples, n_features), the classes (n_samples,) with the highest 'ovr' score."""

@@ -32,11 +32,16 @@ class Pairing:
         #: Grouped by class, in these sizes and from these places.
         self.rows, self.sizes = order[counts[0] :].astype(np.int32), counts[1:]
         self.starts, self.batch_rows = self.sizes.cumsum() - self.sizes, batch_rows
+        #: If one batch has all the pairs, it is kept, as a search asks for it at every C.
+        self._whole: Pairs | None = None
 
     def __len__(self) -> int:
         return max(len(self.sizes) * (len(self.sizes) - 1) // 2, 1)
 
     def __iter__(self) -> Iterator[Pairs]:
+        if self._whole is not None:
+            yield self._whole
+            return
         numbers, n_rows = np.arange(len(self.sizes)), len(self.rows)
         if len(self) == 1:
             signs = np.array([1.0, -1.0])[: len(numbers)].repeat(self.sizes)
@@ -47,7 +52,9 @@ class Pairing:
         batches = self.sizes[classes].sum(1).cumsum() // self.batch_rows
         cuts = (np.flatnonzero(np.diff(batches)) + 1).tolist()
         for span in map(slice, [0, *cuts], [*cuts, len(classes)]):
-            yield self._pairs(span, classes[span])
+            pairs = self._pairs(span, classes[span])
+            self._whole = None if cuts else pairs
+            yield pairs
 
     def _pairs(self, numbers: slice, classes: Array) -> Pairs:
         own, other = classes.ravel(), classes[:, ::-1].ravel()

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml import _core
+from fastml._solvers.kernels import KERNELS
 from fastml._statistics import column_mean_and_variance, shifted_sparse
 from tests.support import samples
 
@@ -58,3 +59,33 @@ def test_a_bad_value_is_found_at_every_place(dtype, bad):
         spoilt = values.copy()
         spoilt[place] = bad
         assert not _core.all_finite(spoilt, 1)
+
+
+@given(matrices(), st.sampled_from([1, 7]))
+def test_weights_of_nonzeros(pair, n_threads):
+    X = pair[1]
+    X = X.toarray() if sparse.issparse(X) else X
+    weights, columns = 1 + np.arange(len(X)) / 7, np.arange(X.shape[1], dtype=np.int32)[::-2].copy()
+    sums = _core.weigh_nonzeros(X, weights, columns, n_threads)
+    assert_allclose(sums, weights @ (X[:, columns] != 0))
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.int8, ">f4", "U3", "S2", object, "datetime64[s]"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_scores", [1, 2, 11])
+def test_best_classes_are_the_first_of_the_highest(kind, dtype, n_scores):
+    scores = np.random.default_rng(0).integers(-3, 4, (20_001, n_scores)).astype(dtype)
+    classes = np.arange(2 * max(n_scores, 2)).astype(kind)[::2]
+    labels = _core.best_classes(scores, classes, 1, 7)
+    assert labels.dtype == classes.dtype
+    assert_array_equal(labels, classes.take(scores.argmax(1) if n_scores > 1 else scores[:, 0] > 1))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_rows_compressed_on_several_threads_keep_their_norms(container):
+    X = samples(9001, 30, density=0.1)
+    X[500:1800] = 0
+    shift = 1.0 * (np.arange(30) == 4)
+    X[:, 4] += 1
+    points = _core.KernelRows(container(X), KERNELS["rbf"](1.0, 0, 1), shift, True, False, 7)
+    assert_allclose(points.norms, KERNELS["rbf"](1.0, 0, 1).scale ** 2 * ((X - shift) ** 2).sum(1))

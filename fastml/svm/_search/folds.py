@@ -58,6 +58,11 @@ def count_rows(values: Any) -> int | None:
     return len(values) if isinstance(values, (list, tuple, range)) else None
 
 
+def rows_at(values: Data, rows: Array) -> Data:
+    """Spares plain arrays the tests for every kind of frame, which take longer than the copy."""
+    return values[rows] if type(values) is np.ndarray else _safe_indexing(values, rows)
+
+
 def make_folds(search: Any, data: Rows, metadata: Metadata) -> list[Fold]:
     X, y, _, checked_y = data
     classifies, rows = is_classifier(search), np.arange(len(checked_y))
@@ -72,9 +77,7 @@ def make_folds(search: Any, data: Rows, metadata: Metadata) -> list[Fold]:
 
     def part(arguments: Arguments, chosen: Array) -> Arguments:
         return {
-            name: _safe_indexing(indexable(value)[0], chosen)
-            if count_rows(value) == len(rows)
-            else value
+            name: rows_at(indexable(value)[0], chosen) if count_rows(value) == len(rows) else value
             for name, value in arguments.items()
         }
 

@@ -4,6 +4,7 @@ from copy import copy
 
 import numpy as np
 
+from fastml._models.decision import KernelDecision
 from fastml._solvers.problems import Problems, Solutions, as_folds
 from fastml._solvers.starts import start_from_cheaper
 from fastml._training import Training
@@ -52,11 +53,15 @@ class Path:
             machine.__dict__.update(
                 self.task.keep(C, (_fold_of(each, fold) for each in batches)), C=C
             )
+            if isinstance(decision := vars(machine)["_model"].decision, KernelDecision):
+                decision.expect_one_use()
         return machines
 
 
 def _fold_of(solved: Solved, fold: int) -> Solved:
     pairs, problems, solutions = solved
+    if problems.n_folds == 1:
+        return solved
     count = len(problems) // problems.n_folds
     chosen = np.arange(fold * count, (fold + 1) * count)
     return Solved(pairs, problems.take(chosen), solutions.take(problems, chosen))

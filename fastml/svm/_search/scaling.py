@@ -60,11 +60,13 @@ def fit_scaler(
         steps, X = [("densifier", densifier)], dense(X)
 
     scaler = StandardScaler(with_mean=centres).set_output(transform="default")
-    with np.errstate(over="ignore"):
-        scaler.fit(first_row)
+    if hasattr(first_row, "columns"):  # for their names
+        with np.errstate(over="ignore"):
+            scaler.fit(first_row)
+    scaler.n_features_in_ = len(mean)
     scaler.n_samples_seen_ = X.shape[0] if weights is None else weights.sum()
     scaler.mean_, scaler.var_, scaler.scale_ = mean, variance, scale
-    return [*steps, ("scaler", scaler)], _scaled(X, mean * centres, scale)
+    return [*steps, ("scaler", scaler)], standardised(X, scaler)
 
 
 def _column_scales(mean: Array, variance: Array, usual: Array, unusual_share: Array) -> Array:
@@ -111,7 +113,9 @@ def _share_unlike(X: Matrix, values: Array, weights: Array | None) -> Array:
     return np.maximum(is_zero_unlike + changes / weights.sum(), 0)
 
 
-def _scaled(X: Matrix, shift: Array, scale: Array) -> Matrix:
+def standardised(X: Matrix, scaler: StandardScaler) -> Matrix:
+    """The scaler's `transform`, for rows that are checked already."""
+    shift, scale = scaler.mean_ * scaler.with_mean, scaler.scale_
     if not isinstance(X, np.ndarray):
         return columns_divided(X, scale)
     # In X's own type, as the scaler will, so that `predict` sees the very rows that `fit` did.

@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass, field
 from traceback import format_exc
 from typing import Any, NamedTuple
 
+import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing  # public, despite its name
 
@@ -13,11 +15,12 @@ from fastml._labels import check_labels
 from fastml._lazy import lazy
 from fastml._training import Training
 from fastml._typing import Array, Data
-from fastml._validation import check_targets
+from fastml._validation import FLOATS, check_targets
 from fastml.svm._fitting import fit_machine
-from fastml.svm._search.folds import Fold, count_rows
+from fastml.svm._search.folds import Fold, count_rows, rows_at
 from fastml.svm._search.grid import Candidate
 from fastml.svm._search.path import Path
+from fastml.svm._search.scaling import standardised
 from fastml.svm._search.scoring import Scorer, as_number
 from fastml.svm._search.steps import Preparation, Prepared, Steps, transformed, with_machine
 
@@ -37,7 +40,7 @@ class Plan(NamedTuple):
         return getattr(self.machine, "probability", False)
 
     def rows_of(self, X: Data, rows: Array, fold: Fold) -> Data:
-        X = _safe_indexing(X, rows)
+        X = rows_at(X, rows)
         return _safe_indexing(X, fold.train, axis=1) if self.is_pairwise else X
 
 
@@ -83,7 +86,7 @@ class _Fitter:
             (fold,) = folds
             self.rows = plan.preparation.fit(
                 plan.rows_of(X, fold.train, fold),
-                _safe_indexing(y, fold.train),
+                rows_at(y, fold.train),
                 None if weights is None else weights[fold.train],
                 fold.fit,
                 training.n_threads,
@@ -108,22 +111,31 @@ class _Examiner:
 
     def __init__(self, plan: Plan, fold: Fold, steps: Steps, X: Data, y: Data) -> None:
         self.plan, self.fold, self.steps = plan, fold, steps
-        self.X, self.y = plan.rows_of(X, fold.test, fold), _safe_indexing(y, fold.test)
+        self.X, self.y = plan.rows_of(X, fold.test, fold), rows_at(y, fold.test)
 
     @lazy
     def _transformed(self) -> Data:
+        is_plain = type(self.X) is np.ndarray and self.X.dtype in FLOATS
+        if is_plain and self.plan.preparation.preprocessor is None and self.steps:
+            return standardised(self.X, dict(self.steps)["scaler"])
         return transformed(self.steps, self.X, self.fold.transform)
+
+    def _scores(self, metric: str, scorer: Scorer, machine: Any) -> dict[str, Any]:
+        metadata = self.fold.scorers[metric]
+        if scorer.name is None:
+            return scorer(metric, with_machine(self.steps, machine), self.X, self.y, metadata)
+        if scorer.name == "accuracy" and all(value is None for value in metadata.values()):
+            # scikit-learn's checks of the labels would hold the GIL for longer than a small fit.
+            is_right = machine.predict(self._transformed) == np.asarray(self.y)
+            return {metric: np.count_nonzero(is_right) / len(is_right)}
+        return scorer(metric, machine, self._transformed, self.y, metadata)
 
     def examine(self, machine: Any, fit_seconds: float) -> Trial:
         started, trial = time.perf_counter(), Trial(fit_seconds)
         scores: dict[str, Any] = {}
         for metric, scorer in self.plan.scorers.items():
             try:
-                if scorer.name is None:
-                    estimator, X = with_machine(self.steps, machine), self.X
-                else:
-                    estimator, X = machine, self._transformed
-                scores |= scorer(metric, estimator, X, self.y, self.fold.scorers[metric])
+                scores |= self._scores(metric, scorer, machine)
             except Exception:
                 if self.plan.raises:
                     raise
@@ -142,7 +154,8 @@ def run_trials(
     weights: Array | None,
 ) -> tuple[Trials, str | None]:
     """The trials of candidates with one gamma, and the solver's complaint if it has one."""
-    training = Training(clone(plan.machine).set_params(**candidates[0].parameters()))
+    training = Training(copy(plan.machine))
+    training.estimator.__dict__.update(candidates[0].parameters())
     training.deadline = time.perf_counter() + plan.deadline - time.time()
     training.stop_requests = plan.stop_requests
     trials: Trials = {}
