@@ -24,13 +24,16 @@ _SMALL = 100_000
 # Picking the weights for one stored value of X takes as long as copying this many.
 _GATHER_COST = 50
 
+#: What becomes of a block of scores, given the number of threads.
+Then = Callable[[Array, int], Array]
+
+
+def unchanged(scores: Array, n_threads: int) -> Array:
+    return scores
+
 
 def linear_scores(
-    X: Matrix,
-    coef: Matrix,
-    intercepts: Array,
-    n_threads: int,
-    then: Callable[[Array], Array] = lambda scores: scores,
+    X: Matrix, coef: Matrix, intercepts: Array, n_threads: int, then: Then = unchanged
 ) -> Array:
     """`then` of X @ coef.T + intercepts, a block of rows at a time."""
 
@@ -41,7 +44,7 @@ def linear_scores(
             scores = np.add(dense(block @ coef.T), intercepts, order="C")
         if not _core.all_finite(scores, n_threads):
             raise ValueError("The scores overflow: X has values too large for this model.")
-        return then(scores)
+        return then(scores, n_threads)
 
     return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
 
@@ -103,10 +106,7 @@ class LinearModel(Estimator):
                 f"{n_weights}; they are expected to be equal."
             )
 
-    def _scores(
-        self, X: Data, then: Callable[[Array, int], Array] = lambda scores, _: scores
-    ) -> Array:
-        """`then` of each block of scores and the number of threads."""
+    def _scores(self, X: Data, then: Then = unchanged) -> Array:
         n_threads, state = thread_count(self.n_jobs), vars(self)
         if "coef_" not in state:
             check_is_fitted(self, "coef_")
@@ -122,8 +122,7 @@ class LinearModel(Estimator):
             if not isinstance(X, np.ndarray) and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
                 X, coef = _on_stored_columns(X, coef)
             coef = np.ascontiguousarray(coef, np.float64)
-        intercepts = self._intercepts(coef.shape[0])
-        return linear_scores(X, coef, intercepts, n_threads, lambda scores: then(scores, n_threads))
+        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads, then)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

@@ -61,6 +61,7 @@ def hard_problem():
 def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, monkeypatch):
     X, y = problem_for(model, 1300, n_columns, n_classes, density=density)
     X = sparse.csr_array(X) if density < 1 else X
+    monkeypatch.setattr(_threads, "machine_cores", lambda: 7)
     results = []
     for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001)]:
         monkeypatch.setattr(_budget, "SLICE_SECONDS", seconds)

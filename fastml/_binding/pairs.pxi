@@ -33,16 +33,14 @@ def vote(values, size_t n_classes, errors=None, size_t n_threads=1):
 def best_classes(scores, classes, double threshold, size_t n_threads):
     cdef fm_contest c
     c.n_rows, c.n_scores = scores.shape
-    cdef size_t n_classes = max(c.n_scores, 2)
+    # NumPy is quicker for a few scores, and is needed for labels that are not plain bytes.
+    if c.n_rows * c.n_scores < 1000 or classes.dtype.kind not in "biufSU":
+        return classes.take(scores[:, 0] > threshold if c.n_scores == 1 else scores.argmax(1))
     kind = classes.dtype
-    if kind.kind not in "biufSU":  # the others are not plain bytes, or have no buffer
-        return classes.take(best_classes(scores, np.arange(n_classes), threshold, n_threads))
-    if c.n_scores == 0:
-        raise ValueError("a row needs at least one score")
     classes, labels = ascontiguousarray(classes), empty(c.n_rows, kind)
     c.dtype, c.threshold, c.label_bytes = c_dtype(scores.dtype), threshold, kind.itemsize
     c.scores = address(scores, scores.dtype, c.n_rows * c.n_scores)
-    c.classes = <const char *>address(classes, kind, n_classes)
+    c.classes = <const char *>address(classes, kind, max(c.n_scores, 2))
     c.labels = <char *>address(labels, kind, c.n_rows, True)
     with nogil:
         fm_label_best(c, n_threads)

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from fastml import _budget, _core
 from fastml._lazy import lazy
-from fastml._linear import linear_scores
+from fastml._linear import Then, linear_scores, unchanged
 from fastml._solvers.kernels import Kernel
 from fastml._solvers.rows import (
     FLOAT32_ROUNDING,
@@ -39,8 +39,6 @@ _SPARSE_COST = 4
 # worst error that is seen, among this many evenly spaced rows and all those in doubt.
 _ERROR_MARGIN, _MEASURED_MARGIN, _MEASURED_ROWS = 12, 2, 12
 
-Then = Callable[[Array], Array]
-
 
 def pair_matrix(coef: Array, n_support: Array) -> Matrix:
     """`dual_coef_` as a sparse matrix with a row for each pair."""
@@ -66,13 +64,13 @@ class LinearDecision:
         # By columns, the transpose is ready for a sparse product.
         self.weights = weights.tocsc() if sparse.issparse(weights) else plain_array(weights, float)
 
-    def values(self, X: Matrix, n_threads: int, then: Then = lambda values: values) -> Array:
+    def values(self, X: Matrix, n_threads: int, then: Then = unchanged) -> Array:
         return linear_scores(
             self.columns.narrowed(X), self.weights, self.intercepts, n_threads, then
         )
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
-        return self.values(X, n_threads, lambda values: votes(values, self.n_groups, n_threads))
+        return self.values(X, n_threads, lambda values, n: votes(values, self.n_groups, n))
 
 
 class KernelDecision:
@@ -124,9 +122,11 @@ class KernelDecision:
         most_rows = _BLOCK_VALUES / max(len(self.intercepts), densified)
         return in_row_blocks(function, X, min(_BLOCK_INPUTS / (stored_per_row(X) + 16), most_rows))
 
-    def values(self, X: Matrix, n_threads: int, then: Then = lambda values: values) -> Array:
+    def values(self, X: Matrix, n_threads: int, then: Then = unchanged) -> Array:
         """`then` of the values (n_rows, n_pairs), in float64, a block at a time."""
-        return self._in_blocks(lambda block: then(self._exact_values(block, n_threads)), X)
+        return self._in_blocks(
+            lambda block: then(self._exact_values(block, n_threads), n_threads), X
+        )
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
         """The class numbers that the values in float64 vote for."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml import _core
+from fastml import _core, _threads
 from fastml._budget import Budget
 from fastml._typing import Array, Matrix
 
@@ -83,6 +83,8 @@ class Schedule(NamedTuple):
         self, budget: Budget, examples: Examples, current: Array, result: Array, **rule: Any
     ) -> History:
         """Trains `current` in place. `result` receives the average or the best, if `rule` asks."""
+        # Each thread reads all the rows, so one without a core of its own would only add work.
+        n_threads = 1 if self.n_threads == 1 else min(self.n_threads, _threads.machine_cores())
         solver = _core.Online(
             examples,
             current,
@@ -94,7 +96,7 @@ class Schedule(NamedTuple):
             patience=self.patience,
             tol=self.tol,
             records_path=self.records_path,
-            n_threads=self.n_threads,
+            n_threads=n_threads,
             **rule,
         )
         budget.run(solver, "loss")

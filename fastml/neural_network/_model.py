@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from fastml._base import Estimator
 from fastml._callbacks import with_callbacks
+from fastml._linear import Then
 from fastml._statistics import validation_split
 from fastml._threads import thread_count
 from fastml._training import Training
@@ -171,7 +172,7 @@ class NetworkModel(Estimator):
         kept, held = validation_split(strata, self.validation_fraction, self._optimiser.seed)
         return rows._replace(used=rows.used[kept]), rows._replace(used=rows.used[held])
 
-    def _predict(self, X: Data, then: Callable[[Array, int], Array]) -> Array:
+    def _predict(self, X: Data, then: Then) -> Array:
         n_threads = thread_count(self.n_jobs)
         X = check_samples(self, X, n_threads)
         self._check_outputs()

@@ -1,6 +1,6 @@
 """Puts weights into the core's network, and passes rows through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf, nan
 from operator import mul
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml import _core
 from fastml._budget import Budget
+from fastml._linear import Then
 from fastml._statistics import in_row_blocks
 from fastml._typing import Array, Matrix
 from fastml._validation import FLOATS
@@ -105,9 +106,9 @@ def predict(
     out_activation: str,
     X: Matrix,
     n_threads: int,
-    then: Callable[[Array, int], Array],
+    then: Then,
 ) -> Array:
-    """`then` of the network's outputs and the threads, a block of rows at a time."""
+    """`then` of the network's outputs, a block of rows at a time."""
     loss = _LOSS_FOR_OUTPUT.get(out_activation, "squared_error")
     is_single = X.dtype == FLOATS[1] == getattr(layers[0][0], "dtype", FLOATS[0])
     dtype = FLOATS[is_single]

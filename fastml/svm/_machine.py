@@ -198,7 +198,7 @@ class KernelClassifier(Classifier, KernelMachine):
         if self.decision_function_shape == "ovo":
             return decision.values(X, n_threads)
         return decision.values(
-            X, n_threads, lambda values: _core.vote(values, n_classes, None, n_threads)[0]
+            X, n_threads, lambda values, n: _core.vote(values, n_classes, None, n)[0]
         )
 
     def predict(self, X: Data) -> Array:
@@ -218,7 +218,7 @@ class KernelClassifier(Classifier, KernelMachine):
             )
         n_classes, sigmoids = len(self.classes_), np.array([self.probA_, self.probB_], np.float64)
 
-        def probabilities(values: Array) -> Array:
+        def probabilities(values: Array, n_threads: int) -> Array:
             values = -values if n_classes == 2 else values
             return _core.couple(values, n_classes, sigmoids[0], sigmoids[1], n_threads)
 
