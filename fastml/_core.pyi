@@ -24,9 +24,7 @@ def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
 def column_moments(X: Matrix, weights: Array | None, shift: Array, n_threads: int) -> Array: ...
 
 # From the values of pairs of classes to classes.
-def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
-    """The class of each row's highest score. A lone score above `threshold` is for the second."""
-
+def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array: ...
 def vote(
     values: Array, n_classes: int, errors: Array | None = None, n_threads: int = 1
 ) -> tuple[Array, Array]:

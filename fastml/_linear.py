@@ -23,6 +23,8 @@ _BLOCK_COST = 1e8
 _SMALL = 100_000
 # Picking the weights for one stored value of X takes as long as copying this many.
 _GATHER_COST = 50
+# From this many scores on, the core finds the best classes sooner than NumPy.
+_MANY_SCORES = 1000
 
 #: What becomes of a block of scores, given the number of threads.
 Then = Callable[[Array, int], Array]
@@ -47,6 +49,13 @@ def linear_scores(
         return then(scores, n_threads)
 
     return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
+
+
+def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
+    """The class of each row's highest score. A lone score above `threshold` is for the second."""
+    if scores.size >= _MANY_SCORES and classes.dtype.kind in "biufSU":
+        return _core.best_classes(scores, classes, threshold, n_threads)
+    return classes.take(scores[:, 0] > threshold if scores.shape[1] == 1 else scores.argmax(1))
 
 
 def _checked_sparse(coef: Any) -> Matrix:
@@ -199,7 +208,7 @@ class LinearClassifier(Classifier, LinearModel):
             check_is_fitted(self, "classes_")
         classes = np.asarray(self.classes_)
         _check_classes(classes, scores.shape[1])
-        return _core.best_classes(scores, classes, 0, n_threads)
+        return best_classes(scores, classes, 0, n_threads)
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

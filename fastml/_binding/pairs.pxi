@@ -33,10 +33,9 @@ def vote(values, size_t n_classes, errors=None, size_t n_threads=1):
 def best_classes(scores, classes, double threshold, size_t n_threads):
     cdef fm_contest c
     c.n_rows, c.n_scores = scores.shape
-    # NumPy is quicker for a few scores, and is needed for labels that are not plain bytes.
-    if c.n_rows * c.n_scores < 1000 or classes.dtype.kind not in "biufSU":
-        return classes.take(scores[:, 0] > threshold if c.n_scores == 1 else scores.argmax(1))
     kind = classes.dtype
+    if kind.hasobject or c.n_scores == 0:
+        raise ValueError("expected classes that are plain bytes, and a score for each row")
     classes, labels = ascontiguousarray(classes), empty(c.n_rows, kind)
     c.dtype, c.threshold, c.label_bytes = c_dtype(scores.dtype), threshold, kind.itemsize
     c.scores = address(scores, scores.dtype, c.n_rows * c.n_scores)

@@ -118,6 +118,8 @@ class KernelDecision:
         return self._values(self.layout.points(X, n_threads), n_threads)
 
     def _in_blocks(self, function: Callable[[Matrix], Array], X: Matrix) -> Array:
+        if X.shape[0] == 1:
+            return function(X)
         densified = 0 if isinstance(X, np.ndarray) or self.layout.is_sparse else X.shape[1]
         most_rows = _BLOCK_VALUES / max(len(self.intercepts), densified)
         return in_row_blocks(function, X, min(_BLOCK_INPUTS / (stored_per_row(X) + 16), most_rows))

@@ -9,9 +9,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from fastml import _core
 from fastml._classifier import Classifier
 from fastml._labels import classes_for_partial_fit, number_labels, refuse_balanced, weigh_by_class
+from fastml._linear import best_classes
 from fastml._statistics import dense
 from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Seed
@@ -151,7 +151,7 @@ class MLPClassifier(Classifier, NetworkModel):
         classes = np.asarray(self.classes_)
         if len(classes) == 1:  # it has a logistic unit too, as in scikit-learn
             return classes.repeat(len(outputs))
-        return _core.best_classes(outputs, classes, 0.5, n_threads)
+        return best_classes(outputs, classes, 0.5, n_threads)
 
     def _forget(self) -> None:
         super()._forget()

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml import _core
+from fastml._linear import best_classes
 from fastml._solvers.kernels import KERNELS
 from fastml._statistics import column_mean_and_variance, shifted_sparse
 from tests.support import samples
@@ -76,7 +77,7 @@ def test_weights_of_nonzeros(pair, n_threads):
 def test_best_classes_are_the_first_of_the_highest(kind, dtype, n_scores):
     scores = np.random.default_rng(0).integers(-3, 4, (20_001, n_scores)).astype(dtype)
     classes = np.arange(2 * max(n_scores, 2)).astype(kind)[::2]
-    labels = _core.best_classes(scores, classes, 1, 7)
+    labels = best_classes(scores, classes, 1, 7)
     assert labels.dtype == classes.dtype
     assert_array_equal(labels, classes.take(scores.argmax(1) if n_scores > 1 else scores[:, 0] > 1))
 
