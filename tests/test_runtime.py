@@ -17,6 +17,7 @@ from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import cross_val_score
+from sklearn.svm import SVC
 
 import fastml
 from fastml import _budget, _core, _threads
@@ -61,6 +62,7 @@ def hard_problem():
 def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, monkeypatch):
     X, y = problem_for(model, 1300, n_columns, n_classes, density=density)
     X = sparse.csr_array(X) if density < 1 else X
+    monkeypatch.setattr(_threads, "machine_cores", lambda: 7)
     results = []
     for n_jobs, seconds in [(1, 1e9), (1, 0), (2, 1e9), (2, 0), (7, 0.001), (64, 0.04)]:
         monkeypatch.setattr(_budget, "SLICE_SECONDS", seconds)
@@ -84,11 +86,16 @@ def test_rounds_that_overlap_reach_the_same_optimum_on_any_threads(model, n_colu
 
 @pytest.mark.parametrize("params", [{}, {"solver": "sgd"}, {"activation": "tanh", "dropout": 0.2}])
 @pytest.mark.parametrize("n_rows", [4000, 4001, 4100])
-def test_a_small_network_on_two_cores_learns_what_it_does_on_one(params, n_rows):
+@pytest.mark.parametrize(("n_jobs", "batch_size"), [(2, 200), (7, 200), (16, 300)])
+def test_a_small_network_on_several_cores_learns_what_it_does_on_one(
+    params, n_rows, n_jobs, batch_size
+):
     X, y = classification(n_rows, 12, 4)
-    model = fastml.MLPClassifier((40, 30), max_iter=12, random_state=0, **params)
+    model = fastml.MLPClassifier(
+        (40, 30), batch_size=batch_size, max_iter=12, random_state=0, **params
+    )
     with pytest.warns(ConvergenceWarning):
-        one, two = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, 2))
+        one, two = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, n_jobs))
     assert one.loss_curve_ == two.loss_curve_
     assert_array_equal(scores(one, X), scores(two, X))
 
@@ -103,6 +110,16 @@ def test_ctrl_c_raises_and_leaves_the_earlier_fit(model):
     with pytest.raises(KeyboardInterrupt):
         model.set_params(max_time=None).fit(X[:, 1:], y)
     assert_array_equal(scores(model, X[:50]), expected)
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_labels_of_a_large_batch_are_those_of_libsvm(n_classes):
+    X, y = classification(20_000, 6, n_classes)
+    model = fastml.SVC(n_jobs=7).fit(X[:500], y[:500])
+    scores = SVC(tol=1e-8).fit(X[:500], y[:500]).decision_function(X)
+    if n_classes == 2:
+        scores = np.column_stack([-scores, scores])
+    assert np.mean(model.predict(X) == model.classes_[scores.argmax(1)]) > 0.999
 
 
 @each()

@@ -1,6 +1,6 @@
 """Puts weights into the core's network, and passes rows through it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from math import inf, nan
 from operator import mul
 from typing import Any, NamedTuple
@@ -9,6 +9,7 @@ import numpy as np
 
 from fastml import _core
 from fastml._budget import Budget
+from fastml._linear import Then
 from fastml._statistics import in_row_blocks
 from fastml._typing import Array, Matrix
 from fastml._validation import FLOATS
@@ -105,7 +106,7 @@ def predict(
     out_activation: str,
     X: Matrix,
     n_threads: int,
-    then: Callable[[Array], Array],
+    then: Then,
 ) -> Array:
     """`then` of the network's outputs, a block of rows at a time."""
     loss = _LOSS_FOR_OUTPUT.get(out_activation, "squared_error")
@@ -115,12 +116,12 @@ def predict(
 
     def predict_block(block: Matrix) -> Array:
         outputs = _outputs(network, block, n_threads)
-        if not _core.all_finite(outputs, 1):
+        if not _core.all_finite(outputs, n_threads):
             require_finite(check_layers(*layers))
             raise ValueError(
                 f"The network's outputs overflow {dtype}: X has values too large for it."
             )
-        return then(outputs)
+        return then(outputs, n_threads)
 
     copied_values = X.shape[1] if X.dtype != dtype and isinstance(X, np.ndarray) else 16
     return in_row_blocks(predict_block, X, _BLOCK_VALUES / (network.sizes[-1] + copied_values))
