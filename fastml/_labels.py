@@ -92,6 +92,8 @@ def find_classes(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each label's place among them."""
     if y.dtype.kind in "iu" and len(y) > 256:
         lowest, highest = int(y.min()), int(y.max())
+        if highest - lowest == 1:
+            return np.array([lowest, highest], y.dtype), (y == highest).astype(np.int32)
         if highest - lowest < _MAX_COUNTED_RANGE and highest < 2**62:
             offsets = y.astype(np.intp, copy=False) - lowest
             present = np.bincount(offsets) > 0

@@ -29,11 +29,11 @@ def plain_array(values: Any, dtype: Any = None) -> Array:
     return np.require(values, dtype, ("C", "A", "E"))
 
 
-def canonical(X: Matrix) -> Matrix:
+def canonical(X: Matrix, n_threads: int = 1) -> Matrix:
     if isinstance(X, np.ndarray):
         return plain_array(X)
     wraps_in_int32 = X.indices.dtype != np.int32 and X.nnz and np.abs(X.indices).max() >= X.shape[1]
-    if not wraps_in_int32 and _core.is_canonical(X):
+    if not wraps_in_int32 and _core.is_canonical(X, n_threads):
         return X
     X = X.copy()
     X.check_format(full_check=True)
@@ -50,7 +50,7 @@ def _plain_samples(X: Data, n_threads: int) -> Matrix | None:
             X = np.array(X, X.dtype if X.dtype in FLOATS else np.float64, order="C")
         return X if _core.all_finite(X, n_threads) else None
     if type(X) in CSR_TYPES and X.ndim == 2 and 0 not in X.shape and X.dtype in FLOATS:
-        X = canonical(X)
+        X = canonical(X, n_threads)
         return X if _core.all_finite(np.ascontiguousarray(X.data), n_threads) else None
     return None
 

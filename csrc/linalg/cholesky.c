@@ -8,6 +8,8 @@
 #include "vectors.h"
 
 #define PARALLEL_COST 1e6
+/* The columns of the pivot rows that one task finishes. */
+#define TASK_COLUMNS 96
 
 void fm_cholesky_rows(fm_square A, size_t first, size_t end) {
     assert(first <= end && end <= A.size && A.size <= A.stride);
@@ -28,8 +30,25 @@ void fm_cholesky_rows(fm_square A, size_t first, size_t end) {
 typedef struct {
     fm_square A;
     size_t first, end;
-    const double *negated;
+    double *negated;
 } pivot_block;
+
+/* Finishes some columns of the block's rows, to the right of its finished triangle. */
+static void solve_columns(void *context, size_t task, void *scratch) {
+    (void)scratch;
+    const pivot_block *p = context;
+    const size_t left = p->end + task * TASK_COLUMNS, stride = p->A.stride;
+    const size_t width = FM_MIN(TASK_COLUMNS, p->A.size - left);
+    for (size_t i = p->first; i < p->end; i++) {
+        double *row = p->A.values + i * stride, *negated = p->negated + (i - p->first) * stride;
+        for (size_t k = p->first; k < i; k++) {
+            const double *above = p->A.values + k * stride;
+            fm_add_multiple(row + left, -above[i], above + left, width);
+        }
+        const double inverse = 1 / row[i];
+        for (size_t j = left; j < left + width; j++) negated[j] = -(row[j] *= inverse);
+    }
+}
 
 /* Takes the block's rows of the factor out of a slab of the rows below. */
 static void eliminate(void *context, size_t slab, void *scratch) {
@@ -56,13 +75,12 @@ static void eliminate(void *context, size_t slab, void *scratch) {
 double fm_cholesky_block(fm_square A, size_t first, double *panel, size_t n_threads) {
     assert(first < A.size && A.stride >= fm_square_stride(A.size));
     const size_t end = FM_MIN(A.size, first + FM_PIVOT_ROWS), n_left = A.size - end;
-    fm_cholesky_rows(A, first, end);
-    for (size_t i = first; i < end; i++)
-        for (size_t j = end; j < A.size; j++)
-            panel[(i - first) * A.stride + j] = -A.values[i * A.stride + j];
+    fm_cholesky_rows((fm_square){A.values, end, A.stride}, first, end);
     const double cost = (double)n_left * (double)n_left * FM_PIVOT_ROWS / 2;
-    fm_parallel_for(fm_ceil_div(n_left, FM_PIVOT_ROWS), cost < PARALLEL_COST ? 1 : n_threads,
-                    eliminate, &(pivot_block){A, first, end, panel});
+    pivot_block block = {A, first, end, panel};
+    if (cost < PARALLEL_COST) n_threads = 1;
+    fm_parallel_for(fm_ceil_div(n_left, TASK_COLUMNS), n_threads, solve_columns, &block);
+    fm_parallel_for(fm_ceil_div(n_left, FM_PIVOT_ROWS), n_threads, eliminate, &block);
     return cost;
 }
 

@@ -1,6 +1,7 @@
 /* Threaded passes over all the rows of a matrix. */
 #include "passes.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
 #include "../runtime/arena.h"
@@ -14,6 +15,7 @@
 /* At least this many rows share the reading of the weights. */
 #define SHARED_ROWS 12
 #define MANY_UNITS 8
+#define CHECKED_ROWS 256
 
 typedef struct pass pass;
 struct pass {
@@ -25,7 +27,7 @@ struct pass {
     const double *per_row, *per_column;
     fm_units units;
     double *out, *partial_sums;
-    size_t n_sums;
+    size_t n_sums, n_stored;
     bool absolute;
     atomic_bool found;
 };
@@ -64,6 +66,28 @@ static bool run_summing(pass *p, size_t n_threads) {
     return true;
 }
 
+/* Checks the rows as a matrix of their own. */
+static void visit_structure(pass *p, size_t first, size_t end, size_t part) {
+    (void)part;
+    const int64_t *whole = p->X->offsets + first;
+    int64_t offsets[CHECKED_ROWS + 1];
+    bool is_valid = true;
+    for (size_t i = 0; is_valid && i <= end - first; i++)
+        if ((is_valid = (uint64_t)whole[i] <= p->n_stored)) offsets[i] = whole[i] - whole[0];
+    if (is_valid) {
+        fm_matrix rows = *p->X;
+        rows.n_rows = end - first, rows.offsets = offsets, rows.columns += whole[0];
+        is_valid = fm_is_canonical(&rows, p->n_stored - (size_t)whole[0]);
+    }
+    if (!is_valid) atomic_store(&p->found, true);
+}
+
+bool fm_all_canonical(const fm_matrix *X, size_t n_stored, size_t n_threads) {
+    pass p = {.visit = visit_structure, .count = X->n_rows, .X = X, .n_stored = n_stored};
+    run(&p, CHECKED_ROWS, n_stored < 4 * TASK_VALUES ? 1 : n_threads);
+    return X->offsets[0] == 0 && !atomic_load(&p.found);
+}
+
 static void visit_finite(pass *p, size_t first, size_t end, size_t part) {
     (void)part;
     if (!p->simd->all_finite(fm_at(p->X->values, p->X->dtype, first), end - first))
@@ -92,6 +116,16 @@ void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double
               .per_column = shift,
               .out = norms,
               .absolute = absolute};
+    run(&p, rows_per_task(X), n_threads);
+}
+
+static void visit_lengths(pass *p, size_t first, size_t end, size_t part) {
+    visit_norms(p, first, end, part);
+    for (size_t i = first; i < end; i++) p->out[i] = sqrt(p->out[i]);
+}
+
+void fm_row_lengths(const fm_matrix *X, double *lengths, size_t n_threads) {
+    pass p = {.visit = visit_lengths, .count = X->n_rows, .X = X, .out = lengths};
     run(&p, rows_per_task(X), n_threads);
 }
 

@@ -4,11 +4,17 @@
 
 #include "../runtime/matrix.h"
 
+/* fm_is_canonical, on the threads. */
+bool fm_all_canonical(const fm_matrix *X, size_t n_stored, size_t n_threads);
+
 bool fm_all_finite(const void *values, fm_dtype dtype, size_t count, size_t n_threads);
 
 /* norms[i] = |x_i - shift|^2, or the L1 norm with `absolute`. `shift` is NULL for sparse rows. */
 void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double *norms,
                   size_t n_threads);
+
+/* lengths[i] = |x_i|. */
+void fm_row_lengths(const fm_matrix *X, double *lengths, size_t n_threads);
 
 /* scores (n_rows, n_units) = X coef' + intercepts, for coef (n_units, n_cols). Returns false if
  * memory is short. */

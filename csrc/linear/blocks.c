@@ -10,18 +10,20 @@
 /* The most that one call reads, and its multiply-adds for a Gram matrix: short enough to stop. */
 #define STEP_VALUES 16000000
 #define STEP_COST 3e8
+/* With cores to share it, a call does up to this many times as much, so that fewer end unevenly. */
+#define MAX_STEP_GROWTH 4
 /* Blocks that run side by side outweigh handing them to a core, and are enough to share evenly. */
 #define MIN_BLOCK_VALUES 65536
 #define MAX_BLOCK_VALUES 1000000
 #define MIN_BLOCKS 8
 #define AMPLE_BLOCKS 256
-#define WAVE_BLOCKS_PER_THREAD 8
+#define WAVE_BLOCKS_PER_THREAD 16
 /* They also outweigh their sums: they hold this many values for each entry of a vector, or of a
  * Gram matrix. So the slots of a wave take a few megabytes at most. */
 #define VALUES_PER_COLUMN 64
 #define VALUES_PER_GRAM_ENTRY 32
 /* The entries of the slots that one task adds up. */
-#define TASK_ENTRIES 1024
+#define TASK_ENTRIES 256
 
 typedef struct fm_block_slot {
     _Alignas(64) fm_block_sums sums;
@@ -34,6 +36,10 @@ static size_t gram_entries(const fm_matrix *X) {
     return square.size * square.stride;
 }
 
+static size_t step_growth(const fm_blocks *s) {
+    return FM_MIN(s->problem->options->n_own_cores, MAX_STEP_GROWTH);
+}
+
 /* Rows that are too few or too wide for blocks side by side are cut only to bound a step. Those
  * blocks take turns, add straight to the total, and use the threads within. */
 static void choose_sizes(fm_blocks *s) {
@@ -44,19 +50,20 @@ static void choose_sizes(fm_blocks *s) {
     values = FM_MAX(values, FM_MAX(MIN_BLOCK_VALUES, VALUES_PER_COLUMN * size));
     if (options->factorises) values = FM_MAX(values, VALUES_PER_GRAM_ENTRY * size * size);
     if (values <= MAX_BLOCK_VALUES && n_rows * row_values >= MIN_BLOCKS * values) {
-        s->wave_size = FM_MIN(STEP_VALUES / values, WAVE_BLOCKS_PER_THREAD * s->n_threads);
+        s->wave_size = FM_MIN(step_growth(s) * fm_ceil_div(STEP_VALUES, values),
+                              WAVE_BLOCKS_PER_THREAD * options->n_own_cores);
     } else {
         values = STEP_VALUES / 2; /* a Hessian product reads its rows twice */
         s->wave_size = 1;
     }
     s->block_rows = FM_MIN(values / row_values + 1, n_rows);
     s->count = fm_ceil_div(n_rows, s->block_rows);
-    s->wave_size = FM_MIN(s->wave_size, s->count);
+    s->wave_size = fm_ceil_div(s->count, fm_ceil_div(s->count, s->wave_size));
 }
 
 void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *problem,
                     size_t n_threads) {
-    assert(problem->n_rows > 0 && n_threads > 0);
+    assert(problem->n_rows > 0 && n_threads > 0 && problem->options->n_own_cores > 0);
     *s = (fm_blocks){.arena = arena, .problem = problem, .n_threads = n_threads};
     choose_sizes(s);
     const fm_matrix *X = &problem->options->X;
@@ -137,7 +144,8 @@ static void visit_block(void *context, size_t k, void *scratch) {
     case PRODUCT: fm_block_add_product(b, p->input, vector); break;
     case GRAM: {
         const fm_gram gram = {X, fm_gram_square(X, vector), scratch, s->n_threads};
-        own->is_unfinished = !fm_block_add_gram(b, &gram, STEP_COST / (double)p->n_in_wave);
+        const double budget = STEP_COST * (double)step_growth(s) / (double)p->n_in_wave;
+        own->is_unfinished = !fm_block_add_gram(b, &gram, budget);
     }
     }
     if (p->kind == REFRESH || p->kind == MOVE) {

@@ -7,8 +7,6 @@
 #include "../simd/simd.h"
 #include "descent.h"
 
-#define STEP_VALUES 8000000
-
 typedef struct {
     fm_descent descent;
     const fm_simd *simd;
@@ -37,7 +35,7 @@ static void add_to_class(joint_state *s, fm_row x, size_t m, double coefficient)
 
 /* The rows of the next piece of a pass. */
 static size_t piece_end(const fm_descent *d) {
-    return FM_MIN(d->fit.n_rows, d->fit.cursor + STEP_VALUES / d->visit_size + 1);
+    return FM_MIN(d->fit.n_rows, d->fit.cursor + d->step_visits);
 }
 
 static bool begin(fm_descent *d) {
@@ -158,7 +156,7 @@ static void end_sweep(fm_descent *d) {
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
-    static const fm_descent_method method = {begin, measure, visit, end_sweep};
+    static const fm_descent_method method = {begin, measure, visit, end_sweep, NULL};
     joint_state *s = fm_descent_new(base, sizeof *s, &method, false, n_threads);
     if (!s) return NULL;
     fm_fit *fit = &s->descent.fit;

@@ -27,7 +27,9 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
     d->by_coordinate = by_columns ? &p->options->transposed : &p->options->X;
     d->coordinate_rows = by_columns ? NULL : p->rows;
     d->n_coordinates = by_columns ? d->by_coordinate->n_rows : p->n_rows;
-    d->visit_size = (fm_mean_row_size(d->by_coordinate) + 20) * FM_MAX(p->options->n_classes, 1);
+    const size_t visit_values =
+        (fm_mean_row_size(d->by_coordinate) + 20) * FM_MAX(p->options->n_classes, 1);
+    d->step_visits = STEP_VALUES / visit_values + 1;
     d->order = fm_empty(&d->fit.arena, d->n_coordinates, sizeof(int32_t));
     d->seed = p->options->seed;
     d->settled_beyond = INFINITY;
@@ -44,9 +46,7 @@ double fm_intercept_feature(const fm_fit *fit) {
                    : 1;
 }
 
-static bool sweep(fm_descent *d) {
-    size_t end = FM_MIN(d->n_active, d->cursor + STEP_VALUES / d->visit_size + 1);
-    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
+static void visit_each(fm_descent *d, size_t end) {
     for (size_t t = d->cursor; t < end; t++) {
         int32_t coordinate = d->order[t];
         if (t + 2 < end)
@@ -54,6 +54,12 @@ static bool sweep(fm_descent *d) {
                             fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
         if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
     }
+}
+
+static bool sweep(fm_descent *d) {
+    size_t end = FM_MIN(d->n_active, d->cursor + d->step_visits);
+    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
+    (d->method->visit_all ? d->method->visit_all : visit_each)(d, end);
     d->cursor = end;
     return end == d->n_active;
 }

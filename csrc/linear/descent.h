@@ -16,6 +16,8 @@ typedef struct {
      * set it aside, which suits one that is further than `settled_beyond` from violating. */
     bool (*visit)(fm_descent *descent, size_t coordinate);
     void (*end_sweep)(fm_descent *descent); /* may be NULL */
+    /* Unless NULL, takes the place of `visit` for order[cursor:end], and lists those it keeps. */
+    void (*visit_all)(fm_descent *descent, size_t end);
 } fm_descent_method;
 
 /* The first member of each method's state. */
@@ -24,7 +26,7 @@ struct fm_descent {
     const fm_descent_method *method;
     const fm_matrix *by_coordinate; /* has a row for each */
     const int32_t *coordinate_rows;
-    size_t n_coordinates, visit_size;
+    size_t n_coordinates, step_visits;
     double violation, gap, settled_beyond;
 
     int place;

@@ -94,7 +94,7 @@ static void end_sweep(fm_descent *d) {
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
-    static const fm_descent_method method = {begin, measure, visit, end_sweep};
+    static const fm_descent_method method = {begin, measure, visit, end_sweep, NULL};
     l1_state *s = fm_descent_new(base, sizeof *s, &method, true, n_threads);
     if (!s) return NULL;
     fm_fit *fit = &s->descent.fit;

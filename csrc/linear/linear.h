@@ -19,6 +19,7 @@ typedef struct {
     double intercept_penalty; /* 0 leaves it free */
     bool factorises;          /* Newton steps may use Cholesky's method */
     size_t n_classes;         /* for fm_crammer_singer_solver only */
+    size_t n_own_cores;       /* that a problem has to itself; no result depends on it */
     uint64_t seed;
 } fm_linear_options;
 

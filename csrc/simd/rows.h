@@ -177,6 +177,71 @@ static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first,
     }
 }
 
+typedef double pair __attribute__((vector_size(16)));
+
+/* Four stored values of a row, of which only the first `n` count. The rest repeat the last of those
+ * as zeros, and are stored first. That spares a branch that short rows would mispredict. */
+FM_INLINE pair dot_and_add_four(const real *x, const int32_t *columns, size_t n, double factor,
+                                double rounder, double *w, const bool adds) {
+    static const double counts[8] = {1, 1, 1, 1, 0, 0, 0, 0};
+    double *weights[4];
+    pair sum = {0}, next[2];
+    UNROLL for (size_t k = 0; k < 4; k += 2) {
+        const size_t first = FM_MIN(k, n - 1), second = FM_MIN(k + 1, n - 1);
+        weights[k] = w + columns[first], weights[k + 1] = w + columns[second];
+        const pair values =
+            (pair){x[first], x[second]} * (pair){counts[4 - n + k], counts[5 - n + k]};
+        const pair old = {*weights[k], *weights[k + 1]};
+        const pair product = (values * old + rounder) - rounder;
+        sum = k ? sum + product : product;
+        next[k / 2] = old + factor * values;
+    }
+    if (!adds) return sum;
+    UNROLL for (int k = 3; k >= 0; k--) * weights[k] = next[k / 2][k % 2];
+    return sum;
+}
+
+/* Returns x . w, and if it `adds` then does w += factor x. Adding `rounder` and taking it away
+ * rounds a product to its last digit, so sums below half of it are exact in any order. */
+FM_INLINE double dot_and_add(const real *x, const int32_t *columns, size_t n, double factor,
+                             double rounder, double *w, const bool adds) {
+    if (n == 0) return 0;
+    pair sum = {0};
+    size_t e = 0;
+    for (; e + 4 < n; e += 4)
+        sum += dot_and_add_four(x + e, columns + e, 4, factor, rounder, w, adds);
+    sum += dot_and_add_four(x + e, columns + e, n - e, factor, rounder, w, adds);
+    return sum[0] + sum[1];
+}
+
+/* Fetching runs this many values ahead, and covers up to half as many of a span. */
+#define PREFETCH_VALUES 384
+
+/* As fm_stripes_visit, for parts of rows that hold about `mean_size` values. */
+static void dot_and_add_spans(const fm_matrix *X, const fm_span *spans, size_t mean_size,
+                              const double *factors, size_t count, double limit, double *w,
+                              double *dots) {
+    assert(X->dtype == DTYPE && fm_is_sparse(X));
+    const real *values = X->values;
+    const int32_t *columns = X->columns;
+    const size_t ahead = PREFETCH_VALUES / (mean_size + 16) + 1,
+                 fetched = FM_MIN(mean_size + 16, PREFETCH_VALUES / 2);
+    for (size_t k = 0; k < count; k++) {
+        if (k + ahead < count) {
+            const fm_span next = spans[k + ahead];
+            for (size_t e = next.first; e < next.first + fetched; e += 16) {
+                __builtin_prefetch(columns + FM_MIN(e, next.end));
+                __builtin_prefetch(values + FM_MIN(e, next.end));
+                __builtin_prefetch(values + FM_MIN(e + 8, next.end));
+            }
+        }
+        const size_t at = spans[k].first, n = spans[k].end - at;
+        dots[k] = factors[k] == 0
+                      ? dot_and_add(values + at, columns + at, n, 0, 4 * limit, w, false)
+                      : dot_and_add(values + at, columns + at, n, factors[k], 4 * limit, w, true);
+    }
+}
+
 enum { DOT_TILE_ROWS = 3, DOT_TILE_UNITS = 4 };
 
 /* Dense rows against units, with each load used several times. Rows of `out` are `stride` apart. */

@@ -12,6 +12,11 @@
 #include "product.h"
 #include "subproblem.h"
 
+/* A range of a sparse matrix's stored values. */
+typedef struct {
+    size_t first, end;
+} fm_span;
+
 typedef struct {
     size_t lanes, panel_cols, strip_cols;
     bool has_short_pairs;
@@ -36,6 +41,9 @@ typedef struct {
                      const double *w, double *out);
     void (*add_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
                      const double *factors, double *w);
+    void (*dot_and_add_spans)(const fm_matrix *X, const fm_span *spans, size_t mean_size,
+                              const double *factors, size_t count, double limit, double *w,
+                              double *dots);
     void (*score_rows)(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
                        const double *intercepts, double *out);
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
@@ -91,6 +99,6 @@ __declspec(dllexport)
 #else
 __attribute__((visibility("default")))
 #endif
-    const char *fastml_active_isa(void);
+const char *fastml_active_isa(void);
 
 #endif

@@ -44,6 +44,7 @@ const fm_simd TABLE = {
     .gather_columns = gather_columns,
     .dot_rows = dot_rows,
     .add_rows = add_rows,
+    .dot_and_add_spans = dot_and_add_spans,
     .score_rows = score_rows,
     .add_moments = add_moments,
     .quantise_rows = quantise_rows,

@@ -6,7 +6,7 @@ cdef extern from "linear/linear.h":
         const double *row_lengths
         c_bool classifies, squared, l1, fit_intercept, factorises
         double epsilon, intercept_penalty
-        size_t n_classes
+        size_t n_classes, n_own_cores
         uint64_t seed
     ctypedef struct fm_linear_problem:
         fm_problem base
@@ -30,7 +30,7 @@ cdef class Linear(Solver):
     def __init__(self, X, row_lengths, starts, rows, str method, *, targets, costs, weights, coef,
                  scores, double tol, score_units, max_iters, bint classifies, bint squared, bint l1,
                  double epsilon, size_t n_classes, bint fit_intercept, double intercept_penalty,
-                 transposed, uint64_t seed, size_t n_threads):
+                 transposed, uint64_t seed, size_t n_threads, size_t n_cores):
         cdef fm_linear_options *o = &self.options
         self.held = [view_of(X, &o.X), row_lengths, rows, targets, costs, weights, coef, scores]
         o.row_lengths = doubles(row_lengths, o.X.n_rows)
@@ -55,6 +55,7 @@ cdef class Linear(Solver):
         cdef const int64_t *c_starts = checked_starts(starts, n, &n_sides)
         cdef const double *c_units = doubles(score_units, count)
         cdef const int64_t *c_max_iters = <const int64_t *>address(max_iters, INT64, count)
+        o.n_own_cores = max(min(n_threads, n_cores) // max(count, 1), 1)
         cdef fm_linear_problem whole
         whole.rows = indices_below(rows, n, o.X.n_rows)
         whole.targets, whole.costs = doubles(targets, n), doubles(costs, n)
@@ -150,10 +151,10 @@ cdef class Block:
         held = view_of(X, &o.X)
         if not 1 <= n_threads <= FM_MAX_THREADS:
             raise ValueError(f"n_threads must be in [1, {FM_MAX_THREADS}], got {n_threads}")
-        if o.X.offsets and not fm_is_canonical(&o.X, len(held[0])):
+        if o.X.offsets and not is_canonical(X, n_threads):
             raise ValueError("sparse rows must be CSR, with sorted columns and no duplicates")
         cdef size_t n = o.X.n_rows, size = fm_block_size(n)
-        lengths, memory = np.sqrt(norms_of(&o.X, None, False, n_threads)), zeros(size)
+        lengths, memory = row_lengths(X, n_threads), zeros(size)
         self.held, self.n_cols = (held, lengths, memory), o.X.n_cols
         o.row_lengths = doubles(lengths, n)
         o.classifies, o.squared, o.epsilon = classifies, squared, epsilon

@@ -7,10 +7,11 @@ cdef extern from "linalg/passes.h" nogil:
         const void *values
         const int32_t *columns
         const int64_t *offsets
-    c_bool fm_is_canonical(const fm_matrix *, size_t n_stored)
     size_t fm_widest_row(const fm_matrix *)
     void fm_compress(const fm_matrix *, const double *, const int32_t *, size_t, int64_t *,
                      int32_t *, double *)
+    c_bool fm_all_canonical(const fm_matrix *, size_t n_stored, size_t)
+    void fm_row_lengths(const fm_matrix *, double *, size_t)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
     c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
@@ -40,10 +41,13 @@ cdef object view_of(X, fm_matrix *view):
     return values, columns, offsets
 
 
-def is_canonical(X):
+def is_canonical(X, size_t n_threads=1):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return fm_is_canonical(&view, len(held[0]))
+    cdef size_t n_stored = len(held[0])
+    with nogil:
+        is_valid = fm_all_canonical(&view, n_stored, n_threads)
+    return is_valid
 
 
 def all_finite(values, size_t n_threads):
@@ -92,6 +96,16 @@ def squared_row_norms(X, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
     return norms_of(&view, None, False, n_threads)
+
+
+def row_lengths(X, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    lengths = empty(view.n_rows)
+    cdef double *c_lengths = writable_doubles(lengths, view.n_rows)
+    with nogil:
+        fm_row_lengths(&view, c_lengths, n_threads)
+    return lengths
 
 
 def linear_scores(X, coef, intercepts, size_t n_threads):

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from fastml import _core
+from fastml import _core, _threads
 from fastml._budget import Budget
 from fastml._solvers import crammer_singer
 from fastml._solvers.problems import (
@@ -102,7 +102,8 @@ class LinearSolver:
         objective = problems.objective
         is_promising = ~(start.gap > self.max_gap * (start.gap - start.objective))
         weights = np.column_stack([dense(start.weights), start.intercepts])
-        coef, scores = start.coef.copy(), np.zeros(len(start.scores))
+        coef = start.coef.copy()
+        scores = np.zeros(len(start.scores)) if objective.shows_dual else start.scores
         has_intercept = objective.intercept_scaling != 0
         is_by_columns = objective.is_l1 and self.method == "descent"
         solver = _core.Linear(
@@ -129,6 +130,7 @@ class LinearSolver:
             transposed=_transposed(rows.X, has_intercept) if is_by_columns else None,
             seed=self.seed,
             n_threads=budget.n_threads,
+            n_cores=_threads.machine_cores(),
         )
         budget.run(solver, "KKT violation" if objective.shows_dual else "duality gap")
         status, n_iter, distance, primal, relative_gap = solver.results()

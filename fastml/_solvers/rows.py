@@ -250,7 +250,7 @@ class Rows:
 
     @lazy
     def lengths(self) -> Array:
-        lengths = np.sqrt(_core.squared_row_norms(self.X, self.n_threads))
+        lengths = _core.row_lengths(self.X, self.n_threads)
         if not lengths.max() < 1e150:
             raise ValueError(_OVERFLOW)
         return lengths

@@ -157,7 +157,9 @@ class LinearSVC(LinearClassifier, LinearMachine):
             self.classes_, factors, labels = weigh_classes(
                 y, X.shape[0], weights, self.class_weight
             )
-            costs = costs_of_rows(self.C, weights, X.shape[0]) * (labels >= 0)
+            costs = costs_of_rows(self.C, weights, X.shape[0])
+            if labels.min() < 0:
+                costs = costs * (labels >= 0)
             if self.multi_class == "crammer_singer":
                 self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
             else:
@@ -185,11 +187,11 @@ class LinearSVC(LinearClassifier, LinearMachine):
         is_binary = len(factors) == 2
 
         def pose(numbers: Array) -> tuple[Array, Array]:
-            positives = numbers[:, None] + is_binary
+            positives = numbers[:, None].astype(labels.dtype) + is_binary
             is_own = labels == positives
-            signs = np.array([-1.0, 1.0]).take(is_own)
+            signs = (2 * is_own.view(np.int8) - 1).astype(np.float64)
             if self.class_weight is None:
-                return signs, np.tile(costs, len(numbers))
+                return signs, costs if len(numbers) == 1 else np.tile(costs, len(numbers))
             # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
             return signs, costs * np.where(
                 is_own, factors[positives], factors[0] if is_binary else 1

@@ -231,7 +231,7 @@ def solve(X, y, method, n_threads, rows=None):
     weights, coef, scores = np.zeros(X.shape[1] + 1), np.zeros(n_rows), np.zeros(n_rows)
     solver = _core.Linear(
         X,
-        np.sqrt(_core.squared_row_norms(X, 1)),
+        _core.row_lengths(X, 1),
         np.array([0, n_rows]),
         rows,
         method,
@@ -243,6 +243,7 @@ def solve(X, y, method, n_threads, rows=None):
         tol=1e-4,
         score_units=np.zeros(1),
         max_iters=np.array([1000]),
+        n_cores=64,
         classifies=True,
         squared=False,
         l1=False,

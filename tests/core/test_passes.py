@@ -58,3 +58,15 @@ def test_a_bad_value_is_found_at_every_place(dtype, bad):
         spoilt = values.copy()
         spoilt[place] = bad
         assert not _core.all_finite(spoilt, 1)
+
+
+@pytest.mark.parametrize("row", [0, 255, 256, 257, 2999])
+def test_a_fault_in_any_row_of_a_sparse_matrix_is_found(row):
+    X = sparse.csr_array(np.ones((3000, 50)))
+    assert _core.is_canonical(X, 2)
+    assert_allclose(_core.row_lengths(X, 2), np.sqrt(50))
+    faults = [("indices", 50 * row, 1), ("indices", 50 * row + 49, 50), ("indptr", row, -1)]
+    for name, place, value in [*faults, ("indptr", row + 1, X.nnz + 1)]:
+        faulty = X.copy()
+        getattr(faulty, name)[place] = value
+        assert not _core.is_canonical(faulty, 2)

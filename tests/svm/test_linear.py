@@ -344,3 +344,40 @@ def test_pairs_that_smo_gives_up_are_solved_while_others_are_tightened(monkeypat
     options = {"kernel": "linear", "decision_function_shape": "ovo"}
     expected = svm.SVC(tol=1e-6, **options).fit(X, y).decision_function(X[:60])
     assert_allclose(SVC(**options).fit(X, y).decision_function(X[:60]), expected, atol=0.01)
+
+
+def _topics(n_rows, n_columns, n_common, dtype=np.float64):
+    """Sparse rows, some empty and some repeated, with `n_common` columns that move together."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n_rows, n_columns), density=60 / n_columns, rng=rng).toarray()
+    X[:, :n_common] = rng.normal(size=(n_rows, 1))
+    X[:5], X[5:25] = 0, X[25:45]
+    y = X @ rng.normal(size=n_columns) + rng.normal(size=n_rows)
+    return sparse.csr_matrix(X.astype(dtype) / 5), y
+
+
+@pytest.mark.parametrize("n_common", [0, 30])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_descent_in_batches_finds_liblinears_optimum(loss, n_common):
+    X, y = _topics(2100, 3000, n_common)
+    options = {"loss": loss, "C": 0.3, "intercept_scaling": 1, "dual": True, "random_state": 0}
+    ours = LinearSVC(**options).fit(X, y > 0)
+    theirs = svm.LinearSVC(**options, tol=1e-8, max_iter=10**5).fit(X, y > 0)
+
+    def objective(model):
+        slack = np.maximum(0, 1 - np.sign(y) * model.decision_function(X))
+        penalty = np.square(model.coef_).sum() + model.intercept_[0] ** 2
+        return penalty / 2 + 0.3 * (slack if loss == "hinge" else slack**2).sum()
+
+    assert objective(ours) == pytest.approx(objective(theirs), rel=1e-4)
+    assert ours.n_iter_ < 100  # so Newton's method did not have to take over
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("machine", [LinearSVC, LinearSVR])
+def test_stripes_of_columns_do_not_change_the_bits(machine, dtype, monkeypatch):
+    monkeypatch.setattr("fastml._threads.machine_cores", lambda: 64)
+    X, y = _topics(2100, 3000, 2, dtype)
+    y = y > 0 if machine is LinearSVC else y
+    first, *others = (machine(random_state=0, n_jobs=n).fit(X, y) for n in (1, 2, 3, 7, 64))
+    assert all(np.array_equal(other.coef_, first.coef_) for other in others)
