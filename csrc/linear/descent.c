@@ -46,7 +46,10 @@ double fm_intercept_feature(const fm_fit *fit) {
                    : 1;
 }
 
-static void visit_each(fm_descent *d, size_t end) {
+static bool sweep(fm_descent *d) {
+    size_t end = FM_MIN(d->n_active, d->cursor + d->step_visits);
+    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
+    if (d->method->visit_many) d->method->visit_many(d, end);
     for (size_t t = d->cursor; t < end; t++) {
         int32_t coordinate = d->order[t];
         if (t + 2 < end)
@@ -54,12 +57,6 @@ static void visit_each(fm_descent *d, size_t end) {
                             fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
         if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
     }
-}
-
-static bool sweep(fm_descent *d) {
-    size_t end = FM_MIN(d->n_active, d->cursor + d->step_visits);
-    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
-    (d->method->visit_all ? d->method->visit_all : visit_each)(d, end);
     d->cursor = end;
     return end == d->n_active;
 }

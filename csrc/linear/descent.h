@@ -16,8 +16,9 @@ typedef struct {
      * set it aside, which suits one that is further than `settled_beyond` from violating. */
     bool (*visit)(fm_descent *descent, size_t coordinate);
     void (*end_sweep)(fm_descent *descent); /* may be NULL */
-    /* Unless NULL, takes the place of `visit` for order[cursor:end], and lists those it keeps. */
-    void (*visit_all)(fm_descent *descent, size_t end);
+    /* Unless NULL, may visit the first of order[cursor:end] in its own way. It lists those that it
+     * keeps, and moves the cursor past them. */
+    void (*visit_many)(fm_descent *descent, size_t end);
 } fm_descent_method;
 
 /* The first member of each method's state. */

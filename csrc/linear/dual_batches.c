@@ -8,8 +8,10 @@
 
 /* Rows must be long enough to outweigh their steps, which are serial, and many enough to repay a
  * pass that prepares them. */
-#define MIN_ROW_SIZE 40
-#define MIN_ROWS 2000
+#define MIN_ROW_SIZE 64
+#define MIN_ROWS 4000
+/* Rows that need batches smaller than the least are faster one by one. */
+#define MIN_BATCH 8
 #define FIRST_BATCH 32
 #define MAX_BATCH (FM_MAX_STRIPED_ROWS / 2)
 /* Batches grow until stale scores cost this share of their gain. More would take more sweeps. */
@@ -87,8 +89,7 @@ bool fm_batches_prepare(fm_batches *b) {
 }
 
 /* Adds the moved rows to w, and scores the next. The moved rows' true dots come with that, and show
- * how much of their gain was real. Batches that lose it shrink, at worst to one row, whose step is
- * exact. */
+ * how much of their gain was real. Batches that lose it shrink. */
 static void add_and_score(fm_batches *b, const int32_t *next, size_t count) {
     const fm_fit *fit = &b->dual->descent.fit;
     const moves moved = b->moved;
@@ -103,7 +104,7 @@ static void add_and_score(fm_batches *b, const int32_t *next, size_t count) {
     const double loss = fm_dot(b->changes, b->dots, moved.count) - moved.change_by_dot;
     b->dual->squared_norm += 2 * loss;
     const double growth = (LOST_SHARE - loss / (fabs(moved.gain) + 1e-300)) / 4;
-    b->size = fmin(fmax(b->size * (1 + fm_clip(growth, -0.5, 0.1)), 1), MAX_BATCH);
+    b->size = FM_MIN(b->size * (1 + fm_clip(growth, -0.5, 0.1)), MAX_BATCH);
 }
 
 FM_INLINE void prefetch_state(const fm_losses *l, const fm_batches *b, size_t i) {
@@ -138,12 +139,12 @@ static void take_steps(fm_batches *b, const int32_t *places, size_t count) {
     *b->dual = dual;
 }
 
-/* The last batch is empty, and only brings w up to date. */
 void fm_batches_visit(fm_batches *b, size_t end) {
-    const fm_descent *d = &b->dual->descent;
-    for (size_t first = d->cursor, count = 1; count; first += count) {
-        count = FM_MIN((size_t)b->size, end - first);
-        add_and_score(b, d->order + first, count);
-        take_steps(b, d->order + first, count);
+    fm_descent *d = &b->dual->descent;
+    /* The last batch is empty, and only brings w up to date. */
+    for (size_t count = 1; count; d->cursor += count) {
+        count = b->size >= MIN_BATCH ? FM_MIN((size_t)b->size, end - d->cursor) : 0;
+        add_and_score(b, d->order + d->cursor, count);
+        take_steps(b, d->order + d->cursor, count);
     }
 }

@@ -12,7 +12,7 @@ typedef struct fm_batches fm_batches;
 fm_batches *fm_batches_new(fm_dual *dual);
 /* Does a bounded piece, and returns true once the rows are ready. */
 bool fm_batches_prepare(fm_batches *batches);
-/* As a method's `visit_all`. */
+/* As a method's `visit_many`. It visits none once the rows have proved too alike for batches. */
 void fm_batches_visit(fm_batches *batches, size_t end);
 
 #endif

@@ -60,7 +60,8 @@ static bool visit(fm_descent *d, size_t i) {
 }
 
 static void visit_batches(fm_descent *d, size_t end) {
-    fm_batches_visit(((dual_state *)d)->batches, end);
+    fm_batches *batches = ((dual_state *)d)->batches;
+    if (batches) fm_batches_visit(batches, end);
 }
 
 /* Rows that are nearly copies of each other converge slowly, and keep all the rest astir. They are
@@ -93,9 +94,8 @@ static void end_sweep(fm_descent *d) {
 }
 
 static void *start(fm_problem *base, size_t n_threads) {
-    static const fm_descent_method by_rows = {begin, measure, visit, end_sweep, NULL},
-                                   by_batches = {begin, measure, NULL, end_sweep, visit_batches};
-    dual_state *s = fm_descent_new(base, sizeof *s, &by_rows, false, n_threads);
+    static const fm_descent_method method = {begin, measure, visit, end_sweep, visit_batches};
+    dual_state *s = fm_descent_new(base, sizeof *s, &method, false, n_threads);
     if (!s) return NULL;
     fm_fit *fit = &s->dual.descent.fit;
     /* A few long, dense rows hardly touch each other's steps. */
@@ -103,7 +103,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     s->dual.outstanding = fm_empty(&fit->arena, fit->n_rows + 1, sizeof(int32_t));
     s->simd = fm_simd_for(fit->options->X.dtype);
     s->batches = fm_batches_new(&s->dual);
-    if (s->batches) s->dual.descent.method = &by_batches;
     return fm_fit_or_null(fit);
 }
 

@@ -18,6 +18,10 @@ cdef extern from "linalg/passes.h" nogil:
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
     c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
 
+cdef extern from "linalg/fills.h" nogil:
+    void fm_copy_values(const double *, size_t, double *, size_t)
+    void fm_look_up(const double *, size_t, size_t, const int32_t *, size_t, double *, size_t)
+
 cdef object ndarray = np.ndarray
 
 
@@ -57,6 +61,32 @@ def all_finite(values, size_t n_threads):
     with nogil:
         finite = fm_all_finite(start, dtype, count, n_threads)
     return finite
+
+
+def copied(values, size_t n_threads):
+    values = np.ascontiguousarray(values)
+    copy = empty(values.shape)
+    cdef size_t count = values.size
+    cdef const double *c_values = doubles(values, count)
+    cdef double *c_copy = writable_doubles(copy, count)
+    with nogil:
+        fm_copy_values(c_values, count, c_copy, n_threads)
+    return copy
+
+
+def looked_up(tables, places, size_t n_threads):
+    cdef size_t n_tables, width, count = len(places)
+    n_tables, width = tables.shape
+    if width == 0:
+        raise ValueError("the tables must have a column")
+    places = np.ascontiguousarray(places, INT32)
+    found = empty((n_tables, count))
+    cdef const double *c_tables = doubles(tables, n_tables * width)
+    cdef const int32_t *c_places = <const int32_t *>address(places, INT32, count)
+    cdef double *c_found = writable_doubles(found, n_tables * count)
+    with nogil:
+        fm_look_up(c_tables, n_tables, width, c_places, count, c_found, n_threads)
+    return found
 
 
 cdef tuple compressed(const fm_matrix *X, shift):

@@ -86,11 +86,18 @@ class ActiveSet:
 
     def _drop(self, index: int) -> None:
         size = len(self.places)
-        factor = np.asfortranarray(np.delete(self.factor[:-1], index, axis=1))
+        factor = np.empty((size - 1, size - 1), order="F")
+        factor[:, :index] = self.factor[:-1, :index]
+        factor[:, index:] = self.factor[:-1, index + 1 :]
         if index < size - 1:
             corner = self.factor[index:, index:]
             factor[index:, index:] = qr_delete(
-                np.eye(size - index), corner, 0, which="col", check_finite=False
+                np.eye(size - index, order="F"),
+                corner,
+                0,
+                which="col",
+                overwrite_qr=True,
+                check_finite=False,
             )[1][:-1]
         self.factor = factor
         self.places = np.delete(self.places, index)

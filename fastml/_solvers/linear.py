@@ -102,7 +102,7 @@ class LinearSolver:
         objective = problems.objective
         is_promising = ~(start.gap > self.max_gap * (start.gap - start.objective))
         weights = np.column_stack([dense(start.weights), start.intercepts])
-        coef = start.coef.copy()
+        coef = _core.copied(start.coef, budget.n_threads)
         scores = np.zeros(len(start.scores)) if objective.shows_dual else start.scores
         has_intercept = objective.intercept_scaling != 0
         is_by_columns = objective.is_l1 and self.method == "descent"

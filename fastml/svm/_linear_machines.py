@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
+from fastml import _core
 from fastml._callbacks import with_callbacks
 from fastml._labels import weigh_classes
 from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
@@ -158,7 +159,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
                 y, X.shape[0], weights, self.class_weight
             )
             costs = costs_of_rows(self.C, weights, X.shape[0])
-            if labels.min() < 0:
+            if weights is not None or self.class_weight is not None:
                 costs = costs * (labels >= 0)
             if self.multi_class == "crammer_singer":
                 self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
@@ -187,15 +188,14 @@ class LinearSVC(LinearClassifier, LinearMachine):
         is_binary = len(factors) == 2
 
         def pose(numbers: Array) -> tuple[Array, Array]:
-            positives = numbers[:, None].astype(labels.dtype) + is_binary
-            is_own = labels == positives
-            signs = (2 * is_own.view(np.int8) - 1).astype(np.float64)
+            positives = numbers[:, None] + is_binary
+            is_own = np.arange(len(factors) + 1) == positives  # the last is for no weight
+            signs = _core.looked_up(np.where(is_own, 1.0, -1.0), labels, training.n_threads)
             if self.class_weight is None:
                 return signs, costs if len(numbers) == 1 else np.tile(costs, len(numbers))
             # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
-            return signs, costs * np.where(
-                is_own, factors[positives], factors[0] if is_binary else 1
-            )
+            shares = np.where(is_own, factors[positives], factors[0] if is_binary else 1)
+            return signs, costs * _core.looked_up(shares, labels, training.n_threads)
 
         objective = self._objective(Loss.HINGE)._replace(is_l1=self.penalty == "l1")
         self._solve(training, X, objective, 1 if is_binary else len(factors), pose)

@@ -70,3 +70,12 @@ def test_a_fault_in_any_row_of_a_sparse_matrix_is_found(row):
         faulty = X.copy()
         getattr(faulty, name)[place] = value
         assert not _core.is_canonical(faulty, 2)
+
+
+@pytest.mark.parametrize("count", [0, 5, 140_000])
+def test_fills_match_numpy(count):
+    rng = np.random.default_rng(0)
+    tables, places = rng.normal(size=(3, 4)), rng.integers(-1, 4, count)
+    found = _core.looked_up(tables, places, 2)
+    assert_array_equal(found, tables[:, places])
+    assert_array_equal(_core.copied(found.T, 2), found.T)

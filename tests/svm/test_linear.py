@@ -349,7 +349,7 @@ def test_pairs_that_smo_gives_up_are_solved_while_others_are_tightened(monkeypat
 def _topics(n_rows, n_columns, n_common, dtype=np.float64):
     """Sparse rows, some empty and some repeated, with `n_common` columns that move together."""
     rng = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_columns), density=60 / n_columns, rng=rng).toarray()
+    X = sparse.random_array((n_rows, n_columns), density=70 / n_columns, rng=rng).toarray()
     X[:, :n_common] = rng.normal(size=(n_rows, 1))
     X[:5], X[5:25] = 0, X[25:45]
     y = X @ rng.normal(size=n_columns) + rng.normal(size=n_rows)
@@ -359,7 +359,7 @@ def _topics(n_rows, n_columns, n_common, dtype=np.float64):
 @pytest.mark.parametrize("n_common", [0, 30])
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
 def test_descent_in_batches_finds_liblinears_optimum(loss, n_common):
-    X, y = _topics(2100, 3000, n_common)
+    X, y = _topics(4100, 4000, n_common)
     options = {"loss": loss, "C": 0.3, "intercept_scaling": 1, "dual": True, "random_state": 0}
     ours = LinearSVC(**options).fit(X, y > 0)
     theirs = svm.LinearSVC(**options, tol=1e-8, max_iter=10**5).fit(X, y > 0)
@@ -377,7 +377,7 @@ def test_descent_in_batches_finds_liblinears_optimum(loss, n_common):
 @pytest.mark.parametrize("machine", [LinearSVC, LinearSVR])
 def test_stripes_of_columns_do_not_change_the_bits(machine, dtype, monkeypatch):
     monkeypatch.setattr("fastml._threads.machine_cores", lambda: 64)
-    X, y = _topics(2100, 3000, 2, dtype)
+    X, y = _topics(4100, 4000, 2, dtype)
     y = y > 0 if machine is LinearSVC else y
     first, *others = (machine(random_state=0, n_jobs=n).fit(X, y) for n in (1, 2, 3, 7, 64))
     assert all(np.array_equal(other.coef_, first.coef_) for other in others)
