@@ -3,11 +3,12 @@
 
 #include <assert.h>
 #include <math.h>
+#include <string.h>
 
 #include "../linalg/passes.h"
 #include "../linalg/vectors.h"
 
-/* Five of doubles, and one that `listed` and `was_free` share. */
+/* Five of doubles, and one that `listed` and the flags share. */
 enum { OWN_ARRAYS = 6 };
 
 size_t fm_block_size(size_t n_rows) {
@@ -28,6 +29,7 @@ void fm_block_init(fm_row_block *b, double *memory, const fm_linear_problem *pro
                         .listed = (int32_t *)(own + 4 * stride),
                         .gains = own + 5 * stride};
     b->was_free = (bool *)(b->listed + stride);
+    b->is_free = b->was_free + stride;
     b->smoothing.offsets = b->offsets;
     b->totals = fm_losses_init(&b->losses, memory, problem, first, n_rows);
 }
@@ -115,27 +117,37 @@ void fm_block_move(fm_row_block *b, double step, double *dual_weights) {
     add_changes(b, before, dual_weights);
 }
 
-FM_INLINE bool is_free_row(const fm_losses *l, size_t i) {
-    const double a = l->multipliers[i];
-    return (a > l->lower[i]) & (a < l->upper[i]) & ((a != 0) | (l->epsilon == 0)) &
-           (l->costs[i] > 0);
+/* Eight flags, each 0 or 1, are read as one word. */
+FM_INLINE uint64_t eight_flags(const bool *flags) {
+    uint64_t word;
+    memcpy(&word, flags, sizeof word);
+    return word;
 }
+
+FM_INLINE size_t count_flags(uint64_t word) { return word * UINT64_C(0x0101010101010101) >> 56; }
 
 fm_free_counts fm_block_list_free(fm_row_block *b, bool only_switched) {
     const fm_losses l = b->losses;
     const int32_t *rows = b->problem->rows;
     const double *gains = b->smoothing.gains;
+    const bool *is_free = b->is_free, *was_free = b->was_free;
+    fm_simd_for(FM_FLOAT64)->mark_free(&l, b->is_free);
     fm_free_counts counts = {0};
     size_t n_listed = 0;
-    for (size_t i = 0; i < l.n_rows; i++) {
-        const bool is_free = is_free_row(&l, i), has_switched = is_free != b->was_free[i];
-        b->listed[n_listed] = (int32_t)fm_index(rows, b->first + i);
-        b->factors[n_listed] = (gains ? l.costs[i] * gains[i] : l.costs[i]) * (2 * is_free - 1);
-        n_listed += only_switched ? has_switched : is_free;
-        counts.n_free += is_free;
-        counts.n_switched += has_switched;
-        b->was_free[i] = is_free;
+    for (size_t first = 0; first < l.n_rows; first += 8) {
+        const uint64_t now = eight_flags(is_free + first),
+                       switched = now ^ eight_flags(was_free + first);
+        counts.n_free += count_flags(now);
+        counts.n_switched += count_flags(switched);
+        if (!(only_switched ? switched : now)) continue;
+        for (size_t i = first; i < FM_MIN(first + 8, l.n_rows); i++) {
+            b->listed[n_listed] = (int32_t)fm_index(rows, b->first + i);
+            b->factors[n_listed] =
+                (gains ? l.costs[i] * gains[i] : l.costs[i]) * (2 * is_free[i] - 1);
+            n_listed += is_free[i] ^ (only_switched & was_free[i]);
+        }
     }
+    memcpy(b->was_free, is_free, l.count);
     b->n_listed = n_listed;
     b->n_in_gram = 0;
     return counts;

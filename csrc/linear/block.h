@@ -18,7 +18,7 @@ typedef struct {
     double *offsets, *gains;
     double *changes; /* of the scores, along the direction */
     double *scratch;
-    bool *was_free; /* when the free rows were last listed */
+    bool *is_free, *was_free; /* now, and when the free rows were last listed */
 
     /* Rows of X with a factor each: the changes of c, or the rows of the Hessian. */
     int32_t *listed;

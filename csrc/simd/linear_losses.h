@@ -39,19 +39,32 @@ FM_INLINE vec best_multipliers(const fm_losses *l, fm_smoothing smoothing, size_
     return vec_clip(gains_at(smoothing, i) * beyond, at_row(l->lower, i), at_row(l->upper, i));
 }
 
+FM_INLINE mask is_curved(const fm_losses *l, size_t i, vec a) {
+    const mask has_no_kink = splat((real)l->epsilon) == 0;
+    return (a > at_row(l->lower, i)) & (a < at_row(l->upper, i)) & ((a != 0) | has_no_kink);
+}
+
+/* Marks the free rows: those that have a cost, and whose smoothed loss is curved. */
+static void mark_free(const fm_losses *losses, bool *is_free) {
+    typedef int8_t bytes __attribute__((vector_size(LANES)));
+    const fm_losses l = *losses;
+    for (size_t i = 0; i < l.count; i += LANES) {
+        const mask found = is_curved(&l, i, at_row(l.multipliers, i)) & (at_row(l.costs, i) > 0);
+        const bytes flags = __builtin_convertvector(found & 1, bytes);
+        __builtin_memcpy(is_free + i, &flags, sizeof flags);
+    }
+}
+
 /* The first and second derivatives of the smoothed loss after a step along `changes` of the scores.
  */
 static void slope_of_losses(const fm_losses *l, fm_smoothing smoothing, const double *changes,
                             double step, double *slope, double *curvature) {
     vec first = {0}, second = {0};
-    const mask has_no_kink = splat((real)l->epsilon) == 0;
     for (size_t i = 0; i < l->count; i += LANES) {
         vec change = at_row(changes, i), weighted = change * at_row(l->costs, i);
         vec a = best_multipliers(l, smoothing, i, at_row(l->errors, i) - (real)step * change);
         first -= a * weighted;
-        mask is_free =
-            (a > at_row(l->lower, i)) & (a < at_row(l->upper, i)) & ((a != 0) | has_no_kink);
-        second += keep_where(is_free, change * weighted * gains_at(smoothing, i));
+        second += keep_where(is_curved(l, i, a), change * weighted * gains_at(smoothing, i));
     }
     *slope = sum_lanes(first);
     *curvature = sum_lanes(second);

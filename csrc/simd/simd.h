@@ -61,6 +61,7 @@ typedef struct {
 
     /* linear_losses.h */
     fm_loss_sums (*sum_losses)(const fm_losses *losses);
+    void (*mark_free)(const fm_losses *losses, bool *is_free);
     void (*slope_of_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,
                             double step, double *slope, double *curvature);
     void (*step_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,

@@ -54,6 +54,7 @@ const fm_simd TABLE = {
     .combine_rows = combine_rows,
     .iterate_pairs = iterate_pairs,
     .sum_losses = sum_losses,
+    .mark_free = mark_free,
     .slope_of_losses = slope_of_losses,
     .step_losses = step_losses,
     .network_forward = network_forward,
