@@ -12,6 +12,11 @@
 #include "product.h"
 #include "subproblem.h"
 
+/* A range of a sparse matrix's stored values. */
+typedef struct {
+    size_t first, end;
+} fm_span;
+
 typedef struct {
     size_t lanes, panel_cols, strip_cols;
     bool has_short_pairs;
@@ -36,6 +41,9 @@ typedef struct {
                      const double *w, double *out);
     void (*add_rows)(const fm_matrix *X, const int32_t *rows, size_t first, size_t end,
                      const double *factors, double *w);
+    void (*dot_and_add_spans)(const fm_matrix *X, const fm_span *spans, size_t mean_size,
+                              const double *factors, size_t count, double limit, double *w,
+                              double *dots);
     void (*score_rows)(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
                        const double *intercepts, double *out);
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
@@ -53,6 +61,7 @@ typedef struct {
 
     /* linear_losses.h */
     fm_loss_sums (*sum_losses)(const fm_losses *losses);
+    void (*mark_free)(const fm_losses *losses, bool *is_free);
     void (*slope_of_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,
                             double step, double *slope, double *curvature);
     void (*step_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,

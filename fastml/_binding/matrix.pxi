@@ -7,8 +7,9 @@ cdef extern from "linalg/passes.h" nogil:
         const void *values
         const int32_t *columns
         const int64_t *offsets
-    c_bool fm_is_canonical(const fm_matrix *, size_t n_stored)
     size_t fm_widest_row(const fm_matrix *)
+    c_bool fm_all_canonical(const fm_matrix *, size_t n_stored, size_t)
+    void fm_row_lengths(const fm_matrix *, double *, size_t)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
     c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
@@ -26,6 +27,10 @@ cdef extern from "linalg/compression.h" nogil:
         double *values
     c_bool fm_find_offsets(const fm_compression *, size_t)
     c_bool fm_fill_entries(const fm_compression *, size_t)
+
+cdef extern from "linalg/fills.h" nogil:
+    void fm_copy_values(const double *, size_t, double *, size_t)
+    void fm_look_up(const double *, size_t, size_t, const int32_t *, size_t, double *, size_t)
 
 cdef object ndarray = np.ndarray
 
@@ -50,10 +55,13 @@ cdef object view_of(X, fm_matrix *view):
     return values, columns, offsets
 
 
-def is_canonical(X):
+def is_canonical(X, size_t n_threads=1):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return fm_is_canonical(&view, len(held[0]))
+    cdef size_t n_stored = len(held[0])
+    with nogil:
+        is_valid = fm_all_canonical(&view, n_stored, n_threads)
+    return is_valid
 
 
 def all_finite(values, size_t n_threads):
@@ -63,6 +71,32 @@ def all_finite(values, size_t n_threads):
     with nogil:
         finite = fm_all_finite(start, dtype, count, n_threads)
     return finite
+
+
+def copied(values, size_t n_threads):
+    values = np.ascontiguousarray(values)
+    copy = empty(values.shape)
+    cdef size_t count = values.size
+    cdef const double *c_values = doubles(values, count)
+    cdef double *c_copy = writable_doubles(copy, count)
+    with nogil:
+        fm_copy_values(c_values, count, c_copy, n_threads)
+    return copy
+
+
+def looked_up(tables, places, size_t n_threads):
+    cdef size_t n_tables, width, count = len(places)
+    n_tables, width = tables.shape
+    if width == 0:
+        raise ValueError("the tables must have a column")
+    places = np.ascontiguousarray(places, INT32)
+    found = empty((n_tables, count))
+    cdef const double *c_tables = doubles(tables, n_tables * width)
+    cdef const int32_t *c_places = <const int32_t *>address(places, INT32, count)
+    cdef double *c_found = writable_doubles(found, n_tables * count)
+    with nogil:
+        fm_look_up(c_tables, n_tables, width, c_places, count, c_found, n_threads)
+    return found
 
 
 cdef tuple compressed(const fm_matrix *X, shift, size_t n_threads):
@@ -104,6 +138,16 @@ def squared_row_norms(X, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
     return norms_of(&view, None, False, n_threads)
+
+
+def row_lengths(X, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    lengths = empty(view.n_rows)
+    cdef double *c_lengths = writable_doubles(lengths, view.n_rows)
+    with nogil:
+        fm_row_lengths(&view, c_lengths, n_threads)
+    return lengths
 
 
 def linear_scores(X, coef, intercepts, size_t n_threads):

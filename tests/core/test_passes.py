@@ -90,3 +90,24 @@ def test_rows_compressed_on_several_threads_keep_their_norms(container):
     X[:, 4] += 1
     points = _core.KernelRows(container(X), KERNELS["rbf"](1.0, 0, 1), shift, True, False, 7)
     assert_allclose(points.norms, KERNELS["rbf"](1.0, 0, 1).scale ** 2 * ((X - shift) ** 2).sum(1))
+
+
+@pytest.mark.parametrize("row", [0, 255, 256, 257, 2999])
+def test_a_fault_in_any_row_of_a_sparse_matrix_is_found(row):
+    X = sparse.csr_array(np.ones((3000, 50)))
+    assert _core.is_canonical(X, 2)
+    assert_allclose(_core.row_lengths(X, 2), np.sqrt(50))
+    faults = [("indices", 50 * row, 1), ("indices", 50 * row + 49, 50), ("indptr", row, -1)]
+    for name, place, value in [*faults, ("indptr", row + 1, X.nnz + 1)]:
+        faulty = X.copy()
+        getattr(faulty, name)[place] = value
+        assert not _core.is_canonical(faulty, 2)
+
+
+@pytest.mark.parametrize("count", [0, 5, 140_000])
+def test_fills_match_numpy(count):
+    rng = np.random.default_rng(0)
+    tables, places = rng.normal(size=(3, 4)), rng.integers(-1, 4, count)
+    found = _core.looked_up(tables, places, 2)
+    assert_array_equal(found, tables[:, places])
+    assert_array_equal(_core.copied(found.T, 2), found.T)
