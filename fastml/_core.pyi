@@ -12,11 +12,16 @@ def use_instruction_set(name: str) -> bool: ...
 def active_instruction_set() -> str: ...
 
 # Passes over a matrix.
-def is_canonical(X: Matrix) -> bool: ...
+def is_canonical(X: Matrix, n_threads: int = 1) -> bool: ...
 def all_finite(values: Array, n_threads: int) -> bool: ...
 def compress(X: Matrix, shift: Array) -> tuple[Array, Array, Array]:
     """The values, columns and offsets of X - shift."""
 
+def copied(values: Array, n_threads: int) -> Array: ...
+def looked_up(tables: Array, places: Array, n_threads: int) -> Array:
+    """tables[:, places], where a place that is out of range takes the last column."""
+
+def row_lengths(X: Matrix, n_threads: int) -> Array: ...
 def squared_row_norms(X: Matrix, n_threads: int) -> Array: ...
 def linear_scores(X: Matrix, coef: Array, intercepts: Array, n_threads: int) -> Array: ...
 def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
@@ -25,7 +30,10 @@ def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
 def column_moments(X: Matrix, weights: Array | None, shift: Array, n_threads: int) -> Array: ...
 
 # From the values of pairs of classes to classes.
-def vote(values: Array, n_classes: int, errors: Array | None = None) -> tuple[Array, Array]:
+def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array: ...
+def vote(
+    values: Array, n_classes: int, errors: Array | None = None, n_threads: int = 1
+) -> tuple[Array, Array]:
     """The 'ovr' scores and the labels, which are -1 where `errors` leave them in doubt."""
 
 def couple(
@@ -79,7 +87,10 @@ class Predictor:
         dtype: Any,
         n_threads: int,
     ) -> None: ...
-    def pair_values(self, targets: KernelRows, intercepts: Array, n_threads: int) -> Array: ...
+    def pair_values(
+        self, targets: KernelRows, intercepts: Array, n_threads: int, slice_seconds: float = ...
+    ) -> Array:
+        """Ctrl-C acts between slices."""
 
 MAX_FOLDS: int
 
@@ -153,6 +164,7 @@ class Linear(Solver):
         transposed: Matrix | None,
         seed: int,
         n_threads: int,
+        n_cores: int,
     ) -> None:
         """Writes to `weights`, whose last column is the intercept, to `coef` and to `scores`."""
     def results(self) -> tuple[Array, Array, Array, Array, Array]:
@@ -198,6 +210,9 @@ class Block:
         """Z' H Z: with `only_switched`, the change of the free rows' Gram matrix."""
     def diagonal(self) -> Array: ...
     def hessian_product(self, vector: Array) -> Array: ...
+
+def weigh_nonzeros(X: Array, weights: Array, columns: Array, n_threads: int) -> Array:
+    """The weight of the rows that are not zero, in each of these columns."""
 
 class Network:
     sizes: tuple[int, ...]

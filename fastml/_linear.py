@@ -23,14 +23,19 @@ _BLOCK_COST = 1e8
 _SMALL = 100_000
 # Picking the weights for one stored value of X takes as long as copying this many.
 _GATHER_COST = 50
+# From this many scores on, the core finds the best classes sooner than NumPy.
+_MANY_SCORES = 1000
+
+#: What becomes of a block of scores, given the number of threads.
+Then = Callable[[Array, int], Array]
+
+
+def unchanged(scores: Array, n_threads: int) -> Array:
+    return scores
 
 
 def linear_scores(
-    X: Matrix,
-    coef: Matrix,
-    intercepts: Array,
-    n_threads: int,
-    then: Callable[[Array], Array] = lambda scores: scores,
+    X: Matrix, coef: Matrix, intercepts: Array, n_threads: int, then: Then = unchanged
 ) -> Array:
     """`then` of X @ coef.T + intercepts, a block of rows at a time."""
 
@@ -39,11 +44,18 @@ def linear_scores(
             scores = _core.linear_scores(block, coef, intercepts, n_threads)
         else:
             scores = np.add(dense(block @ coef.T), intercepts, order="C")
-        if not _core.all_finite(scores, 1):
+        if not _core.all_finite(scores, n_threads):
             raise ValueError("The scores overflow: X has values too large for this model.")
-        return then(scores)
+        return then(scores, n_threads)
 
     return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
+
+
+def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
+    """The class of each row's highest score. A lone score above `threshold` is for the second."""
+    if scores.size >= _MANY_SCORES and classes.dtype.kind in "biufSU":
+        return _core.best_classes(scores, classes, threshold, n_threads)
+    return classes.take(scores[:, 0] > threshold if scores.shape[1] == 1 else scores.argmax(1))
 
 
 def _checked_sparse(coef: Any) -> Matrix:
@@ -103,7 +115,7 @@ class LinearModel(Estimator):
                 f"{n_weights}; they are expected to be equal."
             )
 
-    def _scores(self, X: Data) -> Array:
+    def _scores(self, X: Data, then: Then = unchanged) -> Array:
         n_threads, state = thread_count(self.n_jobs), vars(self)
         if "coef_" not in state:
             check_is_fitted(self, "coef_")
@@ -119,7 +131,7 @@ class LinearModel(Estimator):
             if not isinstance(X, np.ndarray) and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
                 X, coef = _on_stored_columns(X, coef)
             coef = np.ascontiguousarray(coef, np.float64)
-        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads)
+        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads, then)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -189,12 +201,14 @@ class LinearClassifier(Classifier, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """For X (n_samples, n_features), the classes (n_samples,) with the highest scores."""
-        scores = self._scores(X)
+        return self._scores(X, self._labels_of)
+
+    def _labels_of(self, scores: Array, n_threads: int) -> Array:
         if "classes_" not in vars(self):
             check_is_fitted(self, "classes_")
         classes = np.asarray(self.classes_)
         _check_classes(classes, scores.shape[1])
-        return classes.take(scores[:, 0] > 0 if scores.shape[1] == 1 else scores.argmax(1))
+        return best_classes(scores, classes, 0, n_threads)
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

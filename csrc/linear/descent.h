@@ -16,6 +16,9 @@ typedef struct {
      * set it aside, which suits one that is further than `settled_beyond` from violating. */
     bool (*visit)(fm_descent *descent, size_t coordinate);
     void (*end_sweep)(fm_descent *descent); /* may be NULL */
+    /* Unless NULL, may visit the first of order[cursor:end] in its own way. It lists those that it
+     * keeps, and moves the cursor past them. */
+    void (*visit_many)(fm_descent *descent, size_t end);
 } fm_descent_method;
 
 /* The first member of each method's state. */
@@ -24,7 +27,7 @@ struct fm_descent {
     const fm_descent_method *method;
     const fm_matrix *by_coordinate; /* has a row for each */
     const int32_t *coordinate_rows;
-    size_t n_coordinates, visit_size;
+    size_t n_coordinates, step_visits;
     double violation, gap, settled_beyond;
 
     int place;

@@ -7,15 +7,30 @@ cdef extern from "linalg/passes.h" nogil:
         const void *values
         const int32_t *columns
         const int64_t *offsets
-    c_bool fm_is_canonical(const fm_matrix *, size_t n_stored)
     size_t fm_widest_row(const fm_matrix *)
-    void fm_compress(const fm_matrix *, const double *, const int32_t *, size_t, int64_t *,
-                     int32_t *, double *)
+    c_bool fm_all_canonical(const fm_matrix *, size_t n_stored, size_t)
+    void fm_row_lengths(const fm_matrix *, double *, size_t)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
     c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
     c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
+
+cdef extern from "linalg/compression.h" nogil:
+    ctypedef struct fm_compression:
+        const fm_matrix *X
+        const double *shift
+        const int32_t *shifted
+        size_t n_shifted
+        int64_t *offsets
+        int32_t *columns
+        double *values
+    c_bool fm_find_offsets(const fm_compression *, size_t)
+    c_bool fm_fill_entries(const fm_compression *, size_t)
+
+cdef extern from "linalg/fills.h" nogil:
+    void fm_copy_values(const double *, size_t, double *, size_t)
+    void fm_look_up(const double *, size_t, size_t, const int32_t *, size_t, double *, size_t)
 
 cdef object ndarray = np.ndarray
 
@@ -40,10 +55,13 @@ cdef object view_of(X, fm_matrix *view):
     return values, columns, offsets
 
 
-def is_canonical(X):
+def is_canonical(X, size_t n_threads=1):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return fm_is_canonical(&view, len(held[0]))
+    cdef size_t n_stored = len(held[0])
+    with nogil:
+        is_valid = fm_all_canonical(&view, n_stored, n_threads)
+    return is_valid
 
 
 def all_finite(values, size_t n_threads):
@@ -55,28 +73,56 @@ def all_finite(values, size_t n_threads):
     return finite
 
 
-cdef tuple compressed(const fm_matrix *X, shift):
+def copied(values, size_t n_threads):
+    values = np.ascontiguousarray(values)
+    copy = empty(values.shape)
+    cdef size_t count = values.size
+    cdef const double *c_values = doubles(values, count)
+    cdef double *c_copy = writable_doubles(copy, count)
+    with nogil:
+        fm_copy_values(c_values, count, c_copy, n_threads)
+    return copy
+
+
+def looked_up(tables, places, size_t n_threads):
+    cdef size_t n_tables, width, count = len(places)
+    n_tables, width = tables.shape
+    if width == 0:
+        raise ValueError("the tables must have a column")
+    places = np.ascontiguousarray(places, INT32)
+    found = empty((n_tables, count))
+    cdef const double *c_tables = doubles(tables, n_tables * width)
+    cdef const int32_t *c_places = <const int32_t *>address(places, INT32, count)
+    cdef double *c_found = writable_doubles(found, n_tables * count)
+    with nogil:
+        fm_look_up(c_tables, n_tables, width, c_places, count, c_found, n_threads)
+    return found
+
+
+cdef tuple compressed(const fm_matrix *X, shift, size_t n_threads):
+    cdef fm_compression job
     shifted = shift.nonzero()[0].astype(INT32) if X.offsets else None
-    cdef size_t n_shifted = len(shifted) if X.offsets else 0
-    cdef const int32_t *c_shifted = <const int32_t *>address(shifted, INT32, n_shifted)
-    cdef const double *c_shift = doubles(shift, X.n_cols)
+    job.X, job.shift, job.n_shifted = X, doubles(shift, X.n_cols), len(shifted) if X.offsets else 0
+    job.shifted = <const int32_t *>address(shifted, INT32, job.n_shifted)
     offsets = empty(X.n_rows + 1, INT64)
-    cdef int64_t *c_offsets = <int64_t *>address(offsets, INT64, X.n_rows + 1, True)
+    job.offsets = <int64_t *>address(offsets, INT64, X.n_rows + 1, True)
     with nogil:
-        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, NULL, NULL)
-    cdef size_t room = c_offsets[X.n_rows] + 1
-    values, columns = empty(room), empty(room, INT32)
-    cdef double *c_values = writable_doubles(values, room)
-    cdef int32_t *c_columns = <int32_t *>address(columns, INT32, room, True)
+        enough = fm_find_offsets(&job, n_threads)
+    check_memory(enough)
+    cdef size_t count = job.offsets[X.n_rows]
+    values, columns = empty(count), empty(count, INT32)
+    job.values = writable_doubles(values, count)
+    job.columns = <int32_t *>address(columns, INT32, count, True)
     with nogil:
-        fm_compress(X, c_shift, c_shifted, n_shifted, c_offsets, c_columns, c_values)
-    return values[:room - 1], columns[:room - 1], offsets
+        enough = fm_fill_entries(&job, n_threads)
+    check_memory(enough)
+    return values, columns, offsets
 
 
 def compress(X, shift):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return compressed(&view, shift)
+    return compressed(&view, shift, 1)
 
 
 cdef object norms_of(const fm_matrix *X, shift, bint absolute, size_t n_threads):
@@ -92,6 +138,16 @@ def squared_row_norms(X, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
     return norms_of(&view, None, False, n_threads)
+
+
+def row_lengths(X, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    lengths = empty(view.n_rows)
+    cdef double *c_lengths = writable_doubles(lengths, view.n_rows)
+    with nogil:
+        fm_row_lengths(&view, c_lengths, n_threads)
+    return lengths
 
 
 def linear_scores(X, coef, intercepts, size_t n_threads):

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml import _core
+from fastml._linear import best_classes
+from fastml._solvers.kernels import KERNELS
 from fastml._statistics import column_mean_and_variance, shifted_sparse
 from tests.support import samples
 
@@ -58,3 +60,54 @@ def test_a_bad_value_is_found_at_every_place(dtype, bad):
         spoilt = values.copy()
         spoilt[place] = bad
         assert not _core.all_finite(spoilt, 1)
+
+
+@given(matrices(), st.sampled_from([1, 7]))
+def test_weights_of_nonzeros(pair, n_threads):
+    X = pair[1]
+    X = X.toarray() if sparse.issparse(X) else X
+    weights, columns = 1 + np.arange(len(X)) / 7, np.arange(X.shape[1], dtype=np.int32)[::-2].copy()
+    sums = _core.weigh_nonzeros(X, weights, columns, n_threads)
+    assert_allclose(sums, weights @ (X[:, columns] != 0))
+
+
+@pytest.mark.parametrize("kind", [np.int64, np.int8, ">f4", "U3", "S2", object, "datetime64[s]"])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n_scores", [1, 2, 11])
+def test_best_classes_are_the_first_of_the_highest(kind, dtype, n_scores):
+    scores = np.random.default_rng(0).integers(-3, 4, (20_001, n_scores)).astype(dtype)
+    classes = np.arange(2 * max(n_scores, 2)).astype(kind)[::2]
+    labels = best_classes(scores, classes, 1, 7)
+    assert labels.dtype == classes.dtype
+    assert_array_equal(labels, classes.take(scores.argmax(1) if n_scores > 1 else scores[:, 0] > 1))
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+def test_rows_compressed_on_several_threads_keep_their_norms(container):
+    X = samples(9001, 30, density=0.1)
+    X[500:1800] = 0
+    shift = 1.0 * (np.arange(30) == 4)
+    X[:, 4] += 1
+    points = _core.KernelRows(container(X), KERNELS["rbf"](1.0, 0, 1), shift, True, False, 7)
+    assert_allclose(points.norms, KERNELS["rbf"](1.0, 0, 1).scale ** 2 * ((X - shift) ** 2).sum(1))
+
+
+@pytest.mark.parametrize("row", [0, 255, 256, 257, 2999])
+def test_a_fault_in_any_row_of_a_sparse_matrix_is_found(row):
+    X = sparse.csr_array(np.ones((3000, 50)))
+    assert _core.is_canonical(X, 2)
+    assert_allclose(_core.row_lengths(X, 2), np.sqrt(50))
+    faults = [("indices", 50 * row, 1), ("indices", 50 * row + 49, 50), ("indptr", row, -1)]
+    for name, place, value in [*faults, ("indptr", row + 1, X.nnz + 1)]:
+        faulty = X.copy()
+        getattr(faulty, name)[place] = value
+        assert not _core.is_canonical(faulty, 2)
+
+
+@pytest.mark.parametrize("count", [0, 5, 140_000])
+def test_fills_match_numpy(count):
+    rng = np.random.default_rng(0)
+    tables, places = rng.normal(size=(3, 4)), rng.integers(-1, 4, count)
+    found = _core.looked_up(tables, places, 2)
+    assert_array_equal(found, tables[:, places])
+    assert_array_equal(_core.copied(found.T, 2), found.T)
