@@ -15,6 +15,8 @@
 #define COLUMNS_PER_TASK 1024
 /* Enough to spread the cost of reading a target; few enough to stay in the nearer caches. */
 #define SOURCES_PER_PACK 1024
+/* In a cell, far rows are each other's neighbours, and float32 finds those values one by one. */
+#define ROWS_PER_FAR_ROW 16
 
 bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data) {
     return fm_value_cost(kernel, data) >= CACHED_VALUE_COST;
@@ -163,9 +165,17 @@ static void add_cached(piece *p) {
                     add_cached_columns, p);
 }
 
+fm_dtype fm_scorer_dtype_for(const fm_scorer *s, fm_dtype wanted, const int32_t *index, size_t count) {
+    if (!s->skipping.cells) return wanted;
+    size_t n_far = 0;
+    for (size_t i = 0; i < count; i++)
+        n_far += s->packs->data->norms[s->rows[index[i]]] > fm_far_norm(FM_FLOAT32);
+    return n_far * ROWS_PER_FAR_ROW > count ? FM_FLOAT64 : wanted;
+}
+
 static bool compute(const piece *p, const fm_scorer_job *job) {
     fm_scorer *s = p->scorer;
-    fm_pack *pack = &s->packs[job->dtype];
+    fm_pack *pack = &s->packs[fm_scorer_dtype_for(s, job->dtype, p->sources.index, p->sources.count)];
     if (!job->pack && s->first_target == 0 &&
         !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights, p->sources.count,
                       s->scratch, s->n_threads))

@@ -52,6 +52,7 @@ bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *blo
     assert(!fm_scorer_busy(s) && count <= FM_MAX_PACK && stride >= fm_values_stride(count));
     mixed_block b = {&s->cache, index,     count,      0,           stride,
                      block,     s->places, s->columns, s->by_column};
+    const fm_dtype dtype = fm_scorer_dtype_for(s, s->dtype, index, count);
     int32_t *computed = s->computed;
     for (size_t a = 0, back = count; a < count; a++) {
         b.columns[a] = s->has_cache ? s->cache.column_of[index[a]] : -1;
@@ -64,7 +65,7 @@ bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *blo
         }
     }
     if (b.n_computed) {
-        fm_pack *pack = &s->packs[s->dtype];
+        fm_pack *pack = &s->packs[dtype];
         if (!fm_pack_fill(pack, s->rows, index, NULL, count, s->scratch, s->n_threads))
             return false;
         fm_sweep_run(&(fm_sweep){.pack = pack,
@@ -76,7 +77,7 @@ bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *blo
                                  .by_target = block,
                                  .stride = stride});
     }
-    size_t row_bytes = stride * fm_size_of(s->dtype);
+    size_t row_bytes = stride * fm_size_of(dtype);
     for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
         memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes,
                row_bytes);

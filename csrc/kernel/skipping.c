@@ -5,34 +5,39 @@
 #include <string.h>
 
 /* One skip may use this share of what is left of a cell's budget. Most use far less. */
-#define BUDGET_SHARE (1.0 / 512)
+#define BUDGET_SHARE (1.0 / 64)
 /* Reading a target costs as much as its values against this many sources. */
 #define TARGET_COST 96
+
+static size_t cell_of(const fm_skipping *s, int32_t place) {
+    return (size_t)s->cells->of_row[s->rows[place]];
+}
 
 void fm_skipping_init(fm_skipping *s, fm_arena *arena, const fm_cells *cells, const int32_t *rows,
                       size_t n_rows, double budget) {
     *s = (fm_skipping){.cells = cells, .rows = rows, .budget = budget};
     s->missed = FM_NEW(arena, double, cells->count);
     s->target_starts = fm_empty(arena, cells->count + 1, sizeof(size_t));
+    s->cell_starts = FM_NEW(arena, size_t, cells->count + 1);
     s->bounds = fm_empty(arena, cells->count, sizeof(double));
     s->trial_bounds = fm_empty(arena, cells->count, sizeof(double));
     s->near = fm_empty(arena, n_rows, sizeof(int32_t));
-}
-
-static size_t cell_of(const fm_skipping *s, int32_t place) {
-    return (size_t)s->cells->of_row[s->rows[place]];
+    if (arena->failed) return;
+    for (size_t place = 0; place < n_rows; place++) s->cell_starts[cell_of(s, (int32_t)place) + 1]++;
+    for (size_t cell = 0; cell < cells->count; cell++) s->cell_starts[cell + 1] += s->cell_starts[cell];
 }
 
 void fm_skipping_aim(fm_skipping *s, const int32_t *targets, size_t n_targets) {
     assert(fm_ascends_below(targets, n_targets, INT32_MAX));
     s->targets = targets;
-    for (size_t cell = 0, low = 0; cell <= s->cells->count; cell++) {
-        size_t reach = 1; /* a galloping search, from the last cell's start */
-        while (low + reach <= n_targets && cell_of(s, targets[low + reach - 1]) < cell)
-            low += reach, reach *= 2;
-        while (reach /= 2)
-            if (low + reach <= n_targets && cell_of(s, targets[low + reach - 1]) < cell) low += reach;
-        s->target_starts[cell] = low;
+    s->target_starts[0] = 0;
+    for (size_t cell = 0, low = 0; cell < s->cells->count; s->target_starts[++cell] = low) {
+        const size_t end = s->cell_starts[cell + 1];
+        for (size_t high = FM_MIN(n_targets, low + end - s->cell_starts[cell]); low < high;) {
+            const size_t middle = (low + high) / 2;
+            if ((size_t)targets[middle] < end) low = middle + 1;
+            else high = middle;
+        }
     }
 }
 
@@ -89,7 +94,6 @@ size_t fm_skipping_take(fm_skipping *s, const int32_t *sources, const double *we
         n_taken += n_more, cost = together;
     }
     list_near(s);
-    s->work += (double)(s->n_near * (fm_round_up(n_taken, unit) + TARGET_COST));
     return n_taken;
 }
 

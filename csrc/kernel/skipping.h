@@ -12,11 +12,10 @@ typedef struct {
     double *missed, budget;
 
     const int32_t *targets;
-    size_t *target_starts; /* (count + 1) */
+    size_t *cell_starts, *target_starts; /* (count + 1): among all the rows, and the targets */
     double *bounds, *trial_bounds; /* (count): of what some sources add to a cell's scores */
     int32_t *near; /* the targets that matter */
     size_t n_near;
-    double work; /* so far, in kernel values */
 } fm_skipping;
 
 /* Lack of memory shows in the arena. */

@@ -11,6 +11,7 @@
 /* A partition is dropped if fewer than one member in this many has moved, since its kernel values
  * are then mostly wasted, and the next one waits for this many rounds. */
 #define MEMBERS_PER_MOVE 4
+#define MEMBERS_PER_SKIPPING_MOVE 32
 #define ROUNDS_AFTER_WASTE 2
 /* Rounds of the worst violators go on while their gain / work is this share of the blocks'. */
 #define GAIN_SHARE 0.5
@@ -32,58 +33,62 @@ static void list_unsettled(void *context, size_t number, void *scratch) {
     job->counts[number] = count;
 }
 
+/* Too many variables, which are in the order of their cells, take turns in overlapping windows. */
+static void narrow_to_window(partition *t) {
+    const size_t first = FM_MIN(t->window, t->count - MAX_PARTITIONED), end = first + MAX_PARTITIONED;
+    memmove(t->variables, t->variables + first, MAX_PARTITIONED * sizeof(candidate));
+    t->window = end == t->count ? 0 : end - fm_random(&t->random) % (MAX_PARTITIONED / 4);
+    t->count = MAX_PARTITIONED;
+}
+
 static void start_partition(smo_state *s, size_t room) {
     partition *t = &s->partition;
     listing job;
     job.s = s;
     for_parts(s, list_unsettled, &job);
     t->count = join_parts(s, t->variables, sizeof(candidate), variables_per_row(s), job.counts);
-    t->block = t->n_cut = 0;
-    t->n_blocks = 2 * t->count < room ? 0 : fm_ceil_div(t->count, room);
+    if (t->count > MAX_PARTITIONED) narrow_to_window(t);
+    t->turn = 0;
+    t->n_blocks = 2 * t->count < room ? 0 : blocks_per_set(s) * fm_ceil_div(t->count, room - blocks_per_set(s));
+    for (size_t block = 0; block < t->n_blocks; block++)
+        t->order[block] = (int32_t)block, t->is_cut[block] = false;
+    if (blocks_per_set(s) > 1) fm_shuffle(t->order, t->n_blocks, 0, t->n_blocks, &t->random);
 }
 
-static bool is_wasted(const partition *t) {
-    return t->of_blocks.n_moved * MEMBERS_PER_MOVE < t->of_blocks.n_members;
+static bool is_wasted(const smo_state *s) {
+    const round_totals *total = &s->partition.of_blocks;
+    return total->n_moved * (s->problem->options->cells ? MEMBERS_PER_SKIPPING_MOVE : MEMBERS_PER_MOVE) < total->n_members;
 }
 
 bool fm_smo_has_next_block(const smo_state *s) {
     const partition *t = &s->partition;
-    return s->kind == SET_OF_NEIGHBOURS && !is_wasted(t) && t->block < t->n_blocks;
+    return s->kind == SET_OF_NEIGHBOURS && !is_wasted(s) && t->turn < t->n_blocks;
 }
 
 /* Blocks correct local errors, and sets of the worst violators those that span the data. */
 bool fm_smo_uses_partition(smo_state *s, size_t room) {
     partition *t = &s->partition;
     if (s->kind == SET_OF_NEIGHBOURS) {
-        if (!is_wasted(t)) return fm_smo_has_next_block(s);
+        if (!is_wasted(s)) return fm_smo_has_next_block(s);
         t->rounds_to_wait = ROUNDS_AFTER_WASTE;
     }
     if (t->rounds_to_wait) {
         t->rounds_to_wait--;
         return false;
     }
-    if (!t->normal || !t->of_violators.work ||
-        t->of_violators.gain * t->of_blocks.work >
-            GAIN_SHARE * t->of_blocks.gain * t->of_violators.work)
+    if (!t->normal || !t->of_violators.work) return false;
+    /* With cells, blocks always win, since their updates skip far more. */
+    if (!s->problem->options->cells &&
+        (t->of_violators.gain * t->of_blocks.work > GAIN_SHARE * t->of_blocks.gain * t->of_violators.work ||
+         s->n_active * variables_per_row(s) > MAX_PARTITIONED))
         return false;
-    if (s->n_active * variables_per_row(s) > MAX_PARTITIONED) return false;
     start_partition(s, room);
     if (t->n_blocks) t->of_blocks = (round_totals){0};
     return t->n_blocks;
 }
 
-static round_totals *totals_of(smo_state *s) {
-    return s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
-}
-
-void fm_smo_note_skipping(smo_state *s) {
-    if (s->partition.awaits_work) totals_of(s)->work += s->scorer.skipping.work;
-    s->scorer.skipping.work = s->partition.awaits_work = 0;
-}
-
 void fm_smo_note_round(smo_state *s, double gain, double work) {
-    round_totals *total = totals_of(s);
-    s->partition.awaits_work = true;
+    round_totals *total = s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
     if (s->kind != SET_OF_NEIGHBOURS) *total = (round_totals){0};
     total->gain += gain, total->work += work;
     total->n_moved += s->changes.count, total->n_members += s->size;
@@ -139,26 +144,30 @@ static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_ne
     fm_smo_select_top(variables, count, n_near);
 }
 
-void fm_smo_cut_next_block(smo_state *s) {
-    assert(s->partition.block < s->partition.n_blocks);
+/* A range of blocks is bisected when one of them is first due. */
+static void cut_out(smo_state *s, size_t block) {
     partition *t = &s->partition;
-    if (t->n_cut > t->block) return;
-    t->n_cut++;
-    /* A range of blocks is bisected when its first block is due. */
     for (size_t first = 0, end = t->n_blocks; end - first > 1;) {
         const size_t middle = (first + end) / 2, start = block_start(t, first);
-        if (first == t->block)
+        if (!t->is_cut[middle])
             bisect(s, t->variables + start, block_start(t, end) - start,
                    block_start(t, middle) - start);
-        if (t->block < middle) end = middle;
+        t->is_cut[middle] = true;
+        if (block < middle) end = middle;
         else first = middle;
     }
 }
 
+void fm_smo_cut_next_blocks(smo_state *s) {
+    for (size_t i = 0; i < blocks_per_set(s); i++)
+        cut_out(s, (size_t)s->partition.order[s->partition.turn + i]);
+}
+
 const candidate *fm_smo_next_block(smo_state *s, size_t *count) {
     partition *t = &s->partition;
-    fm_smo_cut_next_block(s);
-    const size_t start = block_start(t, t->block++);
-    *count = block_start(t, t->block) - start;
+    assert(t->turn < t->n_blocks);
+    const size_t block = (size_t)t->order[t->turn++], start = block_start(t, block);
+    cut_out(s, block);
+    *count = block_start(t, block + 1) - start;
     return t->variables + start;
 }

@@ -20,10 +20,16 @@ typedef struct {
     smo_state *s;
     int32_t rows[FM_MAX_WORKING_SET];
     size_t stride;
+    fm_dtype dtype; /* of the block */
     int64_t iterations[FM_MAX_FOLDS];
     double gains[FM_MAX_FOLDS];
     atomic_bool lacks_memory;
 } round_of_work;
+
+/* With cells, the gap is mostly that of other regions, so a set of neighbours aims lower. */
+static double gap_share(const smo_state *s) {
+    return gap_shares[s->kind] / (s->problem->options->cells && s->kind == SET_OF_NEIGHBOURS ? 2 : 1);
+}
 
 static double *moves_of(const smo_state *s, size_t fold) {
     return s->moves + fold * s->whole_capacity;
@@ -56,10 +62,10 @@ static void optimise_fold(void *context, size_t fold, void *scratch) {
     }
     const fm_smo_options *options = s->problem->options;
     inner.size = s->size, inner.n_groups = s->n_groups, inner.n_threads = s->scorer.n_threads;
-    inner.dtype = s->scorer.dtype, inner.kernel = s->set_kernel, inner.stride = r->stride;
+    inner.dtype = r->dtype, inner.kernel = s->set_kernel, inner.stride = r->stride;
     inner.ridge =
         inner.dtype == FM_FLOAT32 ? 4 * options->rounding_error : 1e-12 * options->kernel_bound;
-    inner.gap = e->gap, inner.tol = FM_MAX(gap_shares[s->kind] * e->gap, s->target / 2);
+    inner.gap = e->gap, inner.tol = FM_MAX(gap_share(s) * e->gap, s->target / 2);
     inner.max_iter = options->max_iter - s->problem->base.iterations;
     if (e->gap > s->target &&
         !fm_optimise_subproblem(&inner, ROUND_WORK / (double)FM_MAX(s->n_folds, 2)))
@@ -133,7 +139,7 @@ static void run_task(void *context, size_t task, void *scratch) {
     round_of_work *r = context;
     if (task == 0) optimise_set(r);
     else if (task == 1) fm_smo_catch_up_others(r->s);
-    else fm_smo_cut_next_block(r->s);
+    else fm_smo_cut_next_blocks(r->s);
 }
 
 fm_status fm_smo_run_round(smo_state *s) {
@@ -142,6 +148,7 @@ fm_status fm_smo_run_round(smo_state *s) {
     round_of_work r;
     r.s = s, r.stride = fm_values_stride(s->size);
     for (size_t i = 0; i < s->size; i++) r.rows[i] = (int32_t)row_of(s, (size_t)s->members[i]);
+    r.dtype = fm_scorer_dtype_for(&s->scorer, s->scorer.dtype, r.rows, s->size);
     atomic_init(&r.lacks_memory, false);
     const bool has_lagged = s->n_lagging > 0;
     fm_parallel_for(has_lagged ? 2 + fm_smo_has_next_block(s) : 1, s->scorer.n_threads, run_task,
@@ -159,7 +166,7 @@ fm_status fm_smo_run_round(smo_state *s) {
     size_t n_free = 0;
     if (s->problem->options->cells) list_changes_by_cell(s, r.rows);
     else n_free = list_changes(s, r.rows);
-    const double n_values = (double)(s->size * s->size) + (s->problem->options->cells ? 0 : (double)(s->n_active * s->changes.count));
+    const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
     const double inner_values = (double)s->size * (double)iterations;
     fm_smo_note_round(s, gain, n_values + inner_values);
     note_sharing(s, inner_values);

@@ -8,10 +8,11 @@
 /* Aiming a little inside the tolerance leaves room for the scores' rounding errors. */
 #define TARGET_SHARE 0.9
 /* The values that are skipped change no score by more than this share of the tolerance. */
-#define SKIPPED_SHARE 0.01
+#define SKIPPED_SHARE 0.02
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
 #define MAX_UNSHARED_ROUNDS 2
+#define BLOCKS_PER_SCAN 16
 /* A Newton step on more variables than this would not fit in a round. */
 #define MAX_GROWN_CAPACITY 1024
 
@@ -70,6 +71,8 @@ static void allocate(smo_state *s) {
     if (s->n_variables > s->whole_capacity && !s->scorer.has_cache &&
         options->kernel->metric != FM_LOOKUP) {
         s->partition.variables = fm_empty(memory, s->n_variables, sizeof(candidate));
+        s->partition.order = fm_empty(memory, s->n_variables / 4 + 8, sizeof(int32_t));
+        s->partition.is_cut = fm_empty(memory, s->n_variables / 4 + 8, sizeof(bool));
         s->partition.normal = fm_empty(memory, options->data->X.n_cols, sizeof(double));
     }
 }
@@ -144,11 +147,11 @@ static bool needs_larger_set(const smo_state *s) {
 }
 
 /* One step towards the optimum of the active rows, or the reason why there can be none. */
-static fm_status improve(smo_state *s, double gap) {
+static fm_status improve(smo_state *s, double gap, bool may_shrink) {
     const fm_smo_problem *p = s->problem;
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
     if (s->n_unshared_rounds >= MAX_UNSHARED_ROUNDS) return FM_SPLIT;
-    if (fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
+    if (may_shrink && fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
     if (needs_larger_set(s)) {
         if (!set_capacity(s, FM_MIN(2 * s->capacity, MAX_GROWN_CAPACITY))) return FM_NO_MEMORY;
         note_progress(s, gap);
@@ -172,13 +175,18 @@ static fm_status go_on_in_float64(smo_state *s) {
     return FM_RUNNING;
 }
 
+/* A round that skips most rows costs less than a pass over all, and changes the extremes little. */
+static bool may_keep_extremes(const smo_state *s) {
+    return s->problem->options->cells && s->stop_reason == FM_RUNNING && s->problem->base.distance > s->target && fm_smo_has_next_block(s) && s->partition.turn % BLOCKS_PER_SCAN;
+}
+
 static fm_status step(void *state) {
     smo_state *s = state;
     fm_smo_problem *p = s->problem;
     if (fm_scorer_busy(&s->scorer)) return fm_scorer_step(&s->scorer) ? FM_RUNNING : FM_NO_MEMORY;
-    fm_smo_note_skipping(s);
     if (s->n_verifying) fm_smo_end_verifying(s);
-    const double gap = p->base.distance = fm_smo_find_extremes(s);
+    const bool keeps_extremes = may_keep_extremes(s);
+    const double gap = p->base.distance = keeps_extremes ? p->base.distance : fm_smo_find_extremes(s);
     const bool in_float32 = s->scorer.dtype == FM_FLOAT32;
 
     /* A warm start may be optimal already, and look otherwise only through rounding. */
@@ -187,7 +195,7 @@ static fm_status step(void *state) {
     if (may_be_solved && fm_smo_start_verifying(s) && s->n_verifying) return FM_RUNNING;
 
     if (s->stop_reason == FM_RUNNING && !(gap <= s->target)) {
-        fm_status status = isnan(gap) ? FM_DIVERGED : improve(s, gap);
+        fm_status status = isnan(gap) ? FM_DIVERGED : improve(s, gap, !keeps_extremes);
         if (status == FM_RUNNING || status == FM_NO_MEMORY) return status;
         if (in_float32 && (status == FM_STALLED || status == FM_DIVERGED))
             return go_on_in_float64(s);

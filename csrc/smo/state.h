@@ -32,14 +32,16 @@ typedef struct {
 /* A spatial partition of variables into blocks of neighbours, each the working set of one round. */
 typedef struct {
     candidate *variables;
-    size_t count, n_blocks, block; /* `block` is the next one */
-    size_t n_cut;                  /* blocks that have been cut from the rest */
+    size_t count, n_blocks;
+    int32_t *order; /* of the blocks' turns */
+    size_t turn;    /* the next */
+    bool *is_cut;   /* for each block, from the one before it */
     double *normal;                /* (n_cols): of a cutting plane; NULL rules partitions out */
     uint64_t random;
     round_totals of_blocks;    /* of the last partition */
     round_totals of_violators; /* of the last round that was not on a block */
     size_t rounds_to_wait;
-    bool awaits_work; /* of the last round's update, which only skipping itself can tell */
+    size_t window; /* where the next partition starts, if it cannot take all */
 } partition;
 
 typedef enum { SET_OF_VIOLATORS, SET_OF_NEIGHBOURS, SET_OF_ALL } set_kind;
@@ -217,6 +219,14 @@ FM_INLINE double fm_smo_note_change(smo_state *s, size_t row, const double *move
     return largest * largest;
 }
 
+/* A block has to pass some of its sum of beta on: to a few of the worst violators, or with cells,
+ * where those would spoil the skipping, to a second block that is taken at random. */
+FM_INLINE size_t blocks_per_set(const smo_state *s) { return s->problem->options->cells ? 2 : 1; }
+
+FM_INLINE size_t violators_per_block(const smo_state *s) {
+    return s->problem->options->cells ? 0 : FM_MAX(s->capacity / 32, 8);
+}
+
 /* extremes.c */
 /* A bound on the rounding error of the row's score. */
 double fm_smo_score_error(const smo_state *s, size_t row);
@@ -249,12 +259,10 @@ double fm_smo_select_top(candidate *list, size_t count, size_t keep);
 /* Whether the next round takes a block of neighbours, of at most `room` variables. */
 bool fm_smo_uses_partition(smo_state *s, size_t room);
 void fm_smo_note_round(smo_state *s, double gain, double work);
-/* To be called whenever the scorer has finished its work. */
-void fm_smo_note_skipping(smo_state *s);
 /* Whether the partition under way has a further block, which is worth a round. */
 bool fm_smo_has_next_block(const smo_state *s);
 /* Does the work of fm_smo_next_block ahead of time. */
-void fm_smo_cut_next_block(smo_state *s);
+void fm_smo_cut_next_blocks(smo_state *s);
 const candidate *fm_smo_next_block(smo_state *s, size_t *count);
 
 /* shrinking.c */

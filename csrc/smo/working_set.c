@@ -184,16 +184,14 @@ static void renew_with_violators(smo_state *s, size_t last_size) {
     s->size += n_kept;
 }
 
-/* A few of the worst violators join each block, so that its sum of beta can change. */
-static size_t violators_per_block(const smo_state *s) { return FM_MAX(s->capacity / 32, 8); }
-
 static void add_block(smo_state *s) {
-    size_t count;
-    const candidate *variables = fm_smo_next_block(s, &count);
-    for (size_t i = 0; i < count; i++)
-        if (is_active(s, (size_t)variables[i].variable))
-            add_member(s, s->members, &s->size, variables[i].variable);
-    s->size +=
+    for (size_t k = blocks_per_set(s), count; k > 0; k--) {
+        const candidate *variables = fm_smo_next_block(s, &count);
+        for (size_t i = 0; i < count; i++)
+            if (is_active(s, (size_t)variables[i].variable))
+                add_member(s, s->members, &s->size, variables[i].variable);
+    }
+    if (violators_per_block(s)) s->size +=
         add_violators_of_fold(s, worst_fold(s), violators_per_block(s), s->members + s->size);
 }
 

@@ -125,11 +125,6 @@ class Problems:
         """The same problems at some of their places, which ascend."""
         return self._at(places, places.searchsorted(self.starts), self.units)
 
-    def reordered(self, places: Array) -> "Problems":
-        """The same problems, each with its own places in another order."""
-        rows, targets, costs = self.listed_rows[places], self.targets[places], self.costs[places]
-        return replace(self, rows=rows, targets=targets, costs=costs)
-
     def _at(self, places: Array | slice, starts: Array, units: Array) -> "Problems":
         rows = None if self.rows is None else self.rows[places]
         targets, costs = self.targets[places], self.costs[places]

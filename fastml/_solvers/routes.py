@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml._solvers.cells import NEGLIGIBLE
 from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
 from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.problems import Loss, Objective, Problems, Solver
 from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
-from fastml._solvers.smo import SkippingSmo, Smo, SmoTrial
+from fastml._solvers.skipping import SkippingSmo
+from fastml._solvers.smo import Smo, SmoTrial
 from fastml._statistics import stored_per_row
 from fastml._typing import Matrix
 
@@ -22,8 +22,9 @@ MIN_FLOAT32_ROWS = 200
 #: This many pairs, of at most that many rows, would compute the values within a class over and
 #: over. If rows are also this long, one table of all the values is cheaper.
 TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 10, 400, 96
-#: From this many rows on, skipping repays finding the cells, if it spares this share of the values.
-MIN_SKIPPING_ROWS, MIN_SKIPPED_SHARE = 10_000, 0.5
+#: From this many rows on, skipping repays finding the cells, and from that many a start from local
+#: solutions repays computing its scores.
+MIN_SKIPPING_ROWS, MIN_LOCAL_START_ROWS = 10_000, 100_000
 
 #: Cholesky's method takes a tenth of a second on this many columns, and cannot be interrupted.
 MAX_FACTORISED_COLUMNS = 2500
@@ -97,11 +98,12 @@ def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
     return Smo(options.max_iter, options.cache_bytes, precision, options.shrinking, tabulates)
 
 
-def _skips(rows: Rows, problems: Problems) -> bool:
-    if problems.sizes.max() < MIN_SKIPPING_ROWS or rows.negligible_share < MIN_SKIPPED_SHARE:
-        return False
-    shares = np.bincount(rows.cells.numbers) / rows.X.shape[0]
-    return shares @ (rows.cells.bounds < NEGLIGIBLE) @ shares >= MIN_SKIPPED_SHARE
+def _kernel_solver(rows: Rows, problems: Problems, options: Options) -> Solver:
+    smo, n_rows = _smo(rows, problems, options), problems.sizes.max()
+    if n_rows < MIN_SKIPPING_ROWS or not rows.can_skip:
+        return smo
+    may_split = problems.objective.nu is None and options.max_iter == NO_LIMIT
+    return SkippingSmo(smo, starts_locally=may_split and n_rows >= MIN_LOCAL_START_ROWS)
 
 
 def _trial(
@@ -180,5 +182,4 @@ def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
         and options.max_iter == NO_LIMIT
     ):
         return [_trial(rows, problems, options, 1), InteriorPoint(NO_LIMIT)]
-    smo = _smo(rows, problems, options)
-    return [SkippingSmo(smo) if _skips(rows, problems) else smo]
+    return [_kernel_solver(rows, problems, options)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from math import sqrt
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -9,7 +10,7 @@ from scipy import sparse
 from fastml import _core
 from fastml._budget import Budget
 from fastml._lazy import lazy
-from fastml._solvers.cells import components, group_rows, negligible_share
+from fastml._solvers.cells import BLOCK_VALUES, components, group_rows, negligible_share, skipped_share
 from fastml._solvers.kernels import FUNCTIONS, LINEAR, PRECOMPUTED, Kernel
 from fastml._statistics import (
     column_medians,
@@ -37,6 +38,8 @@ MODEST_OFFSET = 0.2
 MAX_DENSE_WEIGHTS = 1 << 19
 #: Smaller cells have tighter boxes, but each update has to consider every one.
 CELL_ROWS = 256
+#: Skipping needs working sets and packs that suit it, which this share of the values repays.
+MIN_SKIPPED_SHARE = 0.5
 
 FLOAT32_ROUNDING = 2.0**-24
 # What 16-bit integers add to the error of a product of unit rows, in roundings of float32.
@@ -188,6 +191,13 @@ def _linear_layout(X: Matrix, may_shift: bool, descends: bool) -> tuple[Matrix, 
     return (X - medians, medians) if _is_far(sample, medians) else (X, None)
 
 
+class InCells(NamedTuple):
+    """A copy in which the rows of a cell lie together, and each original row's place in it."""
+
+    rows: "Rows"
+    places: Array
+
+
 class Rows:
     """The training rows as the solvers see them. Weights and intercepts refer to this `X`.
 
@@ -201,15 +211,18 @@ class Rows:
         n_threads: int,
         used: Array | None = None,
         may_quantise: bool = False,
+        cell_rows: int = CELL_ROWS,
     ) -> None:
         self.X, self.kernel, self.n_threads = X, kernel, n_threads
-        self.used, self.may_quantise = used, may_quantise
+        self.used, self.may_quantise, self.cell_rows = used, may_quantise, cell_rows
         self.is_linear = kernel == LINEAR
         #: Linear rows are the user's, in these columns and less this shift.
         self.columns: Columns | None = None
         self.shift: Array | None = None
         #: They are laid out for coordinate descent.
         self.descends = False
+        #: If the rows are in the order of their cells.
+        self.cells: _core.Cells | None = None
         self._table: _core.KernelRows | None = None
 
     @classmethod
@@ -252,13 +265,22 @@ class Rows:
         return self.layout.points(self.X, self.n_threads, self.may_quantise)
 
     @lazy
-    def negligible_share(self) -> float:
-        return negligible_share(self.kernel, self.points, self.X)
+    def can_skip(self) -> bool:
+        """Whether cells would spare many of the kernel's values. A few rows tell if they could."""
+        if negligible_share(self.kernel, self.points, self.X) < MIN_SKIPPED_SHARE:
+            return False
+        cells = self.in_cells.rows.cells
+        return cells is not None and skipped_share(cells) >= MIN_SKIPPED_SHARE
 
     @lazy
-    def cells(self) -> _core.Cells:
-        grouping = group_rows(self.X, self.kernel, CELL_ROWS, self.n_threads)
-        return _core.Cells(self.points, *grouping, components, self.n_threads)
+    def in_cells(self) -> "InCells":
+        numbers, order, starts = group_rows(self.X, self.kernel, self.cell_rows, self.n_threads)
+        ranks, places = np.arange(len(order), dtype=np.int32), np.empty_like(order)
+        places[order] = ranks
+        X = in_row_blocks(lambda part: self.X[part], order, BLOCK_VALUES / self.X.shape[1]) if isinstance(self.X, np.ndarray) else self.X[order]
+        rows = Rows(X, self.kernel, self.n_threads, None if self.used is None else places[self.used], self.may_quantise)
+        rows.cells = _core.Cells(rows.points, numbers[order], ranks, starts, components, self.n_threads)
+        return InCells(rows, places)
 
     @lazy
     def lengths(self) -> Array:

@@ -1,7 +1,6 @@
 """Block sequential minimal optimisation (SMO) of the dual, for any kernel."""
 
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -28,8 +27,6 @@ class Smo:
     tabulates: bool = False
     #: The share of the tolerance to aim at.
     aim: float = 1.0
-    #: The rows are in the order of their cells, and values that cannot matter are skipped.
-    skips: bool = False
 
     def _rounding_error(self, rows: Rows, problems: Problems) -> float:
         """That of a kernel value in float32 if that is to be used, else 0."""
@@ -84,7 +81,7 @@ class Smo:
             max_iter=self.max_iter,
             shrinking=self.shrinking,
             groups_by_sign=objective.learns_margin,
-            cells=rows.cells if self.skips else None,
+            cells=rows.cells,
             n_threads=budget.n_threads,
         )
 
@@ -104,23 +101,6 @@ class Smo:
         figures = intercepts, margins, noise, status, n_iter, violation
         with np.errstate(over="ignore", invalid="ignore"):
             return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
-
-
-@dataclass(frozen=True)
-class SkippingSmo:
-    """SMO that leaves out the kernel values between cells that lie far apart."""
-
-    smo: Smo
-
-    def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
-        cells = rows.cells.numbers[problems.listed_rows].astype(np.int16)
-        spans = pairwise(problems.starts)
-        order = np.concatenate([a + cells[a:b].argsort(kind="stable") for a, b in spans])
-        smo = replace(self.smo, skips=True, cache_bytes=0)
-        solutions = smo.solve(rows, problems.reordered(order), start.part(order), budget)
-        places = np.empty_like(order)
-        places[order] = np.arange(len(order))
-        return solutions.part(places)
 
 
 def _without_slack(problems: Problems, solutions: Solutions, doubt: Array) -> Solutions:
