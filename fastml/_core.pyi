@@ -1,4 +1,3 @@
-from collections.abc import Callable
 from typing import Any
 
 from fastml._typing import Array, Matrix
@@ -68,14 +67,7 @@ MAX_BOX_COLUMNS: int
 TREE_NODE: Any
 
 def find_cells(X: Matrix, tree: Array, n_threads: int) -> Array: ...
-
-class Cells:
-    numbers: Array
-    #: (n_cells, n_cells): no kernel value between two cells is larger.
-    bounds: Array
-    def __init__(
-        self, points: KernelRows, numbers: Array, rows: Array, starts: Array, find_components: Callable[[Array], Array], n_threads: int
-    ) -> None: ...
+def bound_cells(points: KernelRows, rows: Array, starts: Array, n_threads: int) -> Array: ...
 
 class Predictor:
     def __init__(
@@ -86,9 +78,15 @@ class Predictor:
         coef: Array,
         dtype: Any,
         n_threads: int,
+        cells: Array | None = None,
     ) -> None: ...
     def pair_values(
-        self, targets: KernelRows, intercepts: Array, n_threads: int, slice_seconds: float = ...
+        self,
+        targets: KernelRows,
+        intercepts: Array,
+        n_threads: int,
+        slice_seconds: float = ...,
+        reach: float = ...,
     ) -> Array:
         """Ctrl-C acts between slices."""
 
@@ -131,7 +129,7 @@ class Smo(Solver):
         max_iter: int,
         shrinking: bool,
         groups_by_sign: bool,
-        cells: Cells | None,
+        cells: tuple[Array, Array, Array] | None,
         n_threads: int,
     ) -> None: ...
     def results(self) -> tuple[Array, Array, Array, Array, Array, Array]:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy import sparse
 
 from fastml import _core
@@ -103,12 +104,12 @@ def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: fl
     return result
 
 
-def rows_in_float64(X: Matrix, rows: Array) -> Matrix:
+def picked_rows(X: Matrix, rows: Array, dtype: DTypeLike = np.float64) -> Matrix:
     """A copy of these rows, made so that Ctrl-C need not wait for all of it."""
     if not isinstance(X, np.ndarray):
-        return X[rows].astype(np.float64, copy=False)
+        return X[rows].astype(dtype, copy=False)
     return in_row_blocks(
-        lambda part: X.take(part, 0).astype(np.float64, copy=False),
+        lambda part: X.take(part, 0).astype(dtype, copy=False),
         rows,
         _COPIED_VALUES / X.shape[1],
     )

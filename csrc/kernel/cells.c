@@ -8,9 +8,8 @@
 #include "../simd/simd.h"
 
 #define TASK_ROWS 1024
-/* Many times the rounding of a coordinate, and of a sum of their gaps. */
+/* Many times the rounding of a coordinate. */
 #define WIDENING 1e-6
-#define SHORTENING 0.999f
 /* Larger coordinates and distances would overflow or underflow in float32. */
 #define MAX_COORDINATE 1e15
 #define MAX_DISTANCE 120
@@ -43,13 +42,14 @@ static void descend(void *context, size_t task, void *scratch) {
 
 void fm_find_cells(const fm_matrix *X, const fm_tree_node *tree, int32_t *cells, size_t n_threads) {
     assert(X->n_cols <= FM_MAX_BOX_COLUMNS);
-    fm_parallel_for(fm_ceil_div(X->n_rows, TASK_ROWS), n_threads, descend, &(descent){X, tree, cells});
+    fm_parallel_for(fm_ceil_div(X->n_rows, TASK_ROWS), n_threads, descend,
+                    &(descent){X, tree, cells});
 }
 
 fm_boxes fm_boxes_new(fm_arena *arena, size_t count, size_t n_cols) {
     const size_t stride = fm_round_up(count, 64);
-    float *lower = FM_NEW(arena, float, n_cols * stride);
-    return (fm_boxes){count, n_cols, stride, lower, FM_NEW(arena, float, n_cols * stride)};
+    float *lower = FM_NEW(arena, float, n_cols *stride);
+    return (fm_boxes){count, n_cols, stride, lower, FM_NEW(arena, float, n_cols *stride)};
 }
 
 void fm_set_box(const fm_boxes *boxes, size_t number, const fm_box *box) {
@@ -75,8 +75,10 @@ void fm_enclose(const fm_kernel *kernel, const fm_kernel_rows *data, const int32
     for (size_t j = 0; j < n_cols; j++) {
         const double shift = data->shift ? data->shift[j] : 0;
         /* Clipping can only bring two values closer. */
-        const double low = fm_clip((lower[j] - shift) * kernel->scale, -MAX_COORDINATE, MAX_COORDINATE),
-                     high = fm_clip((upper[j] - shift) * kernel->scale, -MAX_COORDINATE, MAX_COORDINATE);
+        const double low = fm_clip((lower[j] - shift) * kernel->scale, -MAX_COORDINATE,
+                                   MAX_COORDINATE),
+                     high = fm_clip((upper[j] - shift) * kernel->scale, -MAX_COORDINATE,
+                                    MAX_COORDINATE);
         box->lower[j] = (float)(low - WIDENING * fabs(low));
         box->upper[j] = (float)(high + WIDENING * fabs(high));
     }
@@ -103,9 +105,10 @@ static void enclose_cell(void *context, size_t cell, void *scratch) {
 static void bound_cell(void *context, size_t cell, void *scratch) {
     const bounding *job = context;
     float *distances = scratch, *bounds = job->bounds + cell * job->all.count;
-    fm_simd_for(FM_FLOAT32)->box_distances(&job->all, &job->each[cell], job->kernel->metric, distances);
+    fm_simd_for(FM_FLOAT32)
+        ->box_distances(&job->all, &job->each[cell], job->kernel->metric, distances);
     for (size_t other = 0; other < job->all.count; other++)
-        bounds[other] = exp2f(-FM_MIN(SHORTENING * distances[other], MAX_DISTANCE));
+        bounds[other] = exp2f(-FM_MIN(FM_SHORTENING * distances[other], MAX_DISTANCE));
 }
 
 bool fm_bound_cells(const fm_kernel *kernel, const fm_kernel_rows *data, const int32_t *rows,

@@ -5,11 +5,14 @@
 
 #include "../simd/boxes.h"
 
+/* Allows for the rounding of a distance between boxes. */
+#define FM_SHORTENING 0.999f
+
 typedef struct {
     size_t count;
     const int32_t *of_row;
     const int32_t *components; /* (count): cells of different ones hardly affect each other */
-    const float *bounds; /* (count, count): no kernel value between two cells is larger */
+    const float *bounds;       /* (count, count): no kernel value between two cells is larger */
 } fm_cells;
 
 /* Of a k-d tree. A row goes to next[value >= threshold], which is a node or ~cell. */

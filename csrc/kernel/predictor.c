@@ -7,6 +7,7 @@
 #include "../runtime/pool.h"
 #include "../runtime/system.h"
 #include "../simd/simd.h"
+#include "cells.h"
 #include "sweep.h"
 
 /* Multiply-adds below which a call stays on one thread. */
@@ -15,6 +16,10 @@
 #define PACKING_STEP 4000000
 /* Fewer of them do not repay waking a thread. */
 #define PARALLEL_PACKING 100000
+/* With cells, a task has this many blocks of rows, so that those near a segment still fill one. */
+#define BLOCKS_PER_SKIPPING_TASK 16
+/* The segments whose boxes a task's rows are compared with at once. */
+#define GROUP 256
 
 /* A pack of support vectors of one class, and their coefficients as a product's B. */
 typedef struct {
@@ -29,6 +34,7 @@ struct fm_predictor {
     size_t n_classes, n_vectors, value_cost;
     segment *segments;
     size_t n_segments, n_packed;
+    fm_boxes boxes; /* of the segments; there are none without cells */
 };
 
 void fm_predictor_free(fm_predictor *p) {
@@ -45,29 +51,43 @@ static void pack_coefficients(const fm_predictor *p, segment *part, const double
                    coef[other * p->n_vectors + s]);
 }
 
-fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_kernel_rows *data,
-                               const int32_t *n_support, size_t n_classes, fm_dtype dtype) {
-    size_t n_vectors = 0;
-    for (size_t c = 0; c < n_classes; c++) n_vectors += (size_t)n_support[c];
-    const size_t value_cost = fm_value_cost(kernel, data);
-    const size_t most = fm_pack_limit(value_cost, FM_MAX_PACK);
-    fm_arena arena = {0};
-    fm_predictor *p = FM_NEW(&arena, fm_predictor, 1);
-    segment *segments = FM_NEW(&arena, segment, n_classes + n_vectors / most);
-    if (arena.failed) {
-        fm_arena_free(&arena);
-        return NULL;
-    }
-    *p = (fm_predictor){arena, dtype, n_classes, n_vectors, value_cost, segments, 0, 0};
-    const bool has_pairs = n_classes > 2;
-    for (size_t c = 0, first = 0, end = 0; c < (has_pairs ? n_classes : 1); c++) {
-        end += has_pairs ? (size_t)n_support[c] : n_vectors;
-        for (size_t count; first < end; first += count) {
+/* Returns the number of segments, and lists them unless `segments` is NULL. */
+static size_t cut_segments(const fm_predictor *p, const int32_t *n_support, const int32_t *cells,
+                           segment *segments) {
+    const bool has_pairs = p->n_classes > 2;
+    const size_t most = fm_pack_limit(p->value_cost, FM_MAX_PACK);
+    size_t n_segments = 0;
+    for (size_t c = 0, first = 0, end = 0; c < (has_pairs ? p->n_classes : 1); c++) {
+        end += has_pairs ? (size_t)n_support[c] : p->n_vectors;
+        for (size_t count; first < end; first += count, n_segments++) {
             count = FM_MIN(end - first, most);
-            segments[p->n_segments++] =
-                (segment){fm_pack_empty(kernel, data, dtype, 1), c, first, count, NULL};
+            for (size_t i = 1; cells && i < count; i++)
+                if (cells[first + i] != cells[first]) count = i;
+            if (segments)
+                segments[n_segments] = (segment){.class = c, .first = first, .count = count};
         }
     }
+    return n_segments;
+}
+
+fm_predictor *fm_predictor_new(const fm_kernel *kernel, const fm_kernel_rows *data,
+                               const int32_t *n_support, size_t n_classes, const int32_t *cells,
+                               fm_dtype dtype) {
+    fm_arena arena = {0};
+    fm_predictor *p = FM_NEW(&arena, fm_predictor, 1);
+    if (!p) return NULL;
+    *p = (fm_predictor){arena, dtype, n_classes, .value_cost = fm_value_cost(kernel, data)};
+    for (size_t c = 0; c < n_classes; c++) p->n_vectors += (size_t)n_support[c];
+    const size_t n_segments = cut_segments(p, n_support, cells, NULL);
+    p->segments = FM_NEW(&p->arena, segment, n_segments);
+    if (cells) p->boxes = fm_boxes_new(&p->arena, n_segments, data->X.n_cols);
+    if (p->arena.failed) {
+        fm_predictor_free(p);
+        return NULL;
+    }
+    p->n_segments = cut_segments(p, n_support, cells, p->segments);
+    for (size_t i = 0; i < n_segments; i++)
+        p->segments[i].pack = fm_pack_empty(kernel, data, dtype, 1);
     return p;
 }
 
@@ -93,6 +113,10 @@ static void pack_segment(void *context, size_t task, void *unused) {
         atomic_store(&job->has_failed, true);
     else if (part->coef) pack_coefficients(p, part, coef);
     fm_arena_free(&temporary);
+    if (!p->boxes.count) return;
+    fm_box box;
+    fm_enclose(part->pack.kernel, part->pack.data, job->rows + part->first, part->count, &box);
+    fm_set_box(&p->boxes, p->n_packed + task, &box);
 }
 
 fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *coef,
@@ -116,13 +140,16 @@ fm_status fm_predictor_pack(fm_predictor *p, const int32_t *rows, const double *
 typedef struct {
     const fm_predictor *predictor;
     const fm_kernel_rows *targets;
-    size_t block_rows, partial_stride;
-    size_t partial_bytes; /* a task's scratch starts with sums (block_rows, partial_stride) */
+    size_t task_rows, block_rows, partial_stride;
+    float reach;
+    /* A task's scratch starts with sums (block_rows, partial_stride), and then with cells has flags
+     * (task_rows, GROUP) that say which rows are near which segment. */
+    size_t partial_bytes, flag_bytes;
     const double *intercepts;
     double *out;
-    uint32_t *progress; /* the segments that each block has taken in */
+    uint32_t *progress; /* the segments that each task has taken in */
     double deadline;
-    size_t first_open; /* this block takes in a segment even if there is no time */
+    size_t first_open; /* this task takes in a segment even if there is no time */
 } prediction;
 
 static void add_to_pairs(const prediction *job, const segment *part, const fm_kernel_block *block,
@@ -151,58 +178,87 @@ static void add_to_pairs(const prediction *job, const segment *part, const fm_ke
     }
 }
 
-static void predict_block(void *context, size_t task, void *scratch) {
+static void add_segment(const prediction *job, const segment *part, const int32_t *rows,
+                        size_t count, void *scratch) {
+    const fm_kernel_scratch parts = fm_kernel_scratch_in(
+        (char *)scratch + job->partial_bytes + job->flag_bytes, job->targets, job->block_rows);
+    double sums[FM_MAX_BLOCK_ROWS];
+    const fm_kernel_block block = {
+        .pack = &part->pack,
+        .targets = job->targets,
+        .rows = rows,
+        .n_rows = count,
+        .scratch = parts,
+        .values = parts.values,
+        .stride = part->pack.width + 16,
+        .sums = part->coef ? NULL : sums,
+    };
+    fm_simd_for(job->predictor->dtype)->kernel_block(&block);
+    if (part->coef) add_to_pairs(job, part, &block, scratch);
+    else
+        for (size_t t = 0; t < count; t++) job->out[rows[t]] += sums[t];
+}
+
+/* For the group of segments from `group` on, and the rows from `first` on. */
+static void flag_near_rows(const prediction *job, size_t group, size_t first, size_t count,
+                           bool *is_near) {
+    const fm_kernel *kernel = job->predictor->segments->pack.kernel;
+    fm_boxes boxes = job->predictor->boxes;
+    boxes.count = FM_MIN(boxes.count - group, GROUP), boxes.lower += group, boxes.upper += group;
+    for (size_t t = 0; t < count; t++) {
+        fm_box box;
+        float distances[GROUP];
+        fm_enclose(kernel, job->targets, &(int32_t){(int32_t)(first + t)}, 1, &box);
+        fm_simd_for(FM_FLOAT32)->box_distances(&boxes, &box, kernel->metric, distances);
+        for (size_t i = 0; i < boxes.count; i++)
+            is_near[t * GROUP + i] = FM_SHORTENING * distances[i] < job->reach;
+    }
+}
+
+static void predict_rows(void *context, size_t task, void *scratch) {
     const prediction *job = context;
     const fm_predictor *p = job->predictor;
-    size_t first = task * job->block_rows,
-           count = FM_MIN(job->block_rows, job->targets->X.n_rows - first);
-    const fm_kernel_scratch parts =
-        fm_kernel_scratch_in((char *)scratch + job->partial_bytes, job->targets, job->block_rows);
-    int32_t rows[FM_MAX_BLOCK_ROWS];
-    double sums[FM_MAX_BLOCK_ROWS];
-    for (size_t t = 0; t < count; t++) rows[t] = (int32_t)(first + t);
-    const size_t n_pairs = FM_MAX(fm_pair_count(p->n_classes), 1);
-    size_t n_done = job->progress[task];
-    for (size_t t = first; !n_done && t < first + count; t++)
+    const size_t first = task * job->task_rows,
+                 count = FM_MIN(job->task_rows, job->targets->X.n_rows - first);
+    const size_t n_pairs = FM_MAX(fm_pair_count(p->n_classes), 1), n_before = job->progress[task];
+    for (size_t t = first; !n_before && t < first + count; t++)
         for (size_t pair = 0; pair < n_pairs; pair++)
             job->out[t * n_pairs + pair] = job->intercepts[pair];
+    bool *is_near = job->flag_bytes ? (bool *)scratch + job->partial_bytes : NULL;
+    size_t n_done = n_before;
     for (bool must = task == job->first_open; n_done < p->n_segments; n_done++, must = false) {
         if (!must && fm_seconds() > job->deadline) break;
-        const segment *part = &p->segments[n_done];
-        fm_kernel_block block = {
-            .pack = &part->pack,
-            .targets = job->targets,
-            .rows = rows,
-            .n_rows = count,
-            .scratch = parts,
-            .values = parts.values,
-            .stride = part->pack.width + 16,
-            .sums = part->coef ? NULL : sums,
-        };
-        fm_simd_for(p->dtype)->kernel_block(&block);
-        if (part->coef) add_to_pairs(job, part, &block, scratch);
-        else
-            for (size_t t = 0; t < count; t++) job->out[first + t] += sums[t];
+        if (is_near && (n_done == n_before || n_done % GROUP == 0))
+            flag_near_rows(job, n_done / GROUP * GROUP, first, count, is_near);
+        int32_t rows[FM_MAX_BLOCK_ROWS];
+        for (size_t t = 0, n_listed = 0; t < count; t++) {
+            rows[n_listed] = (int32_t)(first + t);
+            n_listed += !is_near || is_near[t * GROUP + n_done % GROUP];
+            if (n_listed < job->block_rows && !(n_listed && t + 1 == count)) continue;
+            add_segment(job, &p->segments[n_done], rows, n_listed, scratch);
+            n_listed = 0;
+        }
     }
     job->progress[task] = (uint32_t)n_done;
 }
 
-/* As many blocks for each thread, and of whole tiles, so that a row's place in its tile, and with
- * it its bits, ignore the threads. */
-static size_t rows_per_block(const fm_predictor *p, size_t n_rows, size_t n_threads) {
-    const size_t n_blocks =
-        fm_round_up(fm_ceil_div(n_rows, fm_block_rows(p->value_cost)), n_threads);
-    return FM_MIN(fm_round_up(fm_ceil_div(n_rows, n_blocks), FM_TILE_ROWS), n_rows);
+/* As many tasks for each thread, and of whole tiles. */
+static size_t rows_per_task(const fm_predictor *p, size_t n_rows, size_t n_threads) {
+    const size_t most =
+        fm_block_rows(p->value_cost) * (p->boxes.count ? BLOCKS_PER_SKIPPING_TASK : 1);
+    const size_t n_tasks = fm_round_up(fm_ceil_div(n_rows, most), n_threads);
+    return FM_MIN(fm_round_up(fm_ceil_div(n_rows, n_tasks), FM_TILE_ROWS), n_rows);
 }
 
-static size_t find_open(const prediction *job, size_t n_blocks) {
-    size_t block = 0;
-    while (block < n_blocks && job->progress[block] == job->predictor->n_segments) block++;
-    return block;
+static size_t find_open(const prediction *job, size_t n_tasks) {
+    size_t task = 0;
+    while (task < n_tasks && job->progress[task] == job->predictor->n_segments) task++;
+    return task;
 }
 
 fm_status fm_predict(const fm_predictor *p, const fm_kernel_rows *targets, const double *intercepts,
-                     double *out, uint32_t *progress, double seconds, size_t n_threads) {
+                     float reach, double *out, uint32_t *progress, double seconds,
+                     size_t n_threads) {
     assert(p->n_packed == p->n_segments && n_threads > 0);
     const size_t n_rows = targets->X.n_rows;
     if (n_rows == 0) return FM_CONVERGED;
@@ -210,20 +266,24 @@ fm_status fm_predict(const fm_predictor *p, const fm_kernel_rows *targets, const
     fm_arena arena = {0};
     prediction job = {.predictor = p,
                       .targets = targets,
-                      .block_rows = rows_per_block(p, n_rows, n_threads),
+                      .task_rows = rows_per_task(p, n_rows, n_threads),
+                      .reach = reach,
                       .intercepts = intercepts,
                       .out = out,
                       .progress = progress,
                       .deadline = fm_seconds() + seconds};
+    job.block_rows = FM_MIN(job.task_rows, fm_block_rows(p->value_cost));
+    job.flag_bytes = p->boxes.count ? job.task_rows * GROUP * sizeof(bool) : 0;
     job.partial_stride = fm_round_up(p->n_classes, 16);
     job.partial_bytes = job.block_rows * job.partial_stride * fm_size_of(p->dtype);
     const size_t block_bytes =
         fm_kernel_scratch_bytes(targets, job.block_rows, FM_MIN(p->n_vectors, FM_MAX_PACK));
-    const fm_scratch scratch = fm_scratch_new(&arena, job.partial_bytes + block_bytes);
+    const fm_scratch scratch =
+        fm_scratch_new(&arena, job.partial_bytes + job.flag_bytes + block_bytes);
     if (arena.failed) return FM_NO_MEMORY;
-    const size_t n_blocks = fm_ceil_div(n_rows, job.block_rows);
-    job.first_open = find_open(&job, n_blocks);
-    fm_parallel_with(scratch, n_blocks, n_threads, predict_block, &job);
+    const size_t n_tasks = fm_ceil_div(n_rows, job.task_rows);
+    job.first_open = find_open(&job, n_tasks);
+    fm_parallel_with(scratch, n_tasks, n_threads, predict_rows, &job);
     fm_arena_free(&arena);
-    return find_open(&job, n_blocks) < n_blocks ? FM_RUNNING : FM_CONVERGED;
+    return find_open(&job, n_tasks) < n_tasks ? FM_RUNNING : FM_CONVERGED;
 }

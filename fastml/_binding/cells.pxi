@@ -45,26 +45,21 @@ def find_cells(X, tree, size_t n_threads):
     return cells
 
 
-@cython.no_gc_clear
-cdef class Cells:
-    """Cell i is `rows[starts[i]:starts[i + 1]]`, and `numbers` has each row's cell."""
+def bound_cells(KernelRows points not None, rows, starts, size_t n_threads):
+    cdef size_t n_sides, count = len(starts) - 1
+    check_boxable(&points.kernel, &points.data.X)
+    cdef const int64_t *c_starts = checked_starts(starts, len(rows), &n_sides)
+    cdef const int32_t *c_rows = indices_below(rows, len(rows), points.data.X.n_rows)
+    bounds = empty((count, count), FLOAT32)
+    cdef float *out = <float *>address(bounds, FLOAT32, count * count, True)
+    with nogil:
+        enough = fm_bound_cells(&points.kernel, &points.data, c_rows, c_starts, count, out, n_threads)
+    check_memory(enough)
+    return bounds
 
-    cdef fm_cells cells
-    cdef KernelRows points
-    cdef object components
-    cdef readonly object numbers, bounds
 
-    def __cinit__(self, KernelRows points not None, numbers, rows, starts, find_components,
-                  size_t n_threads):
-        cdef size_t n_sides, n_rows = points.data.X.n_rows, count = len(starts) - 1
-        check_boxable(&points.kernel, &points.data.X)
-        cdef const int64_t *c_starts = checked_starts(starts, len(rows), &n_sides)
-        cdef const int32_t *c_rows = indices_below(rows, len(rows), n_rows)
-        self.points, self.numbers, self.bounds = points, numbers, empty((count, count), FLOAT32)
-        cdef float *bounds = <float *>address(self.bounds, FLOAT32, count * count, True)
-        with nogil:
-            enough = fm_bound_cells(&points.kernel, &points.data, c_rows, c_starts, count, bounds, n_threads)
-        check_memory(enough)
-        self.components = find_components(self.bounds)
-        self.cells = fm_cells(count, indices_below(numbers, n_rows, count),
-                              indices_below(self.components, count, count), bounds)
+cdef fm_cells view_of_cells(cells, size_t n_rows) except *:
+    numbers, components, bounds = cells
+    cdef size_t count = len(components)
+    return fm_cells(count, indices_below(numbers, n_rows, count), indices_below(components, count, count),
+                    <const float *>address(bounds, FLOAT32, count * count))

@@ -17,10 +17,11 @@ cdef extern from "kernel/predictor.h" nogil:
         int16_t *quantised
     ctypedef struct fm_predictor
     double fm_far_norm(fm_dtype)
-    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t, fm_dtype)
+    fm_predictor *fm_predictor_new(const fm_kernel *, const fm_kernel_rows *, const int32_t *, size_t,
+                                   const int32_t *, fm_dtype)
     fm_status fm_predictor_pack(fm_predictor *, const int32_t *, const double *, size_t)
     void fm_predictor_free(fm_predictor *)
-    fm_status fm_predict(const fm_predictor *, const fm_kernel_rows *, const double *, double *,
+    fm_status fm_predict(const fm_predictor *, const fm_kernel_rows *, const double *, float, double *,
                          uint32_t *, double, size_t)
 
 cdef extern from "kernel/sweep.h" nogil:
@@ -103,7 +104,8 @@ cdef class Predictor:
     cdef KernelRows vectors
     cdef size_t n_pairs
 
-    def __cinit__(self, KernelRows vectors not None, rows, n_support, coef, dtype, size_t n_threads):
+    def __cinit__(self, KernelRows vectors not None, rows, n_support, coef, dtype, size_t n_threads,
+                  cells=None):
         cdef const fm_matrix *X = &vectors.data.X
         cdef size_t n_groups = len(n_support), count = len(rows)
         cdef const int32_t *c_support = indices_below(n_support, n_groups, count + 1)
@@ -114,7 +116,10 @@ cdef class Predictor:
         cdef const double *c_coef = doubles(coef, max(n_groups - 1, 1) * count)
         cdef fm_dtype precision = c_dtype(dtype)
         self.vectors, self.n_pairs = vectors, max(n_groups * (n_groups - 1) // 2, 1)
-        self.predictor = fm_predictor_new(&vectors.kernel, &vectors.data, c_support, n_groups, precision)
+        if cells is not None:
+            check_boxable(&vectors.kernel, X)
+        self.predictor = fm_predictor_new(&vectors.kernel, &vectors.data, c_support, n_groups,
+                                          indices_below(cells, count, INT32_MAX), precision)
         check_memory(self.predictor != NULL)
         cdef fm_status status = FM_RUNNING
         while status == FM_RUNNING:
@@ -124,7 +129,7 @@ cdef class Predictor:
         check_memory(status != FM_NO_MEMORY)
 
     def pair_values(self, KernelRows targets not None, intercepts, size_t n_threads,
-                    double slice_seconds=INFINITY):
+                    double slice_seconds=INFINITY, float reach=INFINITY):
         cdef const fm_matrix *X = &targets.data.X
         cdef const fm_matrix *own = &self.vectors.data.X
         if X.n_cols != own.n_cols or (X.offsets == NULL) != (own.offsets == NULL):
@@ -139,8 +144,8 @@ cdef class Predictor:
             while status == FM_RUNNING:
                 PyErr_CheckSignals()
                 with nogil:
-                    status = fm_predict(self.predictor, &targets.data, c_intercepts, out, progress,
-                                        slice_seconds, n_threads)
+                    status = fm_predict(self.predictor, &targets.data, c_intercepts, reach, out,
+                                        progress, slice_seconds, n_threads)
         finally:
             free(progress)
         check_memory(status != FM_NO_MEMORY)

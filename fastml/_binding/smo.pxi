@@ -88,12 +88,13 @@ cdef class Smo(Solver):
     folds of a problem go through the solver as one."""
 
     cdef fm_smo_options options
+    cdef fm_cells cells
     cdef size_t n_folds
 
     def __init__(self, KernelRows kernel_rows not None, starts, rows, size_t n_folds, *, linear,
                  lower, upper, beta, known, scores, tols, noise, n_iter, double rounding_error,
                  double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter,
-                 bint shrinking, bint groups_by_sign, Cells cells, size_t n_threads):
+                 bint shrinking, bint groups_by_sign, cells, size_t n_threads):
         cdef const fm_matrix *X = &kernel_rows.data.X
         cdef size_t i, k, at, n_sides, n_all = len(starts) - 1, n = len(beta)
         if kernel_rows.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
@@ -101,8 +102,9 @@ cdef class Smo(Solver):
         if not 0 < n_folds <= FM_MAX_FOLDS or n_all % n_folds:
             raise ValueError(f"every problem must have the same 1 to {FM_MAX_FOLDS} folds")
         self.held = kernel_rows, cells, rows, linear, lower, upper, beta, known, scores
-        if cells is not None and cells.points is not kernel_rows:
-            raise ValueError("the cells are those of other rows")
+        cdef const fm_cells *c_cells = NULL
+        if cells is not None:
+            self.cells, c_cells = view_of_cells(cells, X.n_rows), &self.cells
         self.n_folds = n_folds
         cdef const int64_t *c_starts = checked_starts(starts, n, &n_sides)
         cdef size_t n_rows = c_starts[n_all], count = n_all // n_folds
@@ -125,7 +127,7 @@ cdef class Smo(Solver):
             p.rows, p.n_rows = c_rows + c_starts[i], c_starts[i + 1] - c_starts[i]
             p.n_variables = n_sides * p.n_rows
             for k in range(1, 0 if cells is None else p.n_rows):
-                if cells.cells.of_row[p.rows[k]] < cells.cells.of_row[p.rows[k - 1]]:
+                if c_cells.of_row[p.rows[k]] < c_cells.of_row[p.rows[k - 1]]:
                     raise ValueError("a problem's rows must be in the order of their cells")
             p.folds, p.n_folds = <fm_smo_fold *>(p + 1), n_folds
             p.base.cost, p.base.distance = <double>p.n_rows * p.n_rows, NAN
@@ -141,9 +143,6 @@ cdef class Smo(Solver):
                 v.beta = whole.beta + at
         # A problem's share of the cache must not depend on the threads, or its bits would.
         cdef size_t share = <size_t>min(<double>cache_bytes / min(count, 2), largest_cache)
-        cdef const fm_cells *c_cells = NULL
-        if cells is not None:
-            c_cells = &cells.cells
         self.options = fm_smo_options(
             kernel=&kernel_rows.kernel, data=&kernel_rows.data,
             cells=c_cells, rounding_error=rounding_error,

@@ -18,6 +18,7 @@ from fastml._solvers.rows import (
     FLOAT32_ROUNDING,
     Columns,
     Layout,
+    Rows,
     float32_error,
     typical_norm,
 )
@@ -31,6 +32,11 @@ _SCREENING_COST, _SCREENING_ROWS = 1e6, 64
 _SET_UP_COST = 4e8
 # A block of rows has at most this many values of pairs, and this many of X, which may be copied.
 _BLOCK_VALUES, _BLOCK_INPUTS = 1 << 21, 1 << 23
+#: From this many support vectors on, skipping repays finding their cells, of about that size.
+MIN_SKIPPING_VECTORS, _CELL_VECTORS = 4096, 384
+# Kernel values below 2^-reach may be skipped: for scores, in which that is far below the rounding,
+# and for the first look at a row's label.
+_EXACT_REACH, _ROUGH_REACH = 60, 27
 # The core sums at most this many terms in float32.
 _MAX_SUMMED = 2048
 # A stored value of a sparse row costs at most about this many multiply-adds.
@@ -97,25 +103,60 @@ class KernelDecision:
         self._screening_cost = _SET_UP_COST
 
     @lazy
+    def _laid_out(self) -> Rows:
+        cell_rows = _CELL_VECTORS * min(max(len(self.n_support) - 1, 1), 3)
+        return Rows(self.vectors, self.kernel, 1, may_quantise=True, cell_rows=cell_rows)
+
+    @property
     def layout(self) -> Layout:
-        return Layout(self.kernel, self.vectors)
+        return self._laid_out.layout
+
+    @property
+    def points(self) -> _core.KernelRows:
+        return self._laid_out.points
 
     @lazy
-    def points(self) -> _core.KernelRows:
-        return self.layout.points(self.vectors, 1, may_quantise=True)
+    def _cells(self) -> Array | None:
+        """Each support vector's, if they would spare many of the kernel's values."""
+        if len(self.rows) < MIN_SKIPPING_VECTORS or not self._laid_out.can_skip:
+            return None
+        return self._laid_out.grouping.numbers[self.rows]
 
-    def _values(self, targets: _core.KernelRows, n_threads: int, dtype: type = np.float64) -> Array:
+    def _predictor(self, n_threads: int, dtype: type) -> _core.Predictor:
+        rows, sizes = plain_array(self.rows, np.int32), plain_array(self.n_support, np.int32)
+        coef, cells = plain_array(self.coef, float), self._cells
+        if cells is not None:
+            # Two classes share their coefficients' line, and so their cells.
+            order = np.lexsort((cells, np.arange(len(sizes)).repeat(sizes) * (len(sizes) > 2)))
+            rows, coef, cells = rows[order], coef.take(order, 1), cells[order]
+        return _core.Predictor(self.points, rows, sizes, coef, np.dtype(dtype), n_threads, cells)
+
+    def _values(
+        self,
+        targets: _core.KernelRows,
+        n_threads: int,
+        dtype: type = np.float64,
+        reach: float = _EXACT_REACH,
+    ) -> Array:
         if dtype not in self._predictors:
-            rows, sizes = plain_array(self.rows, np.int32), plain_array(self.n_support, np.int32)
-            coef = plain_array(self.coef, float)
-            predictor = _core.Predictor(self.points, rows, sizes, coef, np.dtype(dtype), n_threads)
-            self._predictors[dtype] = predictor
+            self._predictors[dtype] = self._predictor(n_threads, dtype)
         return self._predictors[dtype].pair_values(
-            targets, self.intercepts, n_threads, _budget.SLICE_SECONDS
+            targets, self.intercepts, n_threads, _budget.SLICE_SECONDS, reach
         )
 
     def _exact_values(self, X: Matrix, n_threads: int) -> Array:
         return self._values(self.layout.points(X, n_threads), n_threads)
+
+    def _labels_of_near_vectors(self, X: Matrix, n_threads: int) -> Array:
+        """The nearer support vectors decide the rows whose vote the others cannot change."""
+        n_groups, sizes = len(self.n_support), self._per_pair(np.abs(self.coef), self._groups)
+        rough = self._values(self.layout.points(X, n_threads), n_threads, reach=_ROUGH_REACH)
+        labels = votes(rough, n_groups, n_threads, 2.0 ** (1 - _ROUGH_REACH) * sizes)
+        if len(doubtful := np.flatnonzero(labels < 0)):
+            labels[doubtful] = votes(
+                self._exact_values(X[doubtful], n_threads), n_groups, n_threads
+            )
+        return labels
 
     def _in_blocks(self, function: Callable[[Matrix], Array], X: Matrix) -> Array:
         if X.shape[0] == 1:
@@ -144,6 +185,8 @@ class KernelDecision:
             or not len(self.rows)
         ):
             return votes(self._exact_values(X, n_threads), n_groups, n_threads)
+        if self._cells is not None:
+            return self._labels_of_near_vectors(X, n_threads)
         targets = self.layout.points(X, n_threads, may_quantise=True)
         error = max(float32_error(self.kernel, part, X) for part in (self.points, targets))
         growths, sizes = self._error_growths if error < np.inf else np.ones((2, 1))
@@ -164,6 +207,19 @@ class KernelDecision:
                 in_doubt = votes(rough, n_groups, n_threads, errors) < 0
         return labels
 
+    @property
+    def _groups(self) -> Array:
+        return np.arange(len(self.n_support)).repeat(self.n_support)
+
+    def _per_pair(self, values: Array, groups: Array) -> Array:
+        """Each pair's sum of values that are laid out as the coefficients are."""
+        k = len(self.n_support)
+        sums, (first, second) = (
+            np.array([np.bincount(groups, line, k) for line in values]),
+            np.triu_indices(k, 1),
+        )
+        return sums[second - 1, first] + sums[first, second] if k > 1 else sums[0]
+
     @lazy
     def _error_growths(self) -> tuple[Array, Array]:
         """For each pair, the factors on the errors of the kernel's values and of their sum.
@@ -171,17 +227,15 @@ class KernelDecision:
         Independent errors add in squares. But vectors of equal norm, as copies and rows of few
         distinct values are, round alike, and so does the row that they are all compared with.
         """
-        k, norms = len(self.n_support), self.points.norms
-        groups = np.arange(k).repeat(self.n_support)
+        k, norms, groups, per_pair = (
+            len(self.n_support),
+            self.points.norms,
+            self._groups,
+            self._per_pair,
+        )
         order = np.lexsort((norms, groups))
         is_first = (np.diff(norms[order], prepend=-1) != 0) | (np.diff(groups, prepend=0) != 0)
         alike = np.add.reduceat(np.abs(self.coef[:, order]), np.flatnonzero(is_first), 1)
-        first, second = np.triu_indices(k, 1)
-
-        def per_pair(values: Array, groups: Array) -> Array:
-            sums = np.array([np.bincount(groups, line, k) for line in values])
-            return sums[second - 1, first] + sums[first, second] if k > 1 else sums[0]
-
         net = np.abs(per_pair(self.coef, groups))
         growths = np.sqrt(per_pair(alike**2, groups[is_first])) + net / 4
         # The roundings of a sum add in squares too. One value's is spread over several lanes.

@@ -19,7 +19,7 @@ NEGLIGIBLE = 1e-10
 _LEAF_ROWS, _FEW, _MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES = 24, 3, 16_384, 1 << 20
 _PROBED_ROWS = 96
 _COUPLED, _WIDE_GAP = 0.01, 1.5
-BLOCK_VALUES = 1 << 23
+_BLOCK_VALUES = 1 << 23
 
 
 class Grouping(NamedTuple):
@@ -37,10 +37,10 @@ def negligible_share(kernel: Kernel, points: _core.KernelRows, X: Matrix) -> flo
     return float(np.mean(points.kernel_matrix(rows[::2].copy(), rows[1::2].copy(), 1) < NEGLIGIBLE))
 
 
-def skipped_share(cells: _core.Cells) -> float:
+def skipped_share(starts: Array, bounds: Array) -> float:
     """Of the values between all rows: those that the cells show to be negligible."""
-    shares = np.bincount(cells.numbers) / len(cells.numbers)
-    return float(np.einsum("i,ij,j", shares, cells.bounds < NEGLIGIBLE, shares))
+    shares = np.diff(starts) / starts[-1]
+    return float(np.einsum("i,ij,j", shares, bounds < NEGLIGIBLE, shares))
 
 
 def components(bounds: Array) -> Array:
@@ -84,10 +84,12 @@ def _tree(sample: Array, scale: float) -> Array:
 def group_rows(X: Matrix, kernel: Kernel, cell_rows: int, n_threads: int) -> Grouping:
     """Into cells of about `cell_rows` rows, or more if that would make over a thousand or so."""
     n_rows, n_columns = X.shape
-    size = min(n_rows * _LEAF_ROWS // (2 * cell_rows), _MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // n_columns)
+    size = min(
+        n_rows * _LEAF_ROWS // (2 * cell_rows), _MAX_SAMPLE_ROWS, _MAX_SAMPLE_VALUES // n_columns
+    )
     tree = _tree(dense(X[np.linspace(0, n_rows - 1, size + 1, dtype=np.intp)]), kernel.scale)
     leaves = in_row_blocks(
-        lambda block: _core.find_cells(block, tree, n_threads), X, BLOCK_VALUES / n_columns
+        lambda block: _core.find_cells(block, tree, n_threads), X, _BLOCK_VALUES / n_columns
     )
     counts = np.bincount(leaves)
     numbers = (np.cumsum(counts > 0, dtype=np.int32) - 1)[leaves]

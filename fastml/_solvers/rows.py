@@ -10,12 +10,13 @@ from scipy import sparse
 from fastml import _core
 from fastml._budget import Budget
 from fastml._lazy import lazy
-from fastml._solvers.cells import BLOCK_VALUES, components, group_rows, negligible_share, skipped_share
+from fastml._solvers.cells import Grouping, components, group_rows, negligible_share, skipped_share
 from fastml._solvers.kernels import FUNCTIONS, LINEAR, PRECOMPUTED, Kernel
 from fastml._statistics import (
     column_medians,
     dense,
     in_row_blocks,
+    picked_rows,
     sample_rows,
     shifted_sparse,
     stored_per_row,
@@ -221,8 +222,9 @@ class Rows:
         self.shift: Array | None = None
         #: They are laid out for coordinate descent.
         self.descends = False
-        #: If the rows are in the order of their cells.
-        self.cells: _core.Cells | None = None
+        #: If the rows are in the order of their cells: each row's cell, and the cells' components
+        #: and bounds.
+        self.cells: tuple[Array, Array, Array] | None = None
         self._table: _core.KernelRows | None = None
 
     @classmethod
@@ -267,19 +269,34 @@ class Rows:
     @lazy
     def can_skip(self) -> bool:
         """Whether cells would spare many of the kernel's values. A few rows tell if they could."""
-        if negligible_share(self.kernel, self.points, self.X) < MIN_SKIPPED_SHARE:
-            return False
-        cells = self.in_cells.rows.cells
-        return cells is not None and skipped_share(cells) >= MIN_SKIPPED_SHARE
+        return (
+            negligible_share(self.kernel, self.points, self.X) >= MIN_SKIPPED_SHARE
+            and skipped_share(self.grouping.starts, self.cell_bounds) >= MIN_SKIPPED_SHARE
+        )
+
+    @lazy
+    def grouping(self) -> Grouping:
+        return group_rows(self.X, self.kernel, self.cell_rows, self.n_threads)
+
+    @lazy
+    def cell_bounds(self) -> Array:
+        """(n_cells, n_cells): no kernel value between two cells is larger."""
+        return _core.bound_cells(self.points, *self.grouping[1:], self.n_threads)
 
     @lazy
     def in_cells(self) -> "InCells":
-        numbers, order, starts = group_rows(self.X, self.kernel, self.cell_rows, self.n_threads)
-        ranks, places = np.arange(len(order), dtype=np.int32), np.empty_like(order)
-        places[order] = ranks
-        X = in_row_blocks(lambda part: self.X[part], order, BLOCK_VALUES / self.X.shape[1]) if isinstance(self.X, np.ndarray) else self.X[order]
-        rows = Rows(X, self.kernel, self.n_threads, None if self.used is None else places[self.used], self.may_quantise)
-        rows.cells = _core.Cells(rows.points, numbers[order], ranks, starts, components, self.n_threads)
+        numbers, order, _ = self.grouping
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        X = picked_rows(self.X, order, self.X.dtype)
+        rows = Rows(
+            X,
+            self.kernel,
+            self.n_threads,
+            None if self.used is None else places[self.used],
+            self.may_quantise,
+        )
+        rows.cells = numbers[order], components(self.cell_bounds), self.cell_bounds
         return InCells(rows, places)
 
     @lazy

@@ -24,7 +24,7 @@ class SkippingSmo:
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         is_cold, smo = not start.coef.any(), replace(self.smo, cache_bytes=0)
         if is_cold and problems.objective.nu is not None:
-            # The first rows take up what nu asks for. In the order of the cells they would be close.
+            # The first rows take up what nu asks for. In the cells' order they would be close.
             coef = problems.per_row(problems.feasible_terms(start.coef))
             start = start._replace(coef=coef, noise=start.noise + np.inf)
         ordered, places = rows.in_cells
@@ -46,7 +46,9 @@ def _from_local_solutions(
     """Runs of neighbouring rows, each solved on its own, are feasible together (Hsieh, Si and
     Dhillon, 2014)."""
     size = min(_LOCAL_ROWS, problems.sizes.max())
-    firsts = np.concatenate([np.arange(a, b - size + 1, size) for a, b in pairwise(problems.starts)])
+    firsts = np.concatenate(
+        [np.arange(a, b - size + 1, size) for a, b in pairwise(problems.starts)]
+    )
     places = (firsts[:, None] + np.arange(size)).ravel()
     local = Problems(
         problems.objective,

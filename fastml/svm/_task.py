@@ -20,7 +20,7 @@ from fastml._solvers.starts import cold_start
 from fastml._statistics import (
     column_mean_and_variance,
     dense,
-    rows_in_float64,
+    picked_rows,
     stacked,
     stored_per_row,
 )
@@ -231,7 +231,7 @@ class KernelTask:
             "n_support_": np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
             "support_vectors_": np.empty((0, 0))
             if self.kernel[0] == "precomputed"
-            else rows_in_float64(X, support),
+            else picked_rows(X, support),
             "dual_coef_": type(X)(coef) if sparse.issparse(X) else coef,
             "intercept_": self.sign * intercepts + self.level,
             "n_iter_": n_iter if len(self.classes) > 1 else n_iter.item(),
