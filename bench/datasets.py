@@ -9,12 +9,18 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler
 
-FILES = {"covtype": "covtype100k", "fashion": "fashion_mnist", "news": "news20"}
+FILES = {
+    "covtype": "covtype100k",
+    "all-covtype": "covtype",
+    "fashion": "fashion_mnist",
+    "news": "news20",
+}
 USED_AS_PUBLISHED = {"a9a", "ijcnn1", "w8a"}
 REGRESSION = {"cal_housing", "casp"}
 # name: (parent set, labels of the positive class, labels kept or None for all)
 BINARY_TASKS = {
     "covtype-2": ("covtype", [2], None),
+    "all-covtype-2": ("all-covtype", [2], None),
     "shirt": ("fashion", [6], None),
     "news-half": ("news", range(10), None),
     "sandal-bag": ("fashion", [8], [5, 8]),

@@ -48,6 +48,10 @@ def apart(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return X + y[:, None]
 
 
+def in_groups(count: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return lambda X, y: np.hstack([X, 5 * np.eye(count)[np.arange(len(X)) % count]])
+
+
 def unscaled(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return X * np.logspace(-1, 3, X.shape[1])
 
@@ -67,12 +71,16 @@ def cases() -> dict[str, Case]:
     joint = LinearSVC(multi_class="crammer_singer")
     wide = Case(LinearSVC(C=10, loss="hinge"), 2000, 1000, change=correlated)
     n_classes = int(np.ceil(0.5 + np.sqrt(0.25 + 2 * routes.TABLE_PAIRS)))
-    exact = SVC(precision="float64")
+    exact, narrow = SVC(precision="float64"), SVC(C=10, gamma=1)
     return {
         "MIN_FLOAT32_ROWS": Case(SVC(), routes.MIN_FLOAT32_ROWS, 20),
         "TABLE_PAIRS": Case(exact, 80 * n_classes, 300, n_classes),
         "TABLE_PAIR_ROWS": Case(exact, 5 * routes.TABLE_PAIR_ROWS, 300, 10),
         "TABLE_ROW_SIZE": Case(exact, 1000, routes.TABLE_ROW_SIZE, 20),
+        "MIN_SKIPPING_ROWS": Case(narrow, routes.MIN_SKIPPING_ROWS, 3, change=in_groups(8)),
+        "MIN_LOCAL_START_ROWS": Case(narrow, routes.MIN_LOCAL_START_ROWS, 3, change=in_groups(8)),
+        "MIN_SKIPPED_SHARE": Case(narrow, 30_000, 3, change=in_groups(2), factor=1.5),
+        "CELL_ROWS": Case(narrow, 50_000, 3, change=lambda X, y: 10 * X, factor=3),
         "MAX_FACTORISED_COLUMNS": Case(hinge, 500, routes.MAX_FACTORISED_COLUMNS, change=few_large),
         "FEW_COLUMNS": Case(hinge, routes.FEW_COLUMNS / 2, routes.FEW_COLUMNS),
         "PASSES_PER_FACTORISATION": Case(

@@ -24,6 +24,12 @@ class Budget:
         self.bar: tqdm | None = None
         #: Shown beside a solver's distance from it.
         self.tol: float | None = None
+        #: A rough share of the work that is done, if `part` has said what the work is.
+        self.share_done = 0.0
+        #: Called between slices.
+        self.on_slice: Callable[[], None] | None = None
+        self.started = perf_counter()
+        self._span: tuple[float, float] | None = None
         self._reserved_seconds = 0.0
         self._counts_own_steps = False
         self._iterations = 0
@@ -31,6 +37,11 @@ class Budget:
     def has_time(self) -> bool:
         self.timed_out = perf_counter() >= self.deadline or bool(self.stop_requests)
         return not self.timed_out
+
+    def begin_part(self, low: float, high: float) -> tuple[float, float]:
+        """The next solvers take the work from share `low` to `high`. Returns the span before."""
+        before, self._span = self._span or (0, 1), (low, high)
+        return before
 
     def _reserve(self, seconds: float) -> None:
         if seconds > self._reserved_seconds:
@@ -50,6 +61,8 @@ class Budget:
         try:
             while not solver.advance(min(SLICE_SECONDS, self.deadline - perf_counter())):
                 self._show(solver, measure)
+                if self.on_slice is not None:
+                    self.on_slice()
                 if closing_seconds is not None and self.deadline < inf:
                     self._reserve(closing_seconds() - _ALLOWED_OVERRUN_SECONDS)
                 if not self.has_time():
@@ -60,14 +73,23 @@ class Budget:
             solver.stop()
 
     def _show(self, solver: _core.Solver, measure: str) -> int:
-        if self.bar is None or self._counts_own_steps:
+        has_bar = self.bar is not None and not self._counts_own_steps
+        if not has_bar and self.on_slice is None:
             return 0
-        n_finished, n_problems, iterations, distance = solver.progress()
+        n_finished, n_problems, iterations, distance, share = solver.progress()
+        if self._span is not None:
+            low, high = self._span
+            self.share_done = max(self.share_done, low + share * (high - low))
+        if self.bar is None or not has_bar:
+            return 0
         note = f"{measure} {distance:.2g}"
         if self.tol is not None:
             note += f", tol {self.tol:g}"
         if n_problems > 1:
             note += f", {n_finished}/{n_problems} problems"
+        if 0 < self.share_done < 1:
+            seconds = (perf_counter() - self.started) * (1 / self.share_done - 1)
+            note += f", roughly {tqdm.format_interval(seconds)} left"
         self.bar.set_postfix_str(note, refresh=False)
         self.bar.update(self._iterations + iterations - self.bar.n)
         return self._iterations + iterations

@@ -43,7 +43,7 @@ def fit_sigmoid(values: Array, signed_weights: Array) -> tuple[float, float]: ..
 class Solver:
     def advance(self, seconds: float) -> bool:
         """Works for about that long, and returns whether every problem has ended."""
-    def progress(self) -> tuple[int, int, int, float]:
+    def progress(self) -> tuple[int, int, int, float, float]:
         """The problems ended, all the problems, their iterations and the largest distance."""
     def stop(self) -> None:
         """Makes the problems under way write their outputs."""

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable
 from math import inf
-from time import perf_counter
 from types import TracebackType
 from typing import Any, Self
 
@@ -31,8 +30,10 @@ class Training(Budget):
         self, estimator: Estimator, data: tuple[Data, Data, Data] | None = None, max_epochs: int = 0
     ) -> None:
         estimator._check_parameters()
-        self.estimator, self.started = estimator, perf_counter()
-        super().__init__(thread_count(estimator.n_jobs), self.started + (estimator.max_time or inf))
+        super().__init__(thread_count(estimator.n_jobs))
+        self.estimator, self.deadline = estimator, self.started + (estimator.max_time or inf)
+        #: What the warning says of the model, if time runs out.
+        self.stopped_model = "usable but not the best"
         self.complaint: str | None = None
         self._task = None
         if data is not None:
@@ -61,7 +62,7 @@ class Training(Budget):
         if self.timed_out:
             self.complaint = (
                 f"stopped at max_time={self.estimator.max_time} s, before it had converged. "
-                "The model is usable but not the best; raise max_time to finish."
+                f"The model is {self.stopped_model}; raise max_time to finish."
             )
         if self.complaint:
             message = f"{type(self.estimator).__name__} {self.complaint}"

@@ -154,7 +154,7 @@ def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
 @pytest.mark.parametrize(
     ("model", "pattern"),
     [
-        (ENDLESS[5], r"[1-9]\d*it .*KKT violation [\d.]+.*tol 0.001"),
+        (ENDLESS[5], r"[1-9]\d*it .*KKT violation [\d.]+.*tol 0.001.*roughly [\d:]+ left"),
         (ENDLESS[3], r"[1-9]\d*/1000000000.*loss="),
     ],
     indirect=["model"],

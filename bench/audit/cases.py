@@ -47,6 +47,8 @@ class Case:
     #: The fit is repeated in units that are this many times as large.
     other_unit: float | None = None
     n_threads: int = 1
+    #: Kernel values are skipped, in `fit` and `predict`, as if the data were large.
+    forces_skipping: bool = False
 
     @property
     def is_regression(self) -> bool:
@@ -176,6 +178,8 @@ def draw_case(seed: int) -> Case:
         return replace(case, params=params | {twist: round(log_uniform(rng, 1, 100))})
     if twist == "max_time":
         return replace(case, params=params | {twist: log_uniform(rng, 1e-4, 1e-2)})
+    if params.get("kernel") in ("rbf", "laplacian") and n_rows > 100 and rng.random() < 0.4:
+        return replace(case, forces_skipping=True, words=[*case.words, "skipping forced"])
     return case
 
 

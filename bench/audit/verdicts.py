@@ -1,11 +1,12 @@
 """Runs one case, and says what came of it."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from time import process_time
 from typing import Any, NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import clone
@@ -131,6 +132,8 @@ def _outcome(case: Case) -> Outcome:
         return Outcome("right")
     except ValueError as error:
         return Outcome("refused", str(error))
+    if "subsample" in warning:  # it is the optimum of other rows
+        return Outcome("warned", warning)
     peer, peer_seconds = peers.twin(case, model), np.inf
     if peer is not None:
         peer, peer_seconds = peers.fit(case, peer, seconds / _SLOW_RATIO)
@@ -146,7 +149,8 @@ def _outcome(case: Case) -> Outcome:
         return Outcome("warned", warning)
     if case.other_unit:
         _require_same_in_other_units(case, model)
-    if case.n_threads > 1:  # processor time would count the threads that wait
+    # Processor time would count the threads that wait, and the cells that small data does without.
+    if case.n_threads > 1 or case.forces_skipping:
         return Outcome("right", remark)
     if seconds > _SLOW_RATIO * peer_seconds:
         seconds = min(seconds, _fit(case).seconds)  # a first call may pay for an import
@@ -155,8 +159,19 @@ def _outcome(case: Case) -> Outcome:
     return Outcome("right", remark)
 
 
+@contextmanager
+def _skipping() -> Iterator[None]:
+    with (
+        patch.multiple("fastml._solvers.routes", MIN_SKIPPING_ROWS=0, MIN_LOCAL_START_ROWS=1000),
+        patch.multiple("fastml._solvers.rows", MIN_SKIPPED_SHARE=0, CELL_ROWS=16),
+        patch.multiple("fastml._solvers.skipping", _LOCAL_ROWS=300),
+        patch.multiple("fastml._models.decision", MIN_SKIPPING_VECTORS=1, _CELL_VECTORS=16),
+    ):
+        yield
+
+
 def outcome_of(case: Case) -> Outcome:
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _skipping() if case.forces_skipping else nullcontext():
         warnings.simplefilter("ignore")
         try:
             return _outcome(case)

@@ -10,6 +10,7 @@ typedef struct {
     fm_status status;
     int64_t iterations;
     double distance; /* what the solver compares with its tolerance */
+    double progress; /* a rough share of the work that is done; 0 if the solver cannot tell */
 } fm_problem;
 
 /* A step does at most some tens of milliseconds of work. Its result depends neither on the clock

@@ -101,7 +101,8 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_scorer_init(&s->scorer, &s->arena, options->kernel, options->data, problem->rows, s->n_rows,
                    scores, s->n_folds, options->cache_bytes, n_threads);
     if (options->cells)
-        fm_skipping_init(&s->scorer.skipping, &s->arena, options->cells, problem->rows, s->n_rows, SKIPPED_SHARE * problem->tol);
+        fm_skipping_init(&s->scorer.skipping, &s->arena, options->cells, problem->rows, s->n_rows,
+                         SKIPPED_SHARE * problem->tol);
     const bool has_room = set_capacity(s, working_set_capacity(s));
     allocate(s);
     if (s->arena.failed || !has_room) {
@@ -149,6 +150,7 @@ static bool needs_larger_set(const smo_state *s) {
 /* One step towards the optimum of the active rows, or the reason why there can be none. */
 static fm_status improve(smo_state *s, double gap, bool may_shrink) {
     const fm_smo_problem *p = s->problem;
+    if (s->n_rows >= MIN_PART_ROWS) fm_smo_note_share_done(s, gap);
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
     if (s->n_unshared_rounds >= MAX_UNSHARED_ROUNDS) return FM_SPLIT;
     if (may_shrink && fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
@@ -177,7 +179,9 @@ static fm_status go_on_in_float64(smo_state *s) {
 
 /* A round that skips most rows costs less than a pass over all, and changes the extremes little. */
 static bool may_keep_extremes(const smo_state *s) {
-    return s->problem->options->cells && s->stop_reason == FM_RUNNING && s->problem->base.distance > s->target && fm_smo_has_next_block(s) && s->partition.turn % BLOCKS_PER_SCAN;
+    return s->problem->options->cells && s->stop_reason == FM_RUNNING &&
+           s->problem->base.distance > s->target && fm_smo_has_next_block(s) &&
+           s->partition.turn % BLOCKS_PER_SCAN;
 }
 
 static fm_status step(void *state) {
@@ -186,7 +190,8 @@ static fm_status step(void *state) {
     if (fm_scorer_busy(&s->scorer)) return fm_scorer_step(&s->scorer) ? FM_RUNNING : FM_NO_MEMORY;
     if (s->n_verifying) fm_smo_end_verifying(s);
     const bool keeps_extremes = may_keep_extremes(s);
-    const double gap = p->base.distance = keeps_extremes ? p->base.distance : fm_smo_find_extremes(s);
+    const double gap = p->base.distance =
+        keeps_extremes ? p->base.distance : fm_smo_find_extremes(s);
     const bool in_float32 = s->scorer.dtype == FM_FLOAT32;
 
     /* A warm start may be optimal already, and look otherwise only through rounding. */

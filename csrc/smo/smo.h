@@ -53,6 +53,9 @@ typedef struct {
     bool stale;         /* out: some of the scores are not K beta */
 } fm_smo_problem;
 
+/* The share of a typical solve that has passed once the gap begins to fall. */
+#define FM_SMO_FINDING_SHARE 0.55
+
 extern const fm_solver fm_smo_solver;
 
 /* Moves beta a little, so that it lies within its bounds, which enclose 0, and sums to `total`. */

@@ -36,7 +36,7 @@ typedef struct {
     int32_t *order; /* of the blocks' turns */
     size_t turn;    /* the next */
     bool *is_cut;   /* for each block, from the one before it */
-    double *normal;                /* (n_cols): of a cutting plane; NULL rules partitions out */
+    double *normal; /* (n_cols): of a cutting plane; NULL rules partitions out */
     uint64_t random;
     round_totals of_blocks;    /* of the last partition */
     round_totals of_violators; /* of the last round that was not on a block */
@@ -92,6 +92,8 @@ typedef struct {
     double *squared_moves_when_verified, *unverified_scores;
     size_t n_verifying, n_verifications, n_imprecise_rounds;
 
+    double first_gap;
+
     /* Stalling. */
     double total_gain, gain_at_progress, gap_at_progress;
     int64_t iterations_at_progress, rounds_since_progress;
@@ -130,8 +132,8 @@ FM_INLINE void for_parts(const smo_state *s, fm_task run, void *context) {
     fm_parallel_for(count_parts(s), s->scorer.n_threads, run, context);
 }
 
-/* Each part has listed counts[part] items from its first place on, times `per_row`. Closes the gaps,
- * and returns the total. */
+/* Each part has listed counts[part] items from its first place on, times `per_row`. Closes the
+ * gaps, and returns the total. */
 FM_INLINE size_t join_parts(const smo_state *s, void *list, size_t item_bytes, size_t per_row,
                             const size_t *counts) {
     size_t total = counts[0];
@@ -196,7 +198,8 @@ FM_INLINE bool violates(const smo_state *s, size_t row, double slack) {
 FM_INLINE bool is_unsettled(const smo_state *s, size_t row, size_t v) {
     bool is_found = false;
     FOR_FOLDS(s) {
-        const double excess = gradient_of(p, row, v) - s->extremes[k].multipliers[group_of(s, p, v)];
+        const double excess =
+            gradient_of(p, row, v) - s->extremes[k].multipliers[group_of(s, p, v)];
         is_found |= (can_rise(p, v) & (excess <= 0)) | (can_fall(p, v) & (excess >= 0));
     }
     return is_found;
@@ -234,6 +237,10 @@ double fm_smo_score_error(const smo_state *s, size_t row);
 double fm_smo_find_extremes(smo_state *s);
 /* Whether every gap is within `tol` even if the scores' errors are at their worst. */
 bool fm_smo_is_surely_within(const smo_state *s, double tol);
+
+/* progress.c */
+/* For a gap above the target. */
+void fm_smo_note_share_done(smo_state *s, double gap);
 
 /* round.c */
 fm_status fm_smo_run_round(smo_state *s);

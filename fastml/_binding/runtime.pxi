@@ -19,7 +19,7 @@ cdef extern from "runtime/schedule.h" nogil:
         FM_RUNNING, FM_CONVERGED, FM_MAX_ITER, FM_STALLED, FM_DIVERGED, FM_INFEASIBLE, FM_SPLIT,
         FM_NO_MEMORY
     ctypedef struct fm_problem:
-        double cost, distance
+        double cost, distance, progress
         fm_status status
         int64_t iterations
     ctypedef struct fm_solver:
@@ -90,14 +90,16 @@ cdef class Solver:
     def progress(self):
         cdef size_t i, n_finished = 0
         cdef int64_t iterations = 0
-        cdef double distance = 0
+        cdef double distance = 0, cost = 0, cost_done = 0
         cdef fm_problem *problem
         for i in range(self.count):
             problem = <fm_problem *>(self.problems + i * self.stride)
             n_finished += problem.status != FM_RUNNING
             iterations += problem.iterations
             distance = max(distance, problem.distance)
-        return n_finished, self.count, iterations, distance
+            cost += problem.cost
+            cost_done += problem.cost * (problem.progress if problem.status == FM_RUNNING else 1)
+        return n_finished, self.count, iterations, distance, cost_done / (cost or 1)
 
     def stop(self):
         fm_schedule_free(self.schedule)

@@ -29,11 +29,9 @@ class Grouping(NamedTuple):
     starts: Array
 
 
-def negligible_share(kernel: Kernel, points: _core.KernelRows, X: Matrix) -> float:
-    """Of the values between a few rows, or 0 if boxes cannot bound this kernel."""
-    if not kernel.is_distance or X.shape[1] > _core.MAX_BOX_COLUMNS:
-        return 0
-    rows = np.linspace(0, X.shape[0] - 1, _PROBED_ROWS, dtype=np.int32)
+def negligible_share(points: _core.KernelRows, n_rows: int) -> float:
+    """Of the kernel's values between a few rows."""
+    rows = np.linspace(0, n_rows - 1, _PROBED_ROWS, dtype=np.int32)
     return float(np.mean(points.kernel_matrix(rows[::2].copy(), rows[1::2].copy(), 1) < NEGLIGIBLE))
 
 

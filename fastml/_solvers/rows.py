@@ -212,7 +212,7 @@ class Rows:
         n_threads: int,
         used: Array | None = None,
         may_quantise: bool = False,
-        cell_rows: int = CELL_ROWS,
+        cell_rows: int | None = None,
     ) -> None:
         self.X, self.kernel, self.n_threads = X, kernel, n_threads
         self.used, self.may_quantise, self.cell_rows = used, may_quantise, cell_rows
@@ -270,13 +270,15 @@ class Rows:
     def can_skip(self) -> bool:
         """Whether cells would spare many of the kernel's values. A few rows tell if they could."""
         return (
-            negligible_share(self.kernel, self.points, self.X) >= MIN_SKIPPED_SHARE
+            self.kernel.is_distance
+            and self.X.shape[1] <= _core.MAX_BOX_COLUMNS
+            and negligible_share(self.points, self.X.shape[0]) >= MIN_SKIPPED_SHARE
             and skipped_share(self.grouping.starts, self.cell_bounds) >= MIN_SKIPPED_SHARE
         )
 
     @lazy
     def grouping(self) -> Grouping:
-        return group_rows(self.X, self.kernel, self.cell_rows, self.n_threads)
+        return group_rows(self.X, self.kernel, self.cell_rows or CELL_ROWS, self.n_threads)
 
     @lazy
     def cell_bounds(self) -> Array:

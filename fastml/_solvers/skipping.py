@@ -34,7 +34,9 @@ class SkippingSmo:
         problems = replace(problems, rows=numbers[order], targets=targets, costs=costs)
         start = start.part(order)
         if is_cold and self.starts_locally:
+            low, high = budget.begin_part(0, 0)  # their progress says nothing of the whole
             start = _from_local_solutions(smo, ordered, problems, start, budget)
+            budget.begin_part(low, high)
         former_places = np.empty_like(order)
         former_places[order] = np.arange(len(order))
         return smo.solve(ordered, problems, start, budget).part(former_places)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -20,6 +21,7 @@ from fastml.svm import _figures
 from fastml.svm._pairs import Pairs
 from fastml.svm._probability import fit_sigmoids
 from fastml.svm._scales import score_units, target_spread
+from fastml.svm._stand_in import StandIn
 from fastml.svm._task import KernelTask, Settings, Solved
 
 # Shares of a precomputed kernel's largest value: the asymmetry that is no rounding, and that which
@@ -154,6 +156,53 @@ def _hard_tube(task: KernelTask, training: Training) -> Solved:
     )
 
 
+def _fitted(
+    task: KernelTask, training: Training, earlier: Attributes | None, seed: int | None
+) -> Attributes:
+    """The attributes of the task's machine, with probabilities unless `seed` is None."""
+    C, loss, n_pairs = task.settings.C, task.objective.loss, len(task.pairing)
+    sigmoids = np.tile([[-1.0], [0.0]], 0 if seed is None else n_pairs)
+    shortfalls: list[Shortfall] = [NO_SHORTFALL]
+
+    def batches() -> Iterator[Solved]:
+        if loss is Loss.TUBE and np.inf == C:
+            yield _hard_tube(task, training)
+            return
+        for pairs, problems in task.pose(C, task.weights):
+            training.begin_part(pairs.numbers.start / n_pairs, pairs.numbers.stop / n_pairs)
+            start = earlier and _warm_start(task, earlier, pairs, problems)
+            solved = task.solve(pairs, problems, start or None, training)
+            shortfalls.append(task.complaint(solved))
+            if loss is Loss.ONE_CLASS:
+                solved = _enclosing(solved)
+            elif task.objective.seeks_margin:
+                solved = _as_soft_margin(task, solved, training)
+            if seed is not None:
+                sigmoids[:, pairs.numbers] = fit_sigmoids(task, solved, seed, training)
+            yield solved
+            if training.timed_out:
+                return
+
+    attributes = task.keep(C, batches())
+    training.complain(max(shortfalls, key=lambda each: each.distance).complaint)
+    return attributes | ({} if seed is None else {"probA_": sigmoids[0], "probB_": sigmoids[1]})
+
+
+def _in_time(task: KernelTask, training: Training, seed: int | None) -> Attributes:
+    """Those of the whole fit, or if that is cut short early, of a subsample's."""
+    stand_in = StandIn(task, training, partial(_fitted, earlier=None, seed=seed))
+    try:
+        attributes = _fitted(task, training, None, seed)
+    finally:
+        training.on_slice = None
+    if stand_in.attributes is None or not stand_in.is_better():
+        return attributes
+    training.stopped_model = f"that of a subsample of {stand_in.n_rows:,} rows"
+    unknown = _figures.Figures(len(task.pairing)).attributes(stand_in.attributes, 1)
+    stand_in.attributes.pop("_figures", None)
+    return stand_in.attributes | unknown | {"fit_status_": 1}
+
+
 def fit_machine(
     machine: Estimator, training: Training, X: Data, y: Data, sample_weight: Data
 ) -> None:
@@ -171,32 +220,13 @@ def fit_machine(
         len(task.classes),
     ):
         earlier = None
-    sigmoids = np.tile([[-1.0], [0.0]], len(task.pairing)) if calibrates(machine) else None
-    seed = 0 if sigmoids is None else seed_from(state["random_state"])
-    shortfalls: list[Shortfall] = [NO_SHORTFALL]
-
-    def batches() -> Iterator[Solved]:
-        if loss is Loss.TUBE and np.inf == settings.C:
-            yield _hard_tube(task, training)
-            return
-        for pairs, problems in task.pose(settings.C, weights):
-            start = earlier and _warm_start(task, earlier, pairs, problems)
-            solved = task.solve(pairs, problems, start or None, training)
-            shortfalls.append(task.complaint(solved))
-            if loss is Loss.ONE_CLASS:
-                solved = _enclosing(solved)
-            elif task.objective.seeks_margin:
-                solved = _as_soft_margin(task, solved, training)
-            if sigmoids is not None:
-                sigmoids[:, pairs.numbers] = fit_sigmoids(task, solved, seed, training)
-            yield solved
-            if training.timed_out:
-                return
-
-    attributes = task.keep(settings.C, batches()) | objects
-    if sigmoids is not None:
-        attributes |= {"probA_": sigmoids[0], "probB_": sigmoids[1]}
-    training.complain(max(shortfalls, key=lambda each: each.distance).complaint)
+    seed = seed_from(state["random_state"]) if calibrates(machine) else None
+    # A subsample's model would be no step towards the whole for a later, warm fit.
+    is_plain = not (state["warm_start"] or task.rows.is_linear or np.inf == settings.C)
+    if training.deadline < np.inf and is_plain:
+        attributes = _in_time(task, training, seed)
+    else:
+        attributes = _fitted(task, training, earlier, seed)
     for name in (*_figures.NAMES, "_figures", "_training_objects"):
         state.pop(name, None)
-    state.update(attributes)
+    state.update(attributes | objects)

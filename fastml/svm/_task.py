@@ -1,6 +1,7 @@
 """The steps of fitting a kernel machine: pose its problems, solve them, and keep the solutions."""
 
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -133,6 +134,21 @@ class KernelTask:
         self.rows = driver.lay_out(
             X, kernel, self.objective, self.options, n_threads, self.pairing.rows
         )
+
+    def on_rows(self, rows: Array) -> "KernelTask":
+        """The same task on some of the rows, with gamma and the class weights of them all."""
+        task, is_pairwise = copy(self), self.kernel[0] == "precomputed"
+        task.X = self.X[np.ix_(rows, rows)] if is_pairwise else self.X[rows]
+        task.labels, task.weights = (
+            self.labels[rows],
+            None if self.weights is None else self.weights[rows],
+        )
+        task.y = self.y[rows] if self.objective.loss is Loss.TUBE else None
+        task.pairing = Pairing(task.labels, len(self.classes), self.pairing.batch_rows)
+        task.rows = driver.lay_out(
+            task.X, self.rows.kernel, self.objective, self.options, self.rows.n_threads
+        )
+        return task
 
     def _classes(self, weights: Array | None) -> tuple[Array, Array, Array]:
         found = weigh_classes(self.y, self.X.shape[0], weights, self.settings.class_weight)

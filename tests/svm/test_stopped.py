@@ -5,10 +5,13 @@ from itertools import count
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
 
-from fastml import SVC, SVR, LinearSVC, LinearSVR, OneClassSVM, _budget
-from tests.support import classification, regression_targets, samples
+from fastml import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, _budget
+from fastml._solvers import smo
+from fastml.svm import _stand_in
+from tests.support import classification, gram, problem_for, regression_targets, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -101,3 +104,65 @@ def test_each_class_of_clothes_has_its_own_max_iter(data_folder):
     assert_each_class_had_its_iterations(
         archive["X_train"][:1500] / 255, archive["y_train"][:1500], 40
     )
+
+
+@pytest.fixture
+def slow_clock(monkeypatch):
+    """Time passes with SMO's work alone: a second for each million kernel values, roughly."""
+    seconds, run = [0.0], _budget.Budget.run
+
+    class Timed:
+        def __init__(self, solver, n_rows):
+            self.solver, self.n_rows = solver, n_rows
+            self.progress, self.stop = solver.progress, solver.stop
+
+        def advance(self, _):
+            before, is_done = self.progress()[2], self.solver.advance(0)
+            seconds[0] += 1e-6 * self.n_rows * (self.progress()[2] - before) + 1e-4
+            return is_done
+
+    def solve(self, rows, *others, original=smo.Smo._solve):
+        def timed(budget, solver, *rest):
+            return run(budget, Timed(solver, rows.X.shape[0]), *rest)
+
+        with monkeypatch.context() as inner:
+            inner.setattr(_budget.Budget, "run", timed)
+            return original(self, rows, *others)
+
+    monkeypatch.setattr(smo.Smo, "_solve", solve)
+    for module in (_budget, _stand_in):
+        monkeypatch.setattr(module, "perf_counter", lambda: seconds[0])
+    return seconds
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SVC(C=10), SVC(C=10, probability=True, random_state=0), NuSVC(), SVR(C=10), NuSVR(C=10)],
+    indirect=True,
+)
+def test_a_fit_cut_short_rivals_the_subsample_of_a_quarter_of_the_time(model, slow_clock):
+    X, y = problem_for(model, 34_000, 6, 3)
+    (T, X), (t, y) = np.split(X, [4000]), np.split(y, [4000])
+    expected = model.fit(X[:6000], y[:6000]).score(T, t)
+    with pytest.warns(ConvergenceWarning, match="subsample") as caught:
+        model.set_params(max_time=4 * slow_clock[0]).fit(X, y)
+    assert int(re.search(r"of ([\d,]+) rows", str(caught[0].message))[1].replace(",", "")) > 5000
+    assert model.score(T, t) >= expected - 0.01
+    assert_array_equal(model.support_vectors_, X[model.support_])
+    assert (model.fit_status_, model.shape_fit_) == (1, X.shape)
+    assert np.isnan(model.duality_gap_).all()
+
+
+def test_a_precomputed_kernel_cut_short_takes_the_values_of_all_the_rows(slow_clock):
+    X, y = classification(5000, 4)
+    with pytest.warns(ConvergenceWarning, match="subsample"):
+        model = SVC(C=100, kernel="precomputed", max_time=20).fit(gram(X, X), y)
+    assert model.score(gram(X, X), y) > 0.85
+
+
+def test_a_time_limit_that_is_not_reached_changes_no_bit(slow_clock):
+    X, y = classification(8000, 6)
+    expected = SVC().fit(X, y).dual_coef_
+    model = SVC(max_time=1.5 * slow_clock[0]).fit(X, y)
+    assert model.fit_status_ == 0
+    assert_array_equal(model.dual_coef_, expected)
