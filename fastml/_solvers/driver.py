@@ -179,6 +179,15 @@ def _without_spare_size(
     return found if np.abs(found.coef).sum() <= size else solution.with_status(Status.STALLED)
 
 
+def _summing_to_zero(problems: Problems, solutions: Solutions) -> Solutions:
+    """In a nu regression a row's two sides may nearly cancel, and leave their rounding behind."""
+    limits = np.sign(solutions.coef) * problems.costs
+    lower, upper, totals = np.minimum(limits, 0), np.maximum(limits, 0), np.zeros(len(problems))
+    return solutions._replace(
+        coef=_core.feasible(solutions.coef, lower, upper, problems.starts, totals)
+    )
+
+
 def solve(
     rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
 ) -> Solutions:
@@ -189,10 +198,7 @@ def solve(
         solutions = _tighten(rows, problems, solutions, budget, options)
         if problems.objective.learns_margin and problems.objective.loss is Loss.TUBE:
             solutions = _without_spare_size(rows, problems, solutions, budget, options)
-            # A row's two sides may nearly cancel, and leave their rounding in a far smaller sum.
-            bounds = -problems.costs, problems.costs
-            coef = _core.feasible(solutions.coef, *bounds, problems.starts, np.zeros(len(problems)))
-            solutions = solutions._replace(coef=coef)
+            solutions = _summing_to_zero(problems, solutions)
     weights = (
         solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
     )

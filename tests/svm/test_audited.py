@@ -122,6 +122,11 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
     assert abs(coef.sum()) <= 1e-12 * np.abs(coef).sum()
 
 
+@pytest.mark.parametrize("seed", [3307025, 3310915, 45495523])
+def test_the_audit_s_finds_stay_mended(seed):
+    assert outcome_of(draw_case(seed)).verdict != "wrong"
+
+
 @pytest.mark.parametrize("first_seed", range(0, 300, 50))
 def test_a_sample_of_the_audit_has_no_wrong_fit(first_seed):
     cases = (draw_case(seed) for seed in range(first_seed, first_seed + 50))
