@@ -16,6 +16,7 @@ nav:
   - differences.md
   - api.md
   - benchmarks.md
+  - cores.md
   - architecture.md
 plugins:
   - search

@@ -1,4 +1,4 @@
-"""Rewrites the figures of the README and of docs/benchmarks.md from bench/results.
+"""Rewrites the figures of the README, docs/benchmarks.md and docs/cores.md from bench/results.
 
 python -m bench.publish
 """
@@ -6,11 +6,13 @@ python -m bench.publish
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from statistics import geometric_mean
 
 from bench import chart, results
 from bench.race.rows import FAMILIES, HEADLINES
 from bench.race.rules import fastest_peer, mean_and_worst, ratio
 from bench.results import Figures
+from bench.scaling.cases import CORES, MIN_SECONDS, counts_on_two
 
 Races = dict[str, dict[str, Figures]]
 
@@ -86,6 +88,29 @@ def machines(races: Races, with_versions: bool) -> str:
     return "\n".join(sorted(sentences))
 
 
+def scaling(rows: dict[str, Figures]) -> list[str]:
+    ratios = [each["measured on 2"] for name, each in rows.items() if counts_on_two(name, each)]
+    run = next(iter(rows.values()))["run"]
+    summary = (
+        f"On {run['cores']} cores ({run['processor']}, {run['instruction set']}), two threads are "
+        f"{geometric_mean(ratios):.2f}x one over the {len(ratios)} fits of more than {MIN_SECONDS} s "
+        f"(geometric mean), and {min(ratios):.2f}x at worst."
+    )
+    columns = ["measured on 2", *(f"simulated on {n_cores}" for n_cores in CORES)]
+    lines = (
+        [
+            name,
+            f"{each['seconds on one thread']:.2f}",
+            *(
+                f"{each[column]:.2f}" if column.endswith(" 2") else f"{each[column]:.1f}"
+                for column in columns
+            ),
+        ]
+        for name, each in sorted(rows.items())
+    )
+    return [summary, _table(["Call", "One thread, s", *map(str.capitalize, columns)], lines)]
+
+
 def rewrite(page: Path, *paragraphs: str) -> None:
     before, _, after = re.split(r"(?s)<!-- results -->(.*)<!-- end -->", page.read_text("utf-8"))
     block = "\n\n".join(["<!-- results -->", *paragraphs, "<!-- end -->"])
@@ -93,6 +118,8 @@ def rewrite(page: Path, *paragraphs: str) -> None:
 
 
 def main(root: Path = results.ROOT) -> None:
+    if rows := results.load("scaling"):
+        rewrite(root / "docs/cores.md", *scaling(rows))
     if not (races := finished_races()):
         raise SystemExit("There is nothing to publish: run the race first.")
     chart.draw(races, root / "docs" / "pictures" / "speed.png")

@@ -13,10 +13,9 @@ from unittest.mock import patch
 
 from bench import results
 from bench.scaling import recording, simulation
-from bench.scaling.cases import CASES, MIN_SECONDS, Case
+from bench.scaling.cases import CASES, CORES, MIN_SECONDS, Case, counts_on_two
 from bench.timing import best_time
 
-CORES = (2, 8, 16, 64)
 #: One thread and two take turns, so that a change in the machine's pace reaches both.
 N_TURNS, TURN_SECONDS = 3, 0.2
 
@@ -55,10 +54,9 @@ def report(cases: list[Case], build: Path, cores: list[int]) -> None:
     ratios = []
     for case in cases:
         figures = measure(case)
-        is_long = figures["seconds on one thread"] > MIN_SECONDS
-        if is_long and not case.predicts:
+        if counts_on_two(case.name, figures):
             ratios.append(figures["measured on 2"])
-        if is_long or case.target:
+        if figures["seconds on one thread"] > MIN_SECONDS or case.target:
             figures |= in_recording_build(case, build, cores)
             results.record("scaling", case.name, figures | {"target on 16": case.target})
     if ratios:

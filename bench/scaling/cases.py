@@ -13,6 +13,13 @@ from bench.synthetic import problem_for
 
 #: A fit of the race counts if it takes one thread longer than this.
 MIN_SECONDS = 0.1
+#: The machines that are simulated.
+CORES = (2, 8, 16, 64)
+
+
+def counts_on_two(name: str, figures: dict[str, Any]) -> bool:
+    """Whether the row is among those whose mean on two threads is reported."""
+    return figures["seconds on one thread"] > MIN_SECONDS and not name.startswith("predict")
 
 
 @dataclass(frozen=True)
