@@ -93,7 +93,7 @@ def scaling(rows: dict[str, Figures]) -> list[str]:
     run = next(iter(rows.values()))["run"]
     summary = (
         f"On {run['cores']} cores ({run['processor']}, {run['instruction set']}), two threads are "
-        f"{geometric_mean(ratios):.2f}x one over the {len(ratios)} fits of more than {MIN_SECONDS} s "
+        f"{geometric_mean(ratios):.2f}x one on the {len(ratios)} fits of over {MIN_SECONDS} s "
         f"(geometric mean), and {min(ratios):.2f}x at worst."
     )
     columns = ["measured on 2", *(f"simulated on {n_cores}" for n_cores in CORES)]
