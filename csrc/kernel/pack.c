@@ -101,5 +101,6 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
         if (pack->quanta && s < count)
             pack->quanta[s] = (float)fm_quantum(data->norms[pack->rows[s]]);
     }
-    return looked_up || (sparse ? fm_pack_sparse(pack, n_threads) : fill_dense(pack, scratch, n_threads));
+    return looked_up ||
+           (sparse ? fm_pack_sparse(pack, n_threads) : fill_dense(pack, scratch, n_threads));
 }

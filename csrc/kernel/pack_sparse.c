@@ -71,7 +71,8 @@ static size_t assign_places(fm_pack *pack, bool sets_places) {
     return n_cells;
 }
 
-FM_INLINE void fill_strip_of(filling *job, size_t strip, const fm_dtype dtype, const fm_dtype stored) {
+FM_INLINE void fill_strip_of(filling *job, size_t strip, const fm_dtype dtype,
+                             const fm_dtype stored) {
     const fm_pack *pack = job->pack;
     const size_t width = job->strip_cols, first = strip * width;
     const double scale = pack->kernel->scale;
@@ -91,7 +92,8 @@ FM_INLINE void fill_strip_of(filling *job, size_t strip, const fm_dtype dtype, c
         for (size_t e = 0; e < row.count; e++) {
             const int32_t place = places[row.columns[e]];
             const double value = fm_get(row.values, stored, e) * scale;
-            void *ends[2] = {&discarded, fm_at(slots, dtype, (size_t)FM_MAX(place - 1, 0) * width + s - first)};
+            void *ends[2] = {&discarded,
+                             fm_at(slots, dtype, (size_t)FM_MAX(place - 1, 0) * width + s - first)};
             fm_set(ends[place > 0], dtype, 0, value);
             entries[count] = (list_entry){~place, (int32_t)s, value};
             count += place < 0;
@@ -132,10 +134,12 @@ bool fm_pack_sparse(fm_pack *pack, size_t n_threads) {
     const size_t n_strips = pack->width / job.strip_cols, size = fm_size_of(pack->dtype);
     assert(n_strips <= MAX_STRIPS);
     count_users(&job);
-    const size_t n_entries = job.starts[n_strips], n_cells = fm_round_up(assign_places(pack, false), 4),
+    const size_t n_entries = job.starts[n_strips],
+                 n_cells = fm_round_up(assign_places(pack, false), 4),
                  n_values = pack->n_slots * pack->width;
     const size_t bytes = (n_values + n_cells) * size + n_cells * sizeof(int32_t);
-    if (n_cells > INT32_MAX || !(pack->panels = fm_pack_reserve(pack, bytes + n_entries * sizeof(list_entry))))
+    if (n_cells > INT32_MAX ||
+        !(pack->panels = fm_pack_reserve(pack, bytes + n_entries * sizeof(list_entry))))
         return false;
     pack->list_values = fm_at(pack->panels, pack->dtype, n_values);
     pack->list_sources = fm_at(pack->list_values, pack->dtype, n_cells);

@@ -165,7 +165,8 @@ static void add_cached(piece *p) {
                     add_cached_columns, p);
 }
 
-fm_dtype fm_scorer_dtype_for(const fm_scorer *s, fm_dtype wanted, const int32_t *index, size_t count) {
+fm_dtype fm_scorer_dtype_for(const fm_scorer *s, fm_dtype wanted, const int32_t *index,
+                             size_t count) {
     if (!s->skipping.cells) return wanted;
     size_t n_far = 0;
     for (size_t i = 0; i < count; i++)
@@ -175,7 +176,8 @@ fm_dtype fm_scorer_dtype_for(const fm_scorer *s, fm_dtype wanted, const int32_t 
 
 static bool compute(const piece *p, const fm_scorer_job *job) {
     fm_scorer *s = p->scorer;
-    fm_pack *pack = &s->packs[fm_scorer_dtype_for(s, job->dtype, p->sources.index, p->sources.count)];
+    fm_pack *pack =
+        &s->packs[fm_scorer_dtype_for(s, job->dtype, p->sources.index, p->sources.count)];
     if (!job->pack && s->first_target == 0 &&
         !fm_pack_fill(pack, s->rows, p->sources.index, p->sources.weights, p->sources.count,
                       s->scratch, s->n_threads))
@@ -204,7 +206,8 @@ static bool skips(const fm_scorer *s, const fm_scorer_job *job) {
 static size_t choose_sources(fm_scorer *s, const fm_scorer_job *job) {
     const fm_weighted_rows all = job->sources;
     if (job->pack) return all.count;
-    const size_t count = FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK));
+    const size_t count =
+        FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK));
     if (!skips(s, job)) return count;
     if (s->first_source == 0) fm_skipping_aim(&s->skipping, job->targets, job->n_targets);
     return fm_skipping_take(&s->skipping, all.index + s->first_source,
@@ -225,11 +228,9 @@ bool fm_scorer_step(fm_scorer *s) {
     const size_t n_targets = skips(s, job) ? s->skipping.n_near : job->n_targets;
     piece p;
     p.scorer = s;
-    p.sources =
-        (fm_weighted_rows){all.index + s->first_source,
-                           all.weights ? all.weights + s->first_source * all.n_folds : NULL,
-                   s->n_sources,
-                           all.n_folds};
+    p.sources = (fm_weighted_rows){all.index + s->first_source,
+                                   all.weights ? all.weights + s->first_source * all.n_folds : NULL,
+                                   s->n_sources, all.n_folds};
     size_t target_cost = fm_round_up(p.sources.count, 16) *
                          (job->kind == FM_ADD_CACHED ? 16 * all.n_folds : s->value_cost);
     p.targets = targets + s->first_target;

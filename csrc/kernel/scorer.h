@@ -82,24 +82,27 @@ void fm_scorer_update_active(fm_scorer *scorer, fm_weighted_rows changes, size_t
 void fm_scorer_update(fm_scorer *scorer, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes);
 
-/* Packs changes, at most fm_scorer_most_held, in the active rows' precision. Returns false if memory
- * is short. */
+/* Packs changes, at most fm_scorer_most_held, in the active rows' precision. Returns false if
+ * memory is short. */
 size_t fm_scorer_most_held(const fm_scorer *scorer);
 bool fm_scorer_hold(fm_scorer *scorer, fm_arena *arena, fm_weighted_rows changes);
 /* Queues the update of some rows by the held changes. */
 void fm_scorer_update_by_held(fm_scorer *scorer, const int32_t *targets, size_t n_targets);
 /* Makes it at once. If `is_aside`, it may run beside any other work of the scorer on other rows. */
-void fm_scorer_add_held(const fm_scorer *scorer, const int32_t *targets, size_t n_targets, bool is_aside);
+void fm_scorer_add_held(const fm_scorer *scorer, const int32_t *targets, size_t n_targets,
+                        bool is_aside);
 
 /* The precision for the values of these rows: `wanted`, unless float64 is quicker. */
-fm_dtype fm_scorer_dtype_for(const fm_scorer *scorer, fm_dtype wanted, const int32_t *index, size_t count);
+fm_dtype fm_scorer_dtype_for(const fm_scorer *scorer, fm_dtype wanted, const int32_t *index,
+                             size_t count);
 
 bool fm_scorer_busy(const fm_scorer *scorer);
 /* Does a bounded piece of the queued work. Returns false if memory is short. */
 bool fm_scorer_step(fm_scorer *scorer);
 
 /* block[a * stride + b] = K(index[a], index[b]) for at most FM_MAX_PACK active rows, at once.
- * Its type is fm_scorer_dtype_for those rows. The stride is at least fm_values_stride(count). Returns false if memory is short. */
+ * Its type is fm_scorer_dtype_for those rows. The stride is at least fm_values_stride(count).
+ * Returns false if memory is short. */
 bool fm_scorer_block(fm_scorer *scorer, const int32_t *index, size_t count, void *block,
                      size_t stride);
 

@@ -23,8 +23,10 @@ void fm_skipping_init(fm_skipping *s, fm_arena *arena, const fm_cells *cells, co
     s->trial_bounds = fm_empty(arena, cells->count, sizeof(double));
     s->near = fm_empty(arena, n_rows, sizeof(int32_t));
     if (arena->failed) return;
-    for (size_t place = 0; place < n_rows; place++) s->cell_starts[cell_of(s, (int32_t)place) + 1]++;
-    for (size_t cell = 0; cell < cells->count; cell++) s->cell_starts[cell + 1] += s->cell_starts[cell];
+    for (size_t place = 0; place < n_rows; place++)
+        s->cell_starts[cell_of(s, (int32_t)place) + 1]++;
+    for (size_t cell = 0; cell < cells->count; cell++)
+        s->cell_starts[cell + 1] += s->cell_starts[cell];
 }
 
 void fm_skipping_aim(fm_skipping *s, const int32_t *targets, size_t n_targets) {
@@ -60,7 +62,8 @@ static bool matters(const fm_skipping *s, size_t cell, double bound) {
 }
 
 /* Of n_sources sources, whose bounds are `bounds` plus, unless NULL, `more`. */
-static size_t cost_of(const fm_skipping *s, size_t n_sources, const double *bounds, const double *more) {
+static size_t cost_of(const fm_skipping *s, size_t n_sources, const double *bounds,
+                      const double *more) {
     size_t n_near = 0;
     for (size_t cell = 0; cell < s->cells->count; cell++)
         n_near += matters(s, cell, bounds[cell] + (more ? more[cell] : 0)) *
@@ -87,10 +90,12 @@ size_t fm_skipping_take(fm_skipping *s, const int32_t *sources, const double *we
     bound_sources(s, sources, weights, n_taken, n_folds, s->bounds);
     for (size_t cost = cost_of(s, unit, s->bounds, NULL); n_taken < count;) {
         const size_t n_more = FM_MIN(count - n_taken, unit);
-        bound_sources(s, sources + n_taken, weights + n_taken * n_folds, n_more, n_folds, s->trial_bounds);
+        bound_sources(s, sources + n_taken, weights + n_taken * n_folds, n_more, n_folds,
+                      s->trial_bounds);
         const size_t together = cost_of(s, n_taken + unit, s->bounds, s->trial_bounds);
         if (together > cost + cost_of(s, unit, s->trial_bounds, NULL)) break;
-        for (size_t cell = 0; cell < s->cells->count; cell++) s->bounds[cell] += s->trial_bounds[cell];
+        for (size_t cell = 0; cell < s->cells->count; cell++)
+            s->bounds[cell] += s->trial_bounds[cell];
         n_taken += n_more, cost = together;
     }
     list_near(s);
@@ -99,6 +104,7 @@ size_t fm_skipping_take(fm_skipping *s, const int32_t *sources, const double *we
 
 double fm_most_missed(const fm_skipping *s) {
     double most = 0;
-    for (size_t cell = 0; s->cells && cell < s->cells->count; cell++) most = FM_MAX(most, s->missed[cell]);
+    for (size_t cell = 0; s->cells && cell < s->cells->count; cell++)
+        most = FM_MAX(most, s->missed[cell]);
     return most;
 }

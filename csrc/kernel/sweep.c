@@ -67,7 +67,10 @@ void fm_sweep_run(const fm_sweep *sweep) {
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
     /* A few blocks would leave some threads without one. */
     const size_t n_waves = fm_ceil_div(sweep->n_targets, job.block_rows * sweep->n_threads);
-    if (n_waves) job.block_rows = FM_MAX(MIN_BLOCK_ROWS, fm_round_up(fm_ceil_div(sweep->n_targets, n_waves * sweep->n_threads), FM_TILE_ROWS));
+    if (n_waves)
+        job.block_rows = FM_MAX(
+            MIN_BLOCK_ROWS,
+            fm_round_up(fm_ceil_div(sweep->n_targets, n_waves * sweep->n_threads), FM_TILE_ROWS));
     job.task_rows = fm_round_up(TASK_COST / (value_cost * sweep->pack->width) + 1, job.block_rows);
     fm_parallel_with(sweep->scratch, fm_ceil_div(sweep->n_targets, job.task_rows), sweep->n_threads,
                      run_task, &job);

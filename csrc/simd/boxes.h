@@ -1,4 +1,5 @@
-/* Boxes around groups of a kernel's shifted, scaled rows. No two rows are closer than their boxes. */
+/* Boxes around groups of a kernel's shifted, scaled rows. No two rows are closer than their boxes.
+ */
 #ifndef FM_BOXES_H
 #define FM_BOXES_H
 

@@ -58,7 +58,8 @@ typedef struct {
     void (*weigh_values)(const fm_kernel_block *block, double *sums);
     void (*combine_rows)(const void *const *rows, const double *weights, size_t weight_stride,
                          size_t n_rows, size_t first, size_t count, double *sums);
-    void (*box_distances)(const fm_boxes *boxes, const fm_box *box, fm_metric metric, void *distances);
+    void (*box_distances)(const fm_boxes *boxes, const fm_box *box, fm_metric metric,
+                          void *distances);
     int64_t (*iterate_pairs)(fm_subproblem *subproblem, int64_t max_iter);
 
     /* linear_losses.h */

@@ -91,8 +91,11 @@ double fm_smo_find_extremes(smo_state *s) {
     return gap;
 }
 
-bool fm_smo_is_surely_within(const smo_state *s, double tol) {
-    FOR_FOLDS(s)
-        if (!(extremes_of(s, p, true).gap <= tol)) return false;
-    return true;
+double fm_smo_worst_gap(const smo_state *s) {
+    double gap = 0;
+    FOR_FOLDS(s) {
+        const double own = extremes_of(s, p, true).gap;
+        if (!isnan(gap)) gap = FM_MAX(gap, own);
+    }
+    return gap;
 }

@@ -35,7 +35,8 @@ static void list_unsettled(void *context, size_t number, void *scratch) {
 
 /* Too many variables, which are in the order of their cells, take turns in overlapping windows. */
 static void narrow_to_window(partition *t) {
-    const size_t first = FM_MIN(t->window, t->count - MAX_PARTITIONED), end = first + MAX_PARTITIONED;
+    const size_t first = FM_MIN(t->window, t->count - MAX_PARTITIONED),
+                 end = first + MAX_PARTITIONED;
     memmove(t->variables, t->variables + first, MAX_PARTITIONED * sizeof(candidate));
     t->window = end == t->count ? 0 : end - fm_random(&t->random) % (MAX_PARTITIONED / 4);
     t->count = MAX_PARTITIONED;
@@ -49,7 +50,9 @@ static void start_partition(smo_state *s, size_t room) {
     t->count = join_parts(s, t->variables, sizeof(candidate), variables_per_row(s), job.counts);
     if (t->count > MAX_PARTITIONED) narrow_to_window(t);
     t->turn = 0;
-    t->n_blocks = 2 * t->count < room ? 0 : blocks_per_set(s) * fm_ceil_div(t->count, room - blocks_per_set(s));
+    t->n_blocks = 2 * t->count < room
+                      ? 0
+                      : blocks_per_set(s) * fm_ceil_div(t->count, room - blocks_per_set(s));
     for (size_t block = 0; block < t->n_blocks; block++)
         t->order[block] = (int32_t)block, t->is_cut[block] = false;
     if (blocks_per_set(s) > 1) fm_shuffle(t->order, t->n_blocks, 0, t->n_blocks, &t->random);
@@ -57,7 +60,9 @@ static void start_partition(smo_state *s, size_t room) {
 
 static bool is_wasted(const smo_state *s) {
     const round_totals *total = &s->partition.of_blocks;
-    return total->n_moved * (s->problem->options->cells ? MEMBERS_PER_SKIPPING_MOVE : MEMBERS_PER_MOVE) < total->n_members;
+    return total->n_moved *
+               (s->problem->options->cells ? MEMBERS_PER_SKIPPING_MOVE : MEMBERS_PER_MOVE) <
+           total->n_members;
 }
 
 bool fm_smo_has_next_block(const smo_state *s) {
@@ -78,9 +83,9 @@ bool fm_smo_uses_partition(smo_state *s, size_t room) {
     }
     if (!t->normal || !t->of_violators.work) return false;
     /* With cells, blocks always win, since their updates skip far more. */
-    if (!s->problem->options->cells &&
-        (t->of_violators.gain * t->of_blocks.work > GAIN_SHARE * t->of_blocks.gain * t->of_violators.work ||
-         s->n_active * variables_per_row(s) > MAX_PARTITIONED))
+    if (!s->problem->options->cells && (t->of_violators.gain * t->of_blocks.work >
+                                            GAIN_SHARE * t->of_blocks.gain * t->of_violators.work ||
+                                        s->n_active * variables_per_row(s) > MAX_PARTITIONED))
         return false;
     start_partition(s, room);
     if (t->n_blocks) t->of_blocks = (round_totals){0};
@@ -88,7 +93,8 @@ bool fm_smo_uses_partition(smo_state *s, size_t room) {
 }
 
 void fm_smo_note_round(smo_state *s, double gain, double work) {
-    round_totals *total = s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
+    round_totals *total =
+        s->kind == SET_OF_NEIGHBOURS ? &s->partition.of_blocks : &s->partition.of_violators;
     if (s->kind != SET_OF_NEIGHBOURS) *total = (round_totals){0};
     total->gain += gain, total->work += work;
     total->n_moved += s->changes.count, total->n_members += s->size;
@@ -123,8 +129,9 @@ static void project(void *context, size_t task, void *scratch) {
         double priority = simd->row_dot(&member, job->s->partition.normal) - job->origin;
         /* Whole components go to one side or the other, and only the middle one is cut. */
         if (cells)
-            priority = priority / (1 + fabs(priority)) +
-                       2.0 * cells->components[cells->of_row[data_index(job->s, &job->variables[i])]];
+            priority =
+                priority / (1 + fabs(priority)) +
+                2.0 * cells->components[cells->of_row[data_index(job->s, &job->variables[i])]];
         job->variables[i].priority = priority;
     }
 }
@@ -140,7 +147,8 @@ static void bisect(smo_state *s, candidate *variables, size_t count, size_t n_ne
         simd->row_add(&end, sign, normal);
     }
     const fm_row first = data_row(s, variables);
-    fm_parallel_for(fm_ceil_div(count, TASK_ROWS), s->scorer.n_threads, project, &(projection){s, variables, count, simd->row_dot(&first, normal)});
+    fm_parallel_for(fm_ceil_div(count, TASK_ROWS), s->scorer.n_threads, project,
+                    &(projection){s, variables, count, simd->row_dot(&first, normal)});
     fm_smo_select_top(variables, count, n_near);
 }
 

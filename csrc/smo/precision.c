@@ -51,7 +51,7 @@ bool fm_smo_start_verifying(smo_state *s) {
     FOR_FOLDS(s)
         for (size_t row = 0; row < s->n_rows; row++)
             s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
-    if (!is_first && fm_smo_is_surely_within(s, tol)) return false;
+    if (!is_first && fm_smo_worst_gap(s) <= tol) return false;
     double largest_tolerated = 0;
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];

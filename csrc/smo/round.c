@@ -28,7 +28,8 @@ typedef struct {
 
 /* With cells, the gap is mostly that of other regions, so a set of neighbours aims lower. */
 static double gap_share(const smo_state *s) {
-    return gap_shares[s->kind] / (s->problem->options->cells && s->kind == SET_OF_NEIGHBOURS ? 2 : 1);
+    return gap_shares[s->kind] /
+           (s->problem->options->cells && s->kind == SET_OF_NEIGHBOURS ? 2 : 1);
 }
 
 static double *moves_of(const smo_state *s, size_t fold) {

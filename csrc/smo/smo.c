@@ -219,7 +219,9 @@ static fm_status step(void *state) {
         return FM_RUNNING;
     }
     const double finest = resolution(s);
-    p->base.distance = FM_MAX(finest, gap + 2 * fm_most_missed(&s->scorer.skipping));
+    /* A caller may rely on a gap that is far within the tolerance, so it allows for the errors. */
+    const double worst_gap = in_float32 && has_succeeded ? fmin(fm_smo_worst_gap(s), s->tol) : gap;
+    p->base.distance = FM_MAX(finest, worst_gap + 2 * fm_most_missed(&s->scorer.skipping));
     if (finest > p->tol) return has_succeeded ? FM_STALLED : s->stop_reason;
     return has_succeeded || (!in_float32 && gap <= s->tol) ? FM_CONVERGED : s->stop_reason;
 }

@@ -235,8 +235,8 @@ FM_INLINE size_t violators_per_block(const smo_state *s) {
 double fm_smo_score_error(const smo_state *s, size_t row);
 /* Fills in `extremes`, and returns the largest gap, or NaN if a score has overflowed. */
 double fm_smo_find_extremes(smo_state *s);
-/* Whether every gap is within `tol` even if the scores' errors are at their worst. */
-bool fm_smo_is_surely_within(const smo_state *s, double tol);
+/* The largest gap, were the scores' errors at their worst. */
+double fm_smo_worst_gap(const smo_state *s);
 
 /* progress.c */
 /* For a gap above the target. */

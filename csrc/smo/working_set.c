@@ -83,7 +83,8 @@ static void offer_rows(ranking *r, part rows) {
 
 /* Raises the thresholds to what a sample shows that half as many again as are wanted will pass. */
 static void estimate_thresholds(ranking *r) {
-    const size_t keep = r->lists[0].keep, stride = FM_MAX(keep / SAMPLE_SURVIVORS, MIN_SAMPLE_STRIDE);
+    const size_t keep = r->lists[0].keep,
+                 stride = FM_MAX(keep / SAMPLE_SURVIVORS, MIN_SAMPLE_STRIDE);
     for (shortlist *best = r->lists; best < r->lists + 2 * r->s->n_groups; best++)
         best->keep = FM_MIN(keep, 3 * keep / (2 * stride) + 2);
     offer_rows(r, (part){0, r->s->n_active, stride});
@@ -96,7 +97,8 @@ static void estimate_thresholds(ranking *r) {
 }
 
 static candidate *survivors_of(const smo_state *s, size_t number, size_t direction) {
-    return s->survivors + direction * s->n_variables + part_of(s, number).first * variables_per_row(s);
+    return s->survivors + direction * s->n_variables +
+           part_of(s, number).first * variables_per_row(s);
 }
 
 static void sift_part(void *context, size_t number, void *scratch) {
@@ -124,7 +126,8 @@ static void offer_survivors(ranking *r) {
         for (size_t direction = 0; direction < 2; direction++) {
             const candidate *list = survivors_of(s, number, direction);
             for (size_t i = 0; i < r->n_survivors[number][direction]; i++) {
-                const size_t v = (size_t)list[i].variable, group = group_of(s, &s->folds[r->fold], v);
+                const size_t v = (size_t)list[i].variable,
+                             group = group_of(s, &s->folds[r->fold], v);
                 offer(&r->lists[2 * group + direction], list[i].priority, v);
             }
         }
@@ -139,7 +142,8 @@ static size_t add_violators_of_fold(smo_state *s, size_t fold, size_t room, int3
     for (size_t g = 0; g < s->n_groups; g++) {
         candidate *memory = s->candidates + 8 * g * keep;
         r.lists[2 * g] = (shortlist){memory, 0, keep, r.randomises ? 0 : -e->highest_faller[g]};
-        r.lists[2 * g + 1] = (shortlist){memory + 4 * keep, 0, keep, r.randomises ? 0 : e->lowest_riser[g]};
+        r.lists[2 * g + 1] =
+            (shortlist){memory + 4 * keep, 0, keep, r.randomises ? 0 : e->lowest_riser[g]};
         r.multipliers[g] = fm_clip(e->multipliers[g], e->lowest_riser[g] + e->gap / 20,
                                    e->highest_faller[g] - e->gap / 20);
     }
@@ -191,8 +195,9 @@ static void add_block(smo_state *s) {
             if (is_active(s, (size_t)variables[i].variable))
                 add_member(s, s->members, &s->size, variables[i].variable);
     }
-    if (violators_per_block(s)) s->size +=
-        add_violators_of_fold(s, worst_fold(s), violators_per_block(s), s->members + s->size);
+    if (violators_per_block(s))
+        s->size +=
+            add_violators_of_fold(s, worst_fold(s), violators_per_block(s), s->members + s->size);
 }
 
 void fm_smo_choose_working_set(smo_state *s) {

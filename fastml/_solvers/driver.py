@@ -11,6 +11,7 @@ from fastml._solvers import routes
 from fastml._solvers.intercepts import best_intercept, with_suitable_intercepts
 from fastml._solvers.kernels import LINEAR, Kernel
 from fastml._solvers.problems import (
+    LARGEST_PLAIN_SCORE,
     Loss,
     Objective,
     Problems,
@@ -34,6 +35,8 @@ _MAX_FALL = 1000
 _SEARCH_ITERATIONS, _SEARCH_ITERATIONS_PER_ROW = 20_000, 30
 # One class's tolerance follows its scores' level down to this share of the problem's unit.
 _LOWEST_LEVEL = 1e-3
+# It also follows this many times the range of the scores.
+_SPREADS = 10
 
 
 def lay_out(
@@ -90,7 +93,11 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     """What the solutions themselves show to be needed, where that is less than was asked for."""
     objective, tol, violation = problems.objective, problems.tol, solutions.violation
     if objective.loss is Loss.ONE_CLASS:
-        return tol * np.maximum(np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units)
+        level = np.maximum(np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units)
+        # A constant in the kernel raises the level, but not the differences that rank the rows.
+        scores = solutions.scores[(solutions.coef == 0) | (solutions.coef == problems.costs)]
+        spread = np.ptp(scores) if len(scores) > 1 else np.inf
+        return tol * np.clip(_SPREADS * spread, level / LARGEST_PLAIN_SCORE, level)
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.
         return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf

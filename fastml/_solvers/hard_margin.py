@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy.optimize import nnls
 
 from fastml import _core
 from fastml._budget import Budget
@@ -21,6 +22,8 @@ UNBOUNDED = 1e150
 _REFINEMENTS = 4
 # A penalty that proves too small grows by this factor, at most this many times.
 _COST_GROWTH, _COST_STEPS = 1e4, 7
+# The search for a point in both hulls cannot be interrupted, so it takes at most this many values.
+_MAX_PROOF_VALUES = 300_000
 # The active set has cycled, through rounding, if it takes this many steps for each row.
 _STEPS_PER_ROW = 50
 
@@ -44,6 +47,36 @@ def _is_convincing(rows: Rows, support: Array, coef: Array) -> bool:
     means, variances = column_mean_and_variance(rows.X[support], np.abs(coef), 1)
     difference = _core.combine_rows(rows.X[support], coef, 1)
     return bool((np.abs(difference) <= 1e-9 * np.sqrt(variances) + 1e-14 * np.abs(means)).all())
+
+
+def _proves_overlap(rows: Rows, problem: Problems, proof: Array) -> bool:
+    """For signed weights of the problem's rows, whose sizes sum to 2."""
+    used = np.flatnonzero(proof)
+    is_balanced = problem.objective.intercept_scaling == 0 or abs(proof.sum()) <= 1e-9
+    return is_balanced and _is_convincing(rows, problem.listed_rows[used], proof[used])
+
+
+def _common_point(rows: Rows, problem: Problems, support: Array) -> Array | None:
+    """Signed weights of these rows that give a point in both hulls, if there is one.
+
+    Least squares on the rows themselves keeps the digits that their kernel values lose.
+    """
+    if not 0 < len(support) * rows.X.shape[1] <= _MAX_PROOF_VALUES:
+        return None
+    numbers, signs = problem.listed_rows[support], problem.targets[support]
+    has_intercept = problem.objective.intercept_scaling != 0
+    X = dense(rows.X[numbers]).astype(np.float64)
+    X = np.column_stack([X - X.mean(0), np.ones(len(X))]) if has_intercept else X
+    sizes = np.abs(X).max(0)
+    # The weights sum to 2, and their signed sum of each column is 0.
+    system = np.vstack([(signs[:, None] * X / np.where(sizes, sizes, 1)).T, np.ones(len(X))])
+    try:
+        weights = nnls(system, np.append(np.zeros(X.shape[1]), 2))[0]
+    except RuntimeError:  # it has cycled
+        return None
+    proof = np.zeros(len(problem.targets))
+    proof[support] = signs * 2 * weights / weights.sum()
+    return proof if _proves_overlap(rows, problem, proof) else None
 
 
 @dataclass(frozen=True)
@@ -166,14 +199,13 @@ class ExactPenalty:
             soft = replace(problem, objective=objective, costs=cost * (problem.costs > 0))
             solution = self.soft_solver.solve(rows, soft, start, budget)
             solution = solution._replace(gap=measured(problem, solution).gap)
-            margins = problem.targets * (solution.scores + solution.intercepts)
             if np.abs(solution.coef).max() < cost or budget.timed_out:
                 return solution
-            support = np.flatnonzero(solution.coef)
             proof = 2 * solution.coef / np.abs(solution.coef).sum()
-            if _is_convincing(rows, problem.listed_rows[support], proof[support]):
-                break
+            if not _proves_overlap(rows, problem, proof):
+                with single_threaded_blas():
+                    proof = _common_point(rows, problem, np.flatnonzero(proof))
+            if proof is not None:
+                return solution._replace(coef=proof).with_status(Status.INFEASIBLE)
             cost *= _COST_GROWTH
-        if margins.min(initial=1, where=problem.costs > 0) > 0:
-            return solution.with_status(Status.STALLED)
-        return solution._replace(coef=proof).with_status(Status.INFEASIBLE)
+        return solution.with_status(Status.STALLED)
