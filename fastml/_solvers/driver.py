@@ -11,7 +11,6 @@ from fastml._solvers import routes
 from fastml._solvers.intercepts import best_intercept, with_suitable_intercepts
 from fastml._solvers.kernels import LINEAR, Kernel
 from fastml._solvers.problems import (
-    LARGEST_PLAIN_SCORE,
     Loss,
     Objective,
     Problems,
@@ -35,8 +34,8 @@ _MAX_FALL = 1000
 _SEARCH_ITERATIONS, _SEARCH_ITERATIONS_PER_ROW = 20_000, 30
 # One class's tolerance follows its scores' level down to this share of the problem's unit.
 _LOWEST_LEVEL = 1e-3
-# It also follows this many times the range of the scores.
-_SPREADS = 10
+# It also follows this many times the range of the scores, down to that share of their level.
+_SPREADS, _FINEST_SPREAD = 10, 1e-8
 
 
 def lay_out(
@@ -97,7 +96,7 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
         # A constant in the kernel raises the level, but not the differences that rank the rows.
         scores = solutions.scores[(solutions.coef == 0) | (solutions.coef == problems.costs)]
         spread = np.ptp(scores) if len(scores) > 1 else np.inf
-        return tol * np.clip(_SPREADS * spread, level / LARGEST_PLAIN_SCORE, level)
+        return tol * np.clip(_SPREADS * spread, _FINEST_SPREAD * level, level)
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.
         return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf

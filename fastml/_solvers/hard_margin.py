@@ -57,10 +57,13 @@ def _proves_overlap(rows: Rows, problem: Problems, proof: Array) -> bool:
 
 
 def _common_point(rows: Rows, problem: Problems, support: Array) -> Array | None:
-    """Signed weights of these rows that give a point in both hulls, if there is one.
+    """Signed weights that give a point in both hulls, if there is one. Of many rows, it tries only
+    the `support`.
 
     Least squares on the rows themselves keeps the digits that their kernel values lose.
     """
+    if len(problem.targets) * rows.X.shape[1] <= _MAX_PROOF_VALUES:
+        support = np.flatnonzero(problem.costs)
     if not 0 < len(support) * rows.X.shape[1] <= _MAX_PROOF_VALUES:
         return None
     numbers, signs = problem.listed_rows[support], problem.targets[support]

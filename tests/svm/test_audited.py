@@ -123,7 +123,8 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
 
 
 @pytest.mark.parametrize(
-    "seed", [3307025, 3310915, 45495523, 634626476, 634628615, 634633924, 634640006, 634641494]
+    "seed",
+    [3307025, 3310915, 45495523, 634626476, 634628615, 634633924, 634640006, 634641494, 634657841],
 )
 def test_the_audit_s_finds_stay_mended(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
