@@ -4,6 +4,7 @@ from fastml._base import publish
 from fastml.svm._classifiers import SVC, NuSVC
 from fastml.svm._hard_margin import HardMarginSVC
 from fastml.svm._linear_machines import LinearSVC, LinearSVR
+from fastml.svm._local import LocalSVC, LocalSVR
 from fastml.svm._one_class import OneClassSVM
 from fastml.svm._regressors import SVR, NuSVR
 from fastml.svm._search import SVCCV, SVRCV
@@ -17,6 +18,8 @@ __all__ = [
     "HardMarginSVC",
     "LinearSVC",
     "LinearSVR",
+    "LocalSVC",
+    "LocalSVR",
     "NotSeparableError",
     "NuSVC",
     "NuSVR",

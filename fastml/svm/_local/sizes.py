@@ -1,0 +1,102 @@
+"""Chooses the size of the cells, on held-out rows."""
+
+from time import perf_counter
+from typing import NamedTuple
+
+import numpy as np
+
+from fastml import _core
+from fastml._typing import Array
+from fastml.svm._local.cells import Cell
+from fastml.svm._local.machines import Fitter, Machine
+from fastml.svm._local.values import machine_values
+
+#: The first size. Below it a fit is hardly faster, as each cell has a fixed cost.
+SMALLEST_SIZE = 2500
+#: Each size is this many times the last. With up to this many cells' worth of rows, their overlap
+#: and the trial leave nothing to gain over one machine.
+GROWTH = 4
+# A trial takes cells that own this many times the larger size, and holds out that share of their
+# rows. More would tell smaller gains from chance, and take longer.
+_TRIAL_CELLS, _HELD_SHARE = 3, 0.2
+# Larger cells take several times as long. They must lower the loss by this share, and by that
+# many standard errors.
+_LEAST_GAIN, _STANDARD_ERRORS = 0.01, 1.5
+# A gain is seldom more than this share of the one before, so a small one saves the dearest trial.
+_GAIN_DECAY = 0.4
+
+
+class Trial(NamedTuple):
+    #: How much lower the larger cells' loss is, and its standard error, as shares of the loss.
+    gain: float
+    error: float
+    #: An estimate of the time that all the larger cells would take.
+    seconds: float
+
+
+def _losses(fitter: Fitter, machine: Machine, rows: Array) -> Array:
+    """Each row's weighted mistake, or squared error."""
+    k, y, weights = len(fitter.classes), fitter.y[rows], fitter.weights_of(rows)
+    common = machine, fitter.X, rows, k, fitter.training.n_threads
+    if not k:
+        return weights * np.square(machine_values(*common)[:, 0] - y)
+    labels = machine_values(*common, lambda values, n: _core.vote(values, k, None, n)[1])
+    return weights * fitter.class_factors[y] * (labels != y)
+
+
+def _held_out_losses(fitter: Fitter, cells: list[Cell], is_held: Array) -> Array | None:
+    """For each row of X, its loss if it is held out of one of these cells. None if time ran out."""
+    kept = [cell.rows[~is_held[cell.rows]] for cell in cells]
+    machines = fitter.fit_each([k if len(k) else cell.rows for k, cell in zip(kept, cells)])
+    losses = np.zeros(len(is_held))
+    for cell, machine in zip(cells, machines):
+        if machine is None or not fitter.training.has_time():
+            return None
+        if len(held := cell.rows[cell.is_own & is_held[cell.rows]]):
+            losses[held] = _losses(fitter, machine, held)
+    return losses
+
+
+def _try_larger(fitter: Fitter, root: Cell, size: int, rng: np.random.Generator) -> Trial | None:
+    """Compares some cells of the next size with their parts of this size."""
+    cells = root.leaves(GROWTH * size)
+    counts = np.array([cell.n_own for cell in cells])
+    order = rng.choice(len(cells), len(cells), replace=False, p=counts / counts.sum())
+    order = order[: counts[order].cumsum().searchsorted(_TRIAL_CELLS * GROWTH * size) + 1]
+    larger = [cells[number] for number in order]
+    own = np.concatenate([cell.rows[cell.is_own] for cell in larger])
+    held = own[rng.random(len(own)) < _HELD_SHARE]
+    is_held = np.zeros(fitter.X.shape[0], bool)
+    is_held[held] = True
+    before = _held_out_losses(fitter, [c for cell in larger for c in cell.leaves(size)], is_held)
+    started = perf_counter()
+    if before is None or (after := _held_out_losses(fitter, larger, is_held)) is None:
+        return None
+    seconds = (perf_counter() - started) * root.n_own / len(own) / (1 - _HELD_SHARE) ** 2
+    gains = (before[held] - after[held]) / (before[held].sum() or 1)
+    return Trial(gains.sum(), gains.std() * np.sqrt(len(held)), seconds)
+
+
+def choose_size(fitter: Fitter, root: Cell, rng: np.random.Generator) -> int:
+    """Grows the cells while that pays, and while they would be fitted by the deadline."""
+    size, training = SMALLEST_SIZE, fitter.training
+
+    def is_too_slow(seconds: float) -> bool:
+        if is_late := perf_counter() + seconds > training.deadline:
+            training.complain(
+                f"kept its cells at {size:,} rows to end within max_time, though larger ones may "
+                "be more accurate. Raise max_time, or set cell_size."
+            )
+        return is_late
+
+    while trial := _try_larger(fitter, root, size, rng):
+        if trial.gain <= max(_LEAST_GAIN, _STANDARD_ERRORS * trial.error):
+            break
+        if is_too_slow(trial.seconds):
+            break
+        size *= GROWTH
+        if root.n_own <= GROWTH * size:
+            return size if is_too_slow(2 * trial.seconds) else root.n_own
+        if _GAIN_DECAY * trial.gain <= _LEAST_GAIN or is_too_slow(GROWTH * trial.seconds):
+            break
+    return size
