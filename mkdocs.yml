@@ -6,6 +6,7 @@ nav:
   - perceptron-and-delta-rule.md
   - mlp.md
   - kernel-svm.md
+  - large-data.md
   - linear-svm.md
   - theory.md
   - search.md

@@ -20,6 +20,8 @@ ESTIMATORS = [
     fastml.LinearSVC(),
     fastml.LinearSVR(),
     fastml.HardMarginSVC(),
+    fastml.LocalSVC(),
+    fastml.LocalSVR(),
     fastml.SVCCV(Cs=[1, 10], gammas=[0.1], cv=2),
     fastml.SVRCV(Cs=[1, 10], gammas=[0.1], cv=2),
 ]

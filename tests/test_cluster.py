@@ -10,12 +10,14 @@ import pytest
 from dask_ml.wrappers import Incremental
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
 
 from fastml import (
     SVCCV,
     DeltaRuleClassifier,
     DeltaRuleRegressor,
+    LocalSVC,
     MLPClassifier,
     MLPRegressor,
     Perceptron,
@@ -69,6 +71,32 @@ def test_the_search_gives_the_local_result_even_if_a_worker_dies(client, tmp_pat
     processes = set(map(int, (tmp_path / "calls").read_text().split()))
     assert len(processes) >= 2
     assert os.getpid() not in processes
+    assert (tmp_path / "died").exists() == bool(fatal_call)
+
+
+@pytest.mark.parametrize("fatal_call", [None, 5])
+def test_cells_go_to_the_workers_with_only_their_rows(client, tmp_path, fatal_call):
+    home = os.getpid()
+
+    def kernel_with_a_trace(A, B):
+        if os.getpid() != home:
+            with (tmp_path / "calls").open("a") as calls:
+                print(len(A), file=calls)
+            n_calls = len((tmp_path / "calls").read_text().split())
+            if fatal_call and n_calls >= fatal_call and not (tmp_path / "died").exists():
+                (tmp_path / "died").touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+        return np.exp(-cdist(A, B, "sqeuclidean"))
+
+    X, y = classification(3000, 5, 3, noise=1)
+    client.wait_for_workers(2)
+    with joblib.parallel_config(backend="dask"):
+        spread = LocalSVC(kernel=kernel_with_a_trace, cell_size=300).fit(X, y)
+    local = LocalSVC(kernel=kernel_with_a_trace, cell_size=300).fit(X, y)
+    assert_array_equal(spread.decision_function(X), local.decision_function(X))
+    sizes = list(map(int, (tmp_path / "calls").read_text().split()))
+    assert len(sizes) >= len(local.estimators_)
+    assert max(sizes) <= 450
     assert (tmp_path / "died").exists() == bool(fatal_call)
 
 

@@ -36,7 +36,7 @@ def run_exported(model, X, **options):
 
 @each(
     [
-        *ESTIMATORS,
+        *(model for model in ESTIMATORS if not type(model).__name__.startswith("Local")),
         *(SVC(kernel=kernel, coef0=0.5) for kernel in ("linear", "poly", "sigmoid", "laplacian")),
         *(MLPClassifier((5, 4), activation, max_iter=5) for activation in ACTIVATIONS),
         SVR(epsilon=99),
@@ -204,3 +204,9 @@ def test_a_search_exports_without_its_samplers(preprocessor, standardize):
     search = fastml.SVCCV(Cs=[1], gammas=[0.5], preprocessor=preprocessor, standardize=standardize)
     search.fit(D, Y)
     assert_array_equal(run_exported(search, D, zipmap=False)[0], search.predict(D))
+
+
+@each([fastml.LocalSVC(), fastml.LocalSVR()])
+def test_a_local_machine_is_refused_by_name(model):
+    with pytest.raises(NotImplementedError, match="LocalSVR cannot be exported"):
+        to_onnx(model.fit(D, Y), D[:1])

@@ -39,6 +39,7 @@ ENDLESS = [
     fastml.LinearSVC(multi_class="crammer_singer", C=1e6, max_iter=10**9),
     fastml.HardMarginSVC(kernel="rbf", gamma=0.5, intercept_scaling=1),
     fastml.SVCCV(Cs=[1e7], gammas=[0.01]),
+    fastml.LocalSVC(C=1e7, gamma=0.01, cell_size=3000),
 ]
 
 

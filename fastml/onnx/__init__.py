@@ -22,6 +22,7 @@ from fastml.neural_network._model import NetworkModel
 from fastml.onnx import _models
 from fastml.onnx._graph import Graph
 from fastml.onnx._members import Needs, needs_of_ensemble
+from fastml.svm._local import LocalMachine
 from fastml.svm._search import Search
 
 _CLASSIFIER_OPTIONS = {
@@ -144,6 +145,13 @@ def _parse_search(scope: Any, model: Any, inputs: Any, custom_parsers: Any = Non
     return _parse_sklearn(scope, best, inputs, custom_parsers=custom_parsers)
 
 
+def _refuse_local(operator: Any) -> None:
+    raise NotImplementedError(
+        "LocalSVC and LocalSVR cannot be exported to ONNX, as each row takes a different machine. "
+        "Save the model with skops or joblib, or export an SVC or an SVR."
+    )
+
+
 def _register(kind: type) -> None:
     parser = (
         _parse_search
@@ -154,8 +162,9 @@ def _register(kind: type) -> None:
     )
     options = _CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None
     convert = _convert_search if issubclass(kind, Search) else _convert
+    declare = _refuse_local if issubclass(kind, LocalMachine) else _declare_shapes
     update_registered_converter(
-        kind, f"Fastml{kind.__name__}", _declare_shapes, convert, parser=parser, options=options
+        kind, f"Fastml{kind.__name__}", declare, convert, parser=parser, options=options
     )
 
 

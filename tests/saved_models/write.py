@@ -18,4 +18,6 @@ for model in map(clone, ESTIMATORS):
     path = folder / f"{type(model).__name__}.pickle"
     if not path.exists():
         X, y = problem_for(model, 24, 3, 3)
+        if hasattr(model, "cell_size"):
+            model.set_params(cell_size=8)
         path.write_bytes(pickle.dumps((model.fit(X, y), X, scores(model, X)), protocol=5))

@@ -43,7 +43,9 @@ _RULES = KERNEL_RULES | {
     "warm_start": KERNEL_RULES["warm_start"].means(
         "Start each cell from its last solution, if it has as many rows."
     ),
-    "random_state": RANDOM_STATE.means("Seeds the cells and the held-out rows. None is a fixed seed."),
+    "random_state": RANDOM_STATE.means(
+        "Seeds the cells and the held-out rows. None is a fixed seed."
+    ),
 }
 
 
@@ -77,9 +79,9 @@ class LocalMachine(Estimator):
         with Training(self, (X, y, sample_weight)) as training:
             X = check_samples(self, X, training.n_threads, reset=True)
             fitter = Fitter(self._kind, training, X, y, check_weights(sample_weight, X.shape[0]))
-            vars(self).update(fit_local(fitter))
+            self.__dict__.update(fit_local(fitter))
             if len(fitter.classes):
-                vars(self).update(classes_=fitter.classes, class_weight_=fitter.class_factors)
+                self.__dict__.update(classes_=fitter.classes, class_weight_=fitter.class_factors)
         return self
 
     def _checked(self, X: Data) -> Matrix:

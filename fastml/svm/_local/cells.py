@@ -1,13 +1,13 @@
 """Divides the training rows into overlapping cells, within larger cells."""
 
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import combinations
 from math import ceil
 
 import numpy as np
 
-from fastml._budget import Budget
+from fastml._budget import SLICE_SECONDS, Budget
 from fastml._statistics import column_mean_and_variance, dense
 from fastml._threads import single_threaded_blas
 from fastml._typing import Array, Matrix
@@ -63,13 +63,13 @@ def _varied_columns(X: Matrix, rows: Array) -> Array | None:
 
 def _nearest(rows: Array, distances: Array, size: int) -> Cell:
     """The cell of the rows at no distance, which borrows the next nearest."""
-    n_own = np.count_nonzero(distances == 0)
+    n_own = int(np.count_nonzero(distances == 0))
     count = min(n_own + ceil(OVERLAP * max(n_own, size / 2)), len(rows))
     # Rows that tie at the limit are all left out, as there may be any number of them.
     limit = np.partition(distances, count)[count] if count < len(rows) else np.inf
     kept = np.flatnonzero(distances < limit)
     distances = distances[kept]
-    return Cell(rows[kept], distances == 0, int(n_own), distances)
+    return Cell(rows[kept], distances == 0, n_own, distances)
 
 
 class Partition:
@@ -86,7 +86,15 @@ class Partition:
         with single_threaded_blas(), ThreadPoolExecutor(budget.n_threads) as pool:
             try:
                 while level and budget.has_time():
-                    list(pool.map(self._divide, level, seeds.spawn(len(level))))
+                    tasks = [
+                        pool.submit(self._divide, cell, seeds.spawn(1)[0])
+                        for cell in level
+                        if budget.has_time()
+                    ]
+                    for task in tasks:
+                        while wait([task], SLICE_SECONDS).not_done:
+                            pass  # Ctrl-C acts between slices
+                        task.result()
                     level = [part for cell in level for part in cell.parts if part.n_own > size]
             except BaseException:
                 budget.stop_requests.append(True)  # the pool waits for its threads

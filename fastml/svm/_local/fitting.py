@@ -29,7 +29,7 @@ _SAMPLE_TIME, _SAMPLE_SHARE = 1 / 4, 1 / 32
 def _fit_sample(fitter: Fitter, rng: np.random.Generator, **options: Any) -> SVC | SVR:
     """A machine for random rows, with at least one of each class."""
     rows, training, count = fitter.rows, fitter.training, _SAMPLE_ROWS
-    end = training.started + _SAMPLE_TIME * (training.deadline - training.started)
+    end = perf_counter() + _SAMPLE_TIME * (training.deadline - perf_counter())
     best = None
     while True:
         started, sample = perf_counter(), rng.choice(rows, min(count, len(rows)), replace=False)
@@ -37,7 +37,7 @@ def _fit_sample(fitter: Fitter, rng: np.random.Generator, **options: Any) -> SVC
             members = np.empty(len(fitter.classes), rows.dtype)
             members[fitter.y[rows]] = rows
             sample = np.append(sample, members[sorted(missing)])
-        machine = fitter.fit_one(np.sort(sample), **options)
+        machine = fitter.fit_one(np.sort(sample), **options)[0]
         if training.timed_out:
             return best or machine
         best, count, now = machine, 2 * count, perf_counter()
@@ -76,7 +76,9 @@ def fit_local(fitter: Fitter) -> Attributes:
 
     def exact() -> Attributes:
         start = earlier[0] if len(earlier) == 1 else None
-        return as_one_cell(fitter.fit_one(fitter.rows, start, **options))
+        machine, complaint = fitter.fit_one(fitter.rows, start, **options)
+        training.complain(complaint)
+        return as_one_cell(machine)
 
     if n_rows <= size * (sizes.GROWTH if is_auto else 1):
         return exact()

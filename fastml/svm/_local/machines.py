@@ -83,11 +83,15 @@ class Fitter:
     def _data(self, rows: Array) -> tuple[Matrix, Array, Array | None]:
         if len(rows) == self.X.shape[0]:
             return self.X, self.y, self.weights
-        return take(self.X, rows), self.y[rows], None if self.weights is None else self.weights[rows]
+        return (
+            take(self.X, rows),
+            self.y[rows],
+            None if self.weights is None else self.weights[rows],
+        )
 
     def _machine(self, earlier: Machine | None, **changes: Any) -> SVC | SVR:
         machine = copy(earlier) if isinstance(earlier, (SVC, SVR)) else self.kind()
-        vars(machine).update(self.parameters | changes)
+        machine.__dict__.update(self.parameters | changes)
         return machine
 
     def _among_all_rows(self, error: NotSeparableError, rows: Array) -> NotSeparableError:
@@ -95,20 +99,31 @@ class Fitter:
         proof[rows] = error.weights
         classes = self.classes[error.classes]
         return NotSeparableError(
-            f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable within a "
-            "cell, as this error's `weights` prove. Use a finite C, or another kernel.",
+            f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable, as "
+            "this error's `weights` prove. Use a finite C, or another kernel.",
             proof,
             classes,
         )
 
-    def fit_one(self, rows: Array, earlier: Machine | None = None, **changes: Any) -> SVC | SVR:
-        """In this process, to rows of every class. If time runs out it is kept as it stands."""
-        machine = self._machine(earlier, **changes)
+    def _restart_bar(self, total: int | None, unit: str) -> None:
+        if (bar := self.training.bar) is not None:
+            bar.total, bar.unit, bar.postfix = total, unit, None
+            bar.reset()
+
+    def fit_one(
+        self, rows: Array, earlier: Machine | None = None, **changes: Any
+    ) -> tuple[SVC | SVR, str | None]:
+        """A machine for rows of every class, as it stands if time runs out, and its complaint."""
+        machine, whole = self._machine(earlier, **changes), self.training
+        training = Training(machine)
+        training.deadline, training.bar, training.tol = whole.deadline, whole.bar, whole.tol
+        self._restart_bar(None, "it")
         try:
-            fit_machine(machine, self.training, *self._data(rows))
+            fit_machine(machine, training, *self._data(rows))
         except NotSeparableError as error:
             raise self._among_all_rows(error, rows) from None
-        return machine
+        whole.timed_out = training.timed_out
+        return machine, training.complaint
 
     def fit_each(
         self, row_sets: Sequence[Array], earlier: Sequence[Machine] = ()
@@ -118,7 +133,7 @@ class Fitter:
         order = np.argsort([-len(rows) for rows in row_sets], kind="stable")
         deadline = time.time() + training.deadline - time.perf_counter()
         n_jobs = training.n_threads if runs_in_process() else 1
-        training.count_steps(len(order) + (training.bar is not None and training.bar.n), "cell")
+        self._restart_bar(len(order), "cell")
 
         def arguments(turn: int) -> tuple[Any, ...] | None:
             if time.time() >= deadline:

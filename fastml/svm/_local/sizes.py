@@ -16,14 +16,15 @@ SMALLEST_SIZE = 2500
 #: Each size is this many times the last. With up to this many cells' worth of rows, their overlap
 #: and the trial leave nothing to gain over one machine.
 GROWTH = 4
-# A trial takes cells that own this many times the larger size, and holds out that share of their
-# rows. More would tell smaller gains from chance, and take longer.
-_TRIAL_CELLS, _HELD_SHARE = 3, 0.2
-# Larger cells take several times as long. They must lower the loss by this share, and by that
-# many standard errors.
-_LEAST_GAIN, _STANDARD_ERRORS = 0.01, 1.5
-# A gain is seldom more than this share of the one before, so a small one saves the dearest trial.
-_GAIN_DECAY = 0.4
+# A trial takes cells that own this many times the larger size. From that many rows on, which show
+# a small gain well enough, once the size will do. More would be surer, and take longer.
+_TRIAL_CELLS, _AMPLE_ROWS = 3, 120_000
+# The share of their rows that is held out: more would test machines less like the real ones.
+_HELD_SHARE = 0.2
+# Larger cells take several times as long, so they must lower the loss by this share.
+_LEAST_GAIN = 0.01
+# The first gain must exceed this many standard errors. After it more are likely, and need fewer.
+_FIRST_ERRORS, _LATER_ERRORS = 2, 1
 
 
 class Trial(NamedTuple):
@@ -62,7 +63,8 @@ def _try_larger(fitter: Fitter, root: Cell, size: int, rng: np.random.Generator)
     cells = root.leaves(GROWTH * size)
     counts = np.array([cell.n_own for cell in cells])
     order = rng.choice(len(cells), len(cells), replace=False, p=counts / counts.sum())
-    order = order[: counts[order].cumsum().searchsorted(_TRIAL_CELLS * GROWTH * size) + 1]
+    wanted = GROWTH * size * np.clip(_AMPLE_ROWS / (GROWTH * size), 1, _TRIAL_CELLS)
+    order = order[: counts[order].cumsum().searchsorted(wanted) + 1]
     larger = [cells[number] for number in order]
     own = np.concatenate([cell.rows[cell.is_own] for cell in larger])
     held = own[rng.random(len(own)) < _HELD_SHARE]
@@ -90,13 +92,12 @@ def choose_size(fitter: Fitter, root: Cell, rng: np.random.Generator) -> int:
         return is_late
 
     while trial := _try_larger(fitter, root, size, rng):
-        if trial.gain <= max(_LEAST_GAIN, _STANDARD_ERRORS * trial.error):
-            break
-        if is_too_slow(trial.seconds):
+        doubt = trial.error * (_FIRST_ERRORS if size == SMALLEST_SIZE else _LATER_ERRORS)
+        if trial.gain <= max(_LEAST_GAIN, doubt) or is_too_slow(trial.seconds):
             break
         size *= GROWTH
         if root.n_own <= GROWTH * size:
             return size if is_too_slow(2 * trial.seconds) else root.n_own
-        if _GAIN_DECAY * trial.gain <= _LEAST_GAIN or is_too_slow(GROWTH * trial.seconds):
+        if is_too_slow(GROWTH * trial.seconds):
             break
     return size
