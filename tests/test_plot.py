@@ -51,7 +51,8 @@ def test_decision_boundary_shows_every_class_and_an_svm_s_support(model, n_class
     drawn = dict(zip(*ax.get_legend_handles_labels()[::-1]))
     assert_array_equal(drawn["b"].get_offsets(), X[y == "b"])
     assert ax.get_xlabel() == "width"
-    assert ("support vectors" in drawn) == ("SVC" in type(model).__name__)
+    name = type(model).__name__
+    assert ("support vectors" in drawn) == ("SVC" in name and name != "LocalSVC")
     if hasattr(model, "support_"):
         assert_array_equal(drawn["support vectors"].get_offsets(), model.support_vectors_)
     assert legend(ax)[: n_classes + 1] == [*"abc"[:n_classes], "boundary"]

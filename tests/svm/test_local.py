@@ -143,6 +143,17 @@ def test_cells_grow_only_where_that_pays(monkeypatch):
     assert LocalSVR().fit(*problem_for(SVR(), 5000, 30)).cell_size_ == 5000
 
 
+def test_cells_stop_growing_once_they_beat_a_subsample(monkeypatch):
+    try_larger = sizes._try_larger
+    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
+    monkeypatch.setattr(sizes, "SMALLEST_SIZE", 100)
+    monkeypatch.setattr(
+        sizes, "_try_larger", lambda *a: try_larger(*a)._replace(gain=0.05, error=0)
+    )
+    assert LocalSVC(C=10, gamma=5).fit(*board(20_000, 30)).cell_size_ == 400
+    assert LocalSVC().fit(*classification(5000, 100)).cell_size_ == 5000
+
+
 def test_cells_may_lack_classes():
     X, y = stripes()
     model = LocalSVC(C=100, gamma=5, cell_size=200, probability=True).fit(X, y)
@@ -263,7 +274,7 @@ def test_the_model_is_usable_wherever_time_runs_out(model, monkeypatch):
 
 def test_cells_stay_small_if_larger_ones_would_not_end_in_time(monkeypatch):
     monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
-    monkeypatch.setattr(sizes, "_try_larger", lambda *_: sizes.Trial(0.5, 0, 1e9))
+    monkeypatch.setattr(sizes, "_try_larger", lambda *_: sizes.Trial(0.5, 0, 1e9, None, None))
     with pytest.warns(ConvergenceWarning, match="kept its cells at 2,500 rows"):
         assert LocalSVC(max_time=1e6).fit(*board(11_000, 2)).fit_status_ == 0
 

@@ -122,9 +122,9 @@ class Partition:
             if not self.budget.has_time():
                 return None
             block = distances[:, span]
-            block[:] = cell.distances[span]
+            block[:], by_part = cell.distances[span], scores.T.copy()
             for i, j in combinations(range(len(normals)), 2):
-                beyond = (scores[:, j] - scores[:, i]) / lengths[i, j]
+                beyond = (by_part[j] - by_part[i]) / lengths[i, j]
                 np.maximum(block[i], beyond, out=block[i])
                 np.maximum(block[j], -beyond, out=block[j])
         return distances

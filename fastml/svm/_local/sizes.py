@@ -25,6 +25,9 @@ _HELD_SHARE = 0.2
 _LEAST_GAIN = 0.01
 # The first gain must exceed this many standard errors. After it more are likely, and need fewer.
 _FIRST_ERRORS, _LATER_ERRORS = 2, 1
+# Cells are large enough once they beat a subsample of equal work by this share of the loss, which
+# allows for the time of the trials. After a gain of that share they are tried larger all the same.
+_LEAD_OVER_SUBSAMPLE, _GREAT_GAIN = 0.03, 0.1
 
 
 class Trial(NamedTuple):
@@ -33,6 +36,14 @@ class Trial(NamedTuple):
     error: float
     #: An estimate of the time that all the larger cells would take.
     seconds: float
+    #: The rows that were held out, and their losses in the larger cells.
+    held: Array
+    losses: Array
+
+
+def _gain(before: Array, after: Array) -> tuple[float, float]:
+    gains = (before - after) / (before.sum() or 1)
+    return gains.sum(), gains.std() * np.sqrt(len(gains))
 
 
 def _losses(fitter: Fitter, machine: Machine, rows: Array) -> Array:
@@ -75,8 +86,20 @@ def _try_larger(fitter: Fitter, root: Cell, size: int, rng: np.random.Generator)
     if before is None or (after := _held_out_losses(fitter, larger, is_held)) is None:
         return None
     seconds = (perf_counter() - started) * root.n_own / len(own) / (1 - _HELD_SHARE) ** 2
-    gains = (before[held] - after[held]) / (before[held].sum() or 1)
-    return Trial(gains.sum(), gains.std() * np.sqrt(len(held)), seconds)
+    return Trial(*_gain(before[held], after[held]), seconds, held, after[held])
+
+
+def _beats_subsample(
+    fitter: Fitter, cells: list[Cell], trial: Trial, rng: np.random.Generator
+) -> bool:
+    """One that takes as much work as the cells, if work grows with the square of the rows."""
+    count = int(np.linalg.norm([len(cell.rows) for cell in cells]))
+    sample = rng.choice(fitter.rows, min(count, len(fitter.rows)), replace=False)
+    (machine,) = fitter.fit_each([np.setdiff1d(sample, trial.held)])
+    if machine is None:
+        return True
+    gain, error = _gain(_losses(fitter, machine, trial.held), trial.losses)
+    return gain > _LEAD_OVER_SUBSAMPLE + error
 
 
 def choose_size(fitter: Fitter, root: Cell, rng: np.random.Generator) -> int:
@@ -96,8 +119,12 @@ def choose_size(fitter: Fitter, root: Cell, rng: np.random.Generator) -> int:
         if trial.gain <= max(_LEAST_GAIN, doubt) or is_too_slow(trial.seconds):
             break
         size *= GROWTH
+        if is_too_slow(2 * trial.seconds):  # the cost of one machine, or of the subsample too
+            break
         if root.n_own <= GROWTH * size:
-            return size if is_too_slow(2 * trial.seconds) else root.n_own
+            return root.n_own
+        if trial.gain < _GREAT_GAIN and _beats_subsample(fitter, root.leaves(size), trial, rng):
+            break
         if is_too_slow(GROWTH * trial.seconds):
             break
     return size
