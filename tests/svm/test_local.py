@@ -1,6 +1,7 @@
 """LocalSVC and LocalSVR with many cells. The shared tests' data is so small that it gets one."""
 
 import pickle
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -15,8 +16,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from fastml import SVC, SVR, LocalSVC, LocalSVR, NotSeparableError
 from fastml._budget import Budget
-from fastml.svm._local import fitting, sizes
+from fastml._training import Training
+from fastml.svm._local import fitting, sizes, trials
 from fastml.svm._local.cells import Partition
+from fastml.svm._local.machines import Fitter
+from fastml.svm._local.trials import Gain, Trial, Trials
 from tests.estimators import each
 from tests.support import classification, problem_for, samples, scores
 from tests.test_saving import through_a_memory_map, through_pickle, through_skops
@@ -27,6 +31,13 @@ BOTH = [LocalSVC(cell_size=200), LocalSVR(cell_size=200)]
 
 def partition_of(X, size):
     return Partition(X, np.arange(X.shape[0]), size, 0, Budget(2))
+
+
+def scale_down(monkeypatch, smallest_size):
+    """Makes "auto" treat small data as it does large."""
+    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
+    monkeypatch.setattr(trials, "_ROW_OVERHEAD", 0)
+    monkeypatch.setattr(sizes, "SMALLEST_SIZE", smallest_size)
 
 
 def board(n_rows, n_squares, seed=0):
@@ -136,22 +147,44 @@ def test_data_with_few_support_vectors_gets_the_exact_model():
 
 
 def test_cells_grow_only_where_that_pays(monkeypatch):
-    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
-    monkeypatch.setattr(sizes, "SMALLEST_SIZE", 400)
+    scale_down(monkeypatch, 400)
     assert LocalSVC(C=10, gamma=5).fit(*board(20_000, 20)).cell_size_ == 400
     assert LocalSVC().fit(*classification(10_000, 100)).cell_size_ > 400
     assert LocalSVR().fit(*problem_for(SVR(), 5000, 30)).cell_size_ == 5000
 
 
-def test_cells_stop_growing_once_they_beat_a_subsample(monkeypatch):
-    try_larger = sizes._try_larger
-    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
+@pytest.mark.parametrize(
+    ("gain", "over_sample", "leads", "expected"),
+    [
+        (0, 0.5, [], 100),
+        (0, 0, [0.01], 100),
+        (0, 0, [-0.05, 0.01], 400),
+        (0.05, 0.5, [0.01, 0.2], 1600),
+        (0.2, 0.5, [], 80_000),
+    ],
+)
+def test_the_size_follows_the_trials(gain, over_sample, leads, expected, monkeypatch):
+    trial, leads = Trial(Gain(gain, 0), Gain(over_sample, 0), 0), list(leads)
     monkeypatch.setattr(sizes, "SMALLEST_SIZE", 100)
-    monkeypatch.setattr(
-        sizes, "_try_larger", lambda *a: try_larger(*a)._replace(gain=0.05, error=0)
+    monkeypatch.setattr(Trials, "of_larger", lambda *_: trial)
+    monkeypatch.setattr(Trials, "lead_over_subsample", lambda *_: Gain(leads.pop(0), 0))
+    fitter = SimpleNamespace(training=Budget(1))
+    assert (
+        sizes.choose_size(fitter, partition_of(samples(80_000, 2), 100).root, 0, None) == expected
     )
-    assert LocalSVC(C=10, gamma=5).fit(*board(20_000, 30)).cell_size_ == 400
-    assert LocalSVC().fit(*classification(5000, 100)).cell_size_ == 5000
+    assert not leads
+
+
+def test_cells_lead_a_subsample_only_where_nearness_matters(monkeypatch):
+    monkeypatch.setattr(trials, "_ROW_OVERHEAD", 0)
+
+    def lead(model, X, y):
+        fitter = Fitter(SVC, Training(model), X, y, None)
+        cells = partition_of(X, 200).root.leaves(200)
+        return Trials(fitter, np.random.default_rng(0)).lead_over_subsample(cells, len(X)).share
+
+    assert lead(LocalSVC(C=10, gamma=5), *board(8000, 15)) > 0.3
+    assert lead(LocalSVC(), *classification(8000, 50)) < -0.3
 
 
 def test_cells_may_lack_classes():
@@ -206,8 +239,7 @@ def test_sparse_rows_give_the_model_of_dense_ones(model, n_columns, density):
 
 @each([LocalSVC(probability=True), LocalSVR()])
 def test_threads_and_processes_change_no_bit(model, monkeypatch):
-    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
-    monkeypatch.setattr(sizes, "SMALLEST_SIZE", 150)
+    scale_down(monkeypatch, 150)
     X, y = board(5000, 12)
     first, *others = (clone(model).set_params(gamma=9, n_jobs=n).fit(X, y) for n in (1, 2, 7))
     with joblib.parallel_config(backend="loky"):
@@ -252,8 +284,7 @@ def test_a_tree_that_does_not_match_its_machines_is_an_error():
 
 @each([LocalSVC(probability=True), LocalSVR()])
 def test_the_model_is_usable_wherever_time_runs_out(model, monkeypatch):
-    monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
-    monkeypatch.setattr(sizes, "SMALLEST_SIZE", 300)
+    scale_down(monkeypatch, 300)
     X, y = board(4000, 3)
     calls, limit = [], np.inf
 
@@ -274,7 +305,7 @@ def test_the_model_is_usable_wherever_time_runs_out(model, monkeypatch):
 
 def test_cells_stay_small_if_larger_ones_would_not_end_in_time(monkeypatch):
     monkeypatch.setattr(fitting, "_EXACT_WORK", 0)
-    monkeypatch.setattr(sizes, "_try_larger", lambda *_: sizes.Trial(0.5, 0, 1e9, None, None))
+    monkeypatch.setattr(Trials, "of_larger", lambda *_: Trial(Gain(0.5, 0), Gain(0, 0), 1e9))
     with pytest.warns(ConvergenceWarning, match="kept its cells at 2,500 rows"):
         assert LocalSVC(max_time=1e6).fit(*board(11_000, 2)).fit_status_ == 0
 

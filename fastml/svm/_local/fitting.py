@@ -90,7 +90,7 @@ def fit_local(fitter: Fitter) -> Attributes:
         return exact()
     partition = Partition(fitter.X, fitter.rows, size, seed, training)
     if is_auto and training.has_time():
-        size = sizes.choose_size(fitter, partition.root, for_sizes)
+        size = sizes.choose_size(fitter, partition.root, stand_in, for_sizes)
     if not training.has_time():
         return as_one_cell(stand_in)
     if len(cells := partition.root.leaves(size)) == 1:

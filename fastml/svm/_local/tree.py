@@ -11,7 +11,7 @@ from fastml._typing import Array, Matrix
 from fastml.svm._local.splits import Split
 
 # Values of X that are copied out at a time: enough to outweigh the calls, yet within the cache.
-_BLOCK_VALUES = 1 << 17
+_BLOCK_VALUES = 1 << 18
 
 
 def take(X: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
