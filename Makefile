@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large exact bench bench-compare clean
+.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large exact bench bench-compare clean local
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -51,6 +51,9 @@ large: .venv/has-test
 
 exact: .venv/built
 	$(BIN)/python -m bench.exact $(ARGS)
+
+local: .venv/has-test
+	$(BIN)/python -m bench.local $(ARGS)
 
 bench: .venv/has-test
 	$(BIN)/python -m pytest bench/test_speed.py $(ARGS)
