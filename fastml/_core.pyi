@@ -155,42 +155,68 @@ class Linear(Solver):
     def results(self) -> tuple[Array, Array, Array, Array, Array]:
         """Status, iterations, distance, objective, relative gap."""
 
+class RemoteNewton:
+    """Newton's method on rows that are elsewhere. It pauses for each pass over them."""
+    def __init__(
+        self,
+        weights: Array,
+        *,
+        n_rows: int,
+        tol: float,
+        max_iter: int,
+        squared: bool,
+        l1: bool,
+        fit_intercept: bool,
+        intercept_penalty: float,
+        factorises: bool,
+        n_threads: int,
+    ) -> None:
+        """Starts from `weights`, whose last entry is the intercept, and writes to them."""
+    def step(self) -> int:
+        """Does a bounded piece of work, or none while a request waits. Returns the status."""
+    def request(self) -> tuple[Any, ...] | None:
+        """The name and the arguments of the pass that it waits for."""
+    def answer(self, sums: dict[str, Any]) -> None:
+        """That pass's sums over all the rows: scalars by their names in C, and any `array`."""
+    def figures(self) -> tuple[int, float, float]:
+        """Iterations, objective and relative gap, as of the last refresh or move."""
+
+def open_block(
+    X: Matrix,
+    *,
+    targets: Array,
+    costs: Array,
+    coef: Array,
+    classifies: bool,
+    squared: bool,
+    epsilon: float,
+) -> tuple[dict[str, Any], dict[str, float]]:
+    """A `Block`'s state at zero weights and the dual coefficients `coef`; its `fm_row_totals`."""
+
 class Block:
     """Rows that return the sums of Newton's method; `csrc/linear/block.h` has the formulas.
 
-    Weights and directions end with the intercept's entry, and Z is X with a column of ones. A block
-    starts at zero weights, with the dual coefficients `coef`. It serves one thread at a time.
+    Weights and directions end with the intercept's entry, and Z is X with a column of ones.
     """
-    def __init__(
-        self,
-        X: Matrix,
-        *,
-        targets: Array,
-        costs: Array,
-        coef: Array,
-        classifies: bool,
-        squared: bool,
-        epsilon: float,
-        n_threads: int,
-    ) -> None: ...
-    def totals(self) -> dict[str, float]:
-        """`target_size` and `cost`, the sums of |targets| and of the costs; `longest_row`."""
-    def coef(self) -> Array: ...
+
+    #: Plain arrays and numbers. A method replaces it, and writes to no earlier state.
+    state: dict[str, Any]
+    def __init__(self, X: Matrix, state: dict[str, Any]) -> None:
+        """X must be that of `open_block`."""
     def set_weights(self, weights: Array) -> None: ...
     def dual_weights(self) -> Array:
         """X' coef."""
     def sum_losses(self) -> dict[str, float]:
         """The fields of `fm_loss_sums`."""
-    def kkt_violation(self) -> float: ...
     def smooth(self, inverse_sigma: float, max_curvature: float = ...) -> tuple[Array, float]:
         """Opens a round. Returns the change of the dual weights, and the sum of `coef`."""
     def set_direction(self, direction: Array) -> None: ...
-    def derivatives(self, step: float) -> tuple[float, float]:
-        """The smoothed loss's slope and curvature, that far along the direction."""
+    def derivatives(self, step: float) -> dict[str, float]:
+        """The smoothed loss's `slope` and `curvature`, that far along the direction."""
     def move(self, step: float) -> Array:
         """Returns the change of the dual weights."""
-    def list_free(self, only_switched: bool = False) -> tuple[int, int]:
-        """Sets the factors H of the sums below. Counts the free rows, and those that switched."""
+    def list_free(self, only_switched: bool = False) -> dict[str, int]:
+        """Sets the factors H of the sums below. Counts `n_free` and `n_switched`."""
     def gram(self) -> Array:
         """Z' H Z: with `only_switched`, the change of the free rows' Gram matrix."""
     def diagonal(self) -> Array: ...

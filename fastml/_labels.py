@@ -192,7 +192,13 @@ def weigh_classes(
     y: Data, n_rows: int, weights: Array | None, class_weight: Any
 ) -> tuple[Array, Array, Array]:
     """The classes with any weight, their factors, and each row's class, or -1 for no weight."""
-    classes, labels = encode_labels(y, n_rows)
+    return weigh_numbered(*encode_labels(y, n_rows), weights, class_weight)
+
+
+def weigh_numbered(
+    classes: Array, labels: Array, weights: Array | None, class_weight: Any
+) -> tuple[Array, Array, Array]:
+    """`weigh_classes`, for labels that are places among the classes."""
     factors = class_factors(class_weight, classes, labels, weights)
     if weights is None and factors.all():
         return classes, factors, labels

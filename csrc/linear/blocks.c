@@ -65,6 +65,7 @@ void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *prob
                     size_t n_threads) {
     assert(problem->n_rows > 0 && n_threads > 0 && problem->options->n_own_cores > 0);
     *s = (fm_blocks){.arena = arena, .problem = problem, .n_threads = n_threads};
+    if (problem->exchange) return;
     choose_sizes(s);
     const fm_matrix *X = &problem->options->X;
     const bool factorises = problem->options->factorises;
@@ -92,26 +93,10 @@ static void write_block(void *context, size_t k, void *scratch) {
 void fm_blocks_write(fm_blocks *s) { fm_parallel_for(s->count, s->n_threads, write_block, s); }
 
 typedef struct {
-    enum {
-        OPEN,
-        REFRESH,
-        MOVE,
-        SMOOTH,
-        DIRECTION,
-        DERIVATIVES,
-        LIST,
-        GRAM,
-        DIAGONAL,
-        PRODUCT
-    } kind;
-    const double *input;
-    double step, inverse_sigma, max_curvature;
-    bool only_switched, only_intercept;
-    double *total; /* the sum that is a vector or a matrix */
-    size_t n_entries;
+    const fm_pass *pass;
     fm_blocks *blocks;
-    size_t n_in_wave;
-} pass;
+    size_t count;
+} wave;
 
 static void open_block(const fm_blocks *s, size_t k) {
     const size_t first = k * s->block_rows;
@@ -120,35 +105,36 @@ static void open_block(const fm_blocks *s, size_t k) {
 }
 
 static void visit_block(void *context, size_t k, void *scratch) {
-    const pass *p = context;
-    const fm_blocks *s = p->blocks;
+    const wave *w = context;
+    const fm_pass *p = w->pass;
+    const fm_blocks *s = w->blocks;
     const fm_matrix *X = &s->problem->options->X;
     fm_row_block *b = &s->blocks[s->cursor + k];
     slot *own = &s->slots[k];
     double *vector = own->vector ? own->vector : p->total;
     own->sums = (fm_block_sums){0};
     switch (p->kind) {
-    case OPEN: open_block(s, s->cursor + k); break;
-    case REFRESH:
+    case FM_PASS_OPEN: open_block(s, s->cursor + k); break;
+    case FM_PASS_REFRESH:
         if (p->input) fm_block_set_weights(b, p->input);
         fm_block_add_dual_weights(b, vector);
         break;
-    case MOVE: fm_block_move(b, p->step, vector); break;
-    case SMOOTH:
+    case FM_PASS_MOVE: fm_block_move(b, p->step, vector); break;
+    case FM_PASS_SMOOTH:
         own->sums.losses.total = fm_block_smooth(b, p->inverse_sigma, p->max_curvature, vector);
         break;
-    case DIRECTION: fm_block_set_direction(b, p->input); break;
-    case DERIVATIVES: own->sums.derivatives = fm_block_derivatives(b, p->step); break;
-    case LIST: own->sums.counts = fm_block_list_free(b, p->only_switched); break;
-    case DIAGONAL: fm_block_add_diagonal(b, p->only_intercept, vector); break;
-    case PRODUCT: fm_block_add_product(b, p->input, vector); break;
-    case GRAM: {
+    case FM_PASS_DIRECTION: fm_block_set_direction(b, p->input); break;
+    case FM_PASS_DERIVATIVES: own->sums.derivatives = fm_block_derivatives(b, p->step); break;
+    case FM_PASS_LIST: own->sums.counts = fm_block_list_free(b, p->only_switched); break;
+    case FM_PASS_DIAGONAL: fm_block_add_diagonal(b, p->only_intercept, vector); break;
+    case FM_PASS_PRODUCT: fm_block_add_product(b, p->input, vector); break;
+    case FM_PASS_GRAM: {
         const fm_gram gram = {X, fm_gram_square(X, vector), scratch, s->n_threads};
-        const double budget = STEP_COST * (double)step_growth(s) / (double)p->n_in_wave;
+        const double budget = STEP_COST * (double)step_growth(s) / (double)w->count;
         own->is_unfinished = !fm_block_add_gram(b, &gram, budget);
     }
     }
-    if (p->kind == REFRESH || p->kind == MOVE) {
+    if (p->kind == FM_PASS_REFRESH || p->kind == FM_PASS_MOVE) {
         own->sums.losses = fm_block_sum_losses(b);
         if (s->problem->score_unit > 0) own->sums.violation = fm_kkt_violation(&b->losses);
     }
@@ -172,10 +158,11 @@ static void add_scalars(fm_block_sums *total, const fm_block_sums *part) {
 /* Moves a range of the slots' entries to the total. */
 static void add_entries(void *context, size_t task, void *scratch) {
     (void)scratch;
-    const pass *p = context;
+    const wave *w = context;
+    const fm_pass *p = w->pass;
     const size_t first = task * TASK_ENTRIES, end = FM_MIN(p->n_entries, first + TASK_ENTRIES);
-    for (size_t k = 0; k < p->n_in_wave; k++) {
-        double *restrict part = p->blocks->slots[k].vector, *restrict total = p->total;
+    for (size_t k = 0; k < w->count; k++) {
+        double *restrict part = w->blocks->slots[k].vector, *restrict total = p->total;
         for (size_t j = first; j < end; j++) {
             total[j] += part[j];
             part[j] = 0;
@@ -183,30 +170,43 @@ static void add_entries(void *context, size_t task, void *scratch) {
     }
 }
 
-static bool run_wave(fm_blocks *s, pass *p) {
-    p->blocks = s;
-    p->n_in_wave = FM_MIN(s->wave_size, s->count - s->cursor);
-    const fm_scratch scratch = p->kind == GRAM ? s->gram_scratch : (fm_scratch){0};
-    fm_parallel_with(scratch, p->n_in_wave, s->n_threads, visit_block, p);
-    for (size_t k = 0; k < p->n_in_wave; k++)
+static bool run_wave(fm_blocks *s, const fm_pass *p) {
+    wave w = {p, s, FM_MIN(s->wave_size, s->count - s->cursor)};
+    const fm_scratch scratch = p->kind == FM_PASS_GRAM ? s->gram_scratch : (fm_scratch){0};
+    fm_parallel_with(scratch, w.count, s->n_threads, visit_block, &w);
+    for (size_t k = 0; k < w.count; k++)
         if (s->slots[k].is_unfinished) return false;
     if (s->cursor == 0) s->sums = (fm_block_sums){0};
-    for (size_t k = 0; k < p->n_in_wave; k++) {
+    for (size_t k = 0; k < w.count; k++) {
         add_scalars(&s->sums, &s->slots[k].sums);
         s->arena->failed |= s->blocks[s->cursor + k].lacked_memory;
     }
     if (s->wave_size > 1)
-        fm_parallel_for(fm_ceil_div(p->n_entries, TASK_ENTRIES), s->n_threads, add_entries, p);
-    s->cursor += p->n_in_wave;
+        fm_parallel_for(fm_ceil_div(p->n_entries, TASK_ENTRIES), s->n_threads, add_entries, &w);
+    s->cursor += w.count;
     if (s->cursor < s->count) return false;
     s->cursor = 0;
+    return true;
+}
+
+static bool run_pass(fm_blocks *s, const fm_pass *p) {
+    fm_exchange *exchange = s->problem->exchange;
+    if (!exchange) return run_wave(s, p);
+    if (exchange->stage != FM_ANSWERED) {
+        exchange->stage = FM_ASKED;
+        exchange->pass = *p;
+        return false;
+    }
+    exchange->stage = FM_IDLE;
+    s->sums = exchange->sums;
+    s->totals = exchange->totals;
     return true;
 }
 
 static size_t n_cols(const fm_blocks *s) { return s->problem->options->X.n_cols; }
 
 bool fm_blocks_open(fm_blocks *s) {
-    if (!run_wave(s, &(pass){.kind = OPEN})) return false;
+    if (!run_pass(s, &(fm_pass){.kind = FM_PASS_OPEN})) return false;
     for (size_t k = 0; k < s->count; k++) {
         const fm_row_totals part = s->blocks[k].totals;
         s->totals.target_size += part.target_size;
@@ -217,44 +217,44 @@ bool fm_blocks_open(fm_blocks *s) {
 }
 
 bool fm_blocks_refresh(fm_blocks *s, const double *w, double *dual_weights) {
-    return run_wave(s, &(pass){REFRESH, .input = w, .total = dual_weights, .n_entries = n_cols(s)});
+    return run_pass(s, &(fm_pass){FM_PASS_REFRESH, .input = w, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_move(fm_blocks *s, double step, double *dual_weights) {
-    return run_wave(s, &(pass){MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
+    return run_pass(s, &(fm_pass){FM_PASS_MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                       double *dual_weights) {
-    return run_wave(s,
-                    &(pass){SMOOTH, .inverse_sigma = inverse_sigma, .max_curvature = max_curvature,
+    return run_pass(s,
+                    &(fm_pass){FM_PASS_SMOOTH, .inverse_sigma = inverse_sigma, .max_curvature = max_curvature,
                             .total = dual_weights, .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_set_direction(fm_blocks *s, const double *direction) {
-    return run_wave(s, &(pass){DIRECTION, .input = direction});
+    return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction});
 }
 
 bool fm_blocks_derivatives(fm_blocks *s, double step) {
-    return run_wave(s, &(pass){DERIVATIVES, .step = step});
+    return run_pass(s, &(fm_pass){FM_PASS_DERIVATIVES, .step = step});
 }
 
 bool fm_blocks_list_free(fm_blocks *s, bool only_switched) {
-    return run_wave(s, &(pass){LIST, .only_switched = only_switched});
+    return run_pass(s, &(fm_pass){FM_PASS_LIST, .only_switched = only_switched});
 }
 
 bool fm_blocks_add_gram(fm_blocks *s, double *gram) {
-    assert(s->gram_scratch.memory);
-    return run_wave(
-        s, &(pass){GRAM, .total = gram, .n_entries = gram_entries(&s->problem->options->X)});
+    assert(s->problem->options->factorises);
+    return run_pass(
+        s, &(fm_pass){FM_PASS_GRAM, .total = gram, .n_entries = gram_entries(&s->problem->options->X)});
 }
 
 bool fm_blocks_add_diagonal(fm_blocks *s, bool only_intercept, double *diagonal) {
-    return run_wave(s, &(pass){DIAGONAL, .only_intercept = only_intercept, .total = diagonal,
+    return run_pass(s, &(fm_pass){FM_PASS_DIAGONAL, .only_intercept = only_intercept, .total = diagonal,
                                .n_entries = n_cols(s) + 1});
 }
 
 bool fm_blocks_add_product(fm_blocks *s, const double *vector, double *product) {
-    return run_wave(
-        s, &(pass){PRODUCT, .input = vector, .total = product, .n_entries = n_cols(s) + 1});
+    return run_pass(
+        s, &(fm_pass){FM_PASS_PRODUCT, .input = vector, .total = product, .n_entries = n_cols(s) + 1});
 }

@@ -1,5 +1,6 @@
 /* A problem's rows as blocks on the pool. The data alone decides where they are cut, and their sums
- * are added in block order, so the bits do not depend on the threads. */
+ * are added in block order, so the bits do not depend on the threads. Rows that are elsewhere, as
+ * on a cluster, are reached through an exchange instead. */
 #ifndef FM_BLOCKS_H
 #define FM_BLOCKS_H
 
@@ -13,6 +14,38 @@ typedef struct {
     fm_derivatives derivatives;
     fm_free_counts counts;
 } fm_block_sums;
+
+typedef enum {
+    FM_PASS_OPEN,
+    FM_PASS_REFRESH,
+    FM_PASS_MOVE,
+    FM_PASS_SMOOTH,
+    FM_PASS_DIRECTION,
+    FM_PASS_DERIVATIVES,
+    FM_PASS_LIST,
+    FM_PASS_GRAM,
+    FM_PASS_DIAGONAL,
+    FM_PASS_PRODUCT
+} fm_pass_kind;
+
+/* A call of one of the passes below, with its arguments. */
+typedef struct {
+    fm_pass_kind kind;
+    const double *input;
+    double step, inverse_sigma, max_curvature;
+    bool only_switched, only_intercept;
+    double *total; /* the sum that is a vector or a matrix */
+    size_t n_entries;
+} fm_pass;
+
+/* A pass over rows that are elsewhere is left here, and the solver pauses. Its caller makes the
+ * pass, adds to `pass.total`, sets `sums`, or `totals` for the first, and marks it answered. */
+typedef struct fm_exchange {
+    enum { FM_IDLE, FM_ASKED, FM_ANSWERED } stage;
+    fm_pass pass;
+    fm_block_sums sums;
+    fm_row_totals totals;
+} fm_exchange;
 
 typedef struct {
     fm_row_totals totals;

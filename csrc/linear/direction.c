@@ -18,7 +18,8 @@
 #define TOLERANCE_PER_STEP 0.85
 #define MAX_CONJUGATE_STEPS 2000
 /* They are tried first if a factorisation costs as much as this many steps, except for a loss with
- * kinks on dense rows, where they would soon have to give way. */
+ * kinks on dense rows, where they would soon have to give way, and for rows that are elsewhere,
+ * where each step is a round trip. */
 #define TRIAL_CONJUGATE_STEPS 12
 #define MIN_TRIAL_COLUMNS 200
 /* The multiply-adds of a factorisation between two pauses. */
@@ -36,7 +37,7 @@ static size_t steps_per_factorisation(const fm_matrix *X, size_t n_free) {
 
 static bool tries_conjugate_gradients(const fm_linear_problem *p) {
     const fm_linear_options *options = p->options;
-    return !options->l1 && (options->squared || fm_is_sparse(&options->X)) &&
+    return !p->exchange && !options->l1 && (options->squared || fm_is_sparse(&options->X)) &&
            options->X.n_cols >= MIN_TRIAL_COLUMNS &&
            steps_per_factorisation(&options->X, p->n_rows) >= TRIAL_CONJUGATE_STEPS;
 }

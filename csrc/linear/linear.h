@@ -38,6 +38,9 @@ typedef struct {
     double *coef;    /* in and out: the dual coefficients */
     double *scores;  /* out, unless NULL: without the intercept */
     double objective, duality_gap;
+    /* For fm_newton_solver only. Unless NULL, the rows are elsewhere, as in blocks.h: X has only
+     * its width, and no array of the rows is read or written. */
+    struct fm_exchange *exchange;
 } fm_linear_problem;
 
 /* An augmented Lagrangian with semismooth Newton steps (Li, Sun and Toh, 2018), or proximal Newton

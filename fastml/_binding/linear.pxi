@@ -1,5 +1,34 @@
 # The solvers of linear machines, and the blocks of rows that Newton's method works on.
 
+cdef extern from "linear/blocks.h":
+    ctypedef struct fm_row_totals:
+        double target_size, cost, longest_row
+    ctypedef struct fm_loss_sums:
+        double loss, complementarity, linear, quadratic, total, absolute_total, total_length
+    ctypedef struct fm_derivatives:
+        double slope, curvature
+    ctypedef struct fm_free_counts:
+        size_t n_free, n_switched
+    ctypedef struct fm_block_sums:
+        fm_loss_sums losses
+        fm_derivatives derivatives
+        fm_free_counts counts
+    enum: FM_PASS_OPEN, FM_PASS_REFRESH, FM_PASS_MOVE, FM_PASS_SMOOTH, FM_PASS_DIRECTION
+    enum: FM_PASS_DERIVATIVES, FM_PASS_LIST, FM_PASS_GRAM, FM_PASS_DIAGONAL, FM_PASS_PRODUCT
+    enum: FM_ASKED, FM_ANSWERED
+    ctypedef struct fm_pass:
+        int kind
+        const double *input
+        double step, inverse_sigma, max_curvature
+        c_bool only_switched, only_intercept
+        double *total
+        size_t n_entries
+    ctypedef struct fm_exchange:
+        int stage
+        fm_pass request "pass"
+        fm_block_sums sums
+        fm_row_totals totals
+
 cdef extern from "linear/linear.h":
     ctypedef struct fm_linear_options:
         fm_matrix X, transposed
@@ -20,6 +49,7 @@ cdef extern from "linear/linear.h":
         double *weights
         double *coef
         double *scores
+        fm_exchange *exchange
     const fm_solver fm_newton_solver, fm_dual_descent_solver, fm_l1_descent_solver
     const fm_solver fm_crammer_singer_solver
 
@@ -90,17 +120,104 @@ cdef class Linear(Solver):
         return (*counts, *figures)
 
 
+@cython.no_gc_clear
+cdef class RemoteNewton:
+    cdef fm_linear_options options
+    cdef fm_linear_problem problem
+    cdef fm_exchange exchange
+    cdef void *state
+    cdef object weights
+
+    def __cinit__(self, weights, *, size_t n_rows, double tol, int64_t max_iter, bint squared, bint l1,
+                  bint fit_intercept, double intercept_penalty, bint factorises, size_t n_threads):
+        cdef fm_linear_options *o = &self.options
+        cdef fm_linear_problem *p = &self.problem
+        if not (n_rows and len(weights) > 1 and 1 <= n_threads <= FM_MAX_THREADS and factorises >= l1):
+            raise ValueError("Newton's method needs rows, columns, threads, and for L1 to factorise")
+        o.X.n_cols, o.squared, o.l1, o.factorises, o.n_own_cores = len(weights) - 1, squared, l1, factorises, 1
+        o.fit_intercept, o.intercept_penalty = fit_intercept, intercept_penalty
+        p.options, p.exchange, p.n_rows, p.tol, p.max_iter = o, &self.exchange, n_rows, tol, max_iter
+        self.weights, p.weights = weights, writable_doubles(weights, len(weights))
+        p.objective = p.duality_gap = NAN
+        self.state = fm_newton_solver.start(&p.base, n_threads)
+        check_memory(self.state != NULL)
+
+    def __dealloc__(self):
+        if self.state:
+            fm_newton_solver.finish(self.state)
+
+    def step(self):
+        if self.problem.base.status == FM_RUNNING:
+            with nogil:
+                self.problem.base.status = fm_newton_solver.step(self.state)
+        return self.problem.base.status
+
+    def figures(self):
+        return self.problem.base.iterations, self.problem.objective, self.problem.duality_gap
+
+    def request(self):
+        if self.exchange.stage != FM_ASKED:
+            return None
+        cdef fm_pass p = self.exchange.request
+        cdef size_t size = self.options.X.n_cols + 1
+        vector = empty(size) if p.input else None
+        if p.input:
+            fm_copy_values(p.input, size, writable_doubles(vector, size), 1)
+        return {
+            FM_PASS_OPEN: ("open",),
+            FM_PASS_REFRESH: ("refresh", vector),
+            FM_PASS_MOVE: ("move", p.step),
+            FM_PASS_SMOOTH: ("smooth", p.inverse_sigma, p.max_curvature),
+            FM_PASS_DIRECTION: ("direction", vector),
+            FM_PASS_DERIVATIVES: ("derivatives", p.step),
+            FM_PASS_LIST: ("list", p.only_switched),
+            FM_PASS_GRAM: ("gram",),
+            FM_PASS_DIAGONAL: ("diagonal",),
+            FM_PASS_PRODUCT: ("product", vector),
+        }[p.kind]
+
+    def answer(self, dict sums):
+        cdef fm_exchange *e = &self.exchange
+        if e.stage != FM_ASKED:
+            raise RuntimeError("no pass has been asked for")
+        cdef fm_pass p = e.request
+        if p.kind == FM_PASS_OPEN:
+            e.totals = sums
+        elif p.kind == FM_PASS_REFRESH or p.kind == FM_PASS_MOVE:
+            e.sums.losses = sums
+        elif p.kind == FM_PASS_SMOOTH:
+            e.sums.losses.total = sums["total"]
+        elif p.kind == FM_PASS_DERIVATIVES:
+            e.sums.derivatives = sums
+        elif p.kind == FM_PASS_LIST:
+            e.sums.counts = sums
+        cdef size_t j
+        cdef const double *entries
+        if p.total:
+            array = sums["array"]
+            if p.kind == FM_PASS_GRAM:
+                array = np.pad(array, [(0, 0), (0, p.n_entries // len(array) - len(array))])
+            entries = required_doubles(array, p.n_entries)
+            for j in range(p.n_entries - 1 if p.only_intercept else 0, p.n_entries):
+                p.total[j] += entries[j]
+        e.stage = FM_ANSWERED
+
+
 cdef extern from "linear/block.h" nogil:
-    ctypedef struct fm_row_totals:
-        double target_size, cost, longest_row
-    ctypedef struct fm_loss_sums:
-        double loss, complementarity, linear, quadratic, total, absolute_total, total_length
-    ctypedef struct fm_derivatives:
-        double slope, curvature
-    ctypedef struct fm_free_counts:
-        size_t n_free, n_switched
     ctypedef struct fm_losses:
-        double softness
+        size_t n_rows, count
+        double epsilon, softness
+        double *targets
+        double *costs
+        double *lower
+        double *upper
+        double *errors
+        double *multipliers
+        double *lengths
+    ctypedef struct fm_smoothing:
+        const double *offsets
+        double gain
+        const double *gains
     ctypedef struct fm_square:
         size_t size, stride
     ctypedef struct fm_gram:
@@ -110,15 +227,24 @@ cdef extern from "linear/block.h" nogil:
         size_t n_threads
     ctypedef struct fm_row_block:
         fm_losses losses
-        fm_row_totals totals
-        size_t n_threads, n_in_gram
+        fm_smoothing smoothing
+        const fm_linear_problem *problem
+        double *offsets
+        double *gains
+        double *changes
+        double *scratch
+        double *factors
+        c_bool *is_free
+        c_bool *was_free
+        int32_t *listed
+        size_t n_threads, n_listed, n_in_gram
         c_bool lacked_memory
     fm_square fm_gram_square(const fm_matrix *, double *)
     size_t fm_gram_scratch_size(const fm_matrix *)
-    double fm_kkt_violation(const fm_losses *)
-    void fm_losses_write(const fm_losses *, double, double *, double *)
-    size_t fm_block_size(size_t)
-    void fm_block_init(fm_row_block *, double *, const fm_linear_problem *, size_t, size_t, size_t)
+    enum: FM_LOSS_ARRAYS, FM_LOSS_PADDING
+    size_t fm_round_up(size_t, size_t)
+    size_t fm_array_stride(size_t)
+    fm_row_totals fm_losses_init(fm_losses *, double *, const fm_linear_problem *, size_t, size_t)
     void fm_block_set_weights(fm_row_block *, const double *)
     void fm_block_add_dual_weights(fm_row_block *, double *)
     fm_loss_sums fm_block_sum_losses(const fm_row_block *)
@@ -135,60 +261,97 @@ cdef extern from "linear/block.h" nogil:
 cdef double GRAM_STEP_COST = 3e8
 
 
+def open_block(X, *, targets, costs, coef, bint classifies, bint squared, double epsilon):
+    cdef fm_linear_options o
+    cdef fm_linear_problem p
+    cdef fm_losses losses
+    held = view_of(X, &o.X)
+    if o.X.offsets and not is_canonical(X):
+        raise ValueError("sparse rows must be CSR, with sorted columns and no duplicates")
+    cdef size_t n = o.X.n_rows
+    lengths, memory = row_lengths(X, 1), zeros((FM_LOSS_ARRAYS, fm_array_stride(n)))
+    o.row_lengths = doubles(lengths, n)
+    o.classifies, o.squared, o.epsilon, o.n_classes = classifies, squared, epsilon, 0
+    p.options, p.n_rows, p.rows = &o, n, NULL
+    p.targets, p.costs = required_doubles(targets, n), required_doubles(costs, n)
+    p.coef = <double *>required_doubles(coef, n)  # only read
+    cdef double *c_memory = writable_doubles(memory, memory.size)
+    with nogil:
+        totals = fm_losses_init(&losses, c_memory, &p, 0, n)
+    names = "targets", "costs", "lower", "upper", "errors", "multipliers", "lengths"
+    state, nothing = dict(zip(names, memory[:, :losses.count])), zeros(losses.count)
+    state.update(offsets=nothing, changes=nothing, gains=None, was_free=zeros(losses.count, bool))
+    state.update(epsilon=epsilon, softness=losses.softness, gain=0.0, listed=None, factors=None)
+    return state, totals
+
+
 @cython.no_gc_clear
 cdef class Block:
     cdef fm_linear_options options
     cdef fm_linear_problem problem
     cdef fm_row_block block
-    cdef size_t n_cols
-    cdef bint has_free_list
+    cdef size_t n_cols, count
+    cdef readonly dict state
     cdef object held
 
-    def __cinit__(self, X, *, targets, costs, coef, bint classifies, bint squared, double epsilon,
-                  size_t n_threads):
-        cdef fm_linear_options *o = &self.options
-        cdef fm_linear_problem *p = &self.problem
-        held = view_of(X, &o.X)
-        if not 1 <= n_threads <= FM_MAX_THREADS:
-            raise ValueError(f"n_threads must be in [1, {FM_MAX_THREADS}], got {n_threads}")
-        if o.X.offsets and not is_canonical(X, n_threads):
-            raise ValueError("sparse rows must be CSR, with sorted columns and no duplicates")
-        cdef size_t n = o.X.n_rows, size = fm_block_size(n)
-        lengths, memory = row_lengths(X, n_threads), zeros(size)
-        self.held, self.n_cols = (held, lengths, memory), o.X.n_cols
-        o.row_lengths = doubles(lengths, n)
-        o.classifies, o.squared, o.epsilon = classifies, squared, epsilon
-        p.options, p.n_rows = o, n
-        p.targets, p.costs = required_doubles(targets, n), required_doubles(costs, n)
-        p.coef = <double *>required_doubles(coef, n)  # only read
-        fm_block_init(&self.block, writable_doubles(memory, size), p, 0, n, n_threads)
+    def __cinit__(self, X, dict state not None):
+        self.held = view_of(X, &self.options.X)
+        self.problem.options, self.block.problem, self.block.n_threads = &self.options, &self.problem, 1
+        self.n_cols, self.block.losses.n_rows = self.options.X.n_cols, self.options.X.n_rows
+        self.count = self.block.losses.count = fm_round_up(self.options.X.n_rows, FM_LOSS_PADDING)
+        self.state = state
+        self.change({})
+
+    cdef double *array(self, name) except? NULL:
+        return <double *>required_doubles(self.state[name], self.count)
+
+    cdef int change(self, dict changes) except -1:
+        """Points C at a new state. Any array that C is to write must be among the changes."""
+        cdef fm_row_block *b = &self.block
+        cdef fm_losses *l = &b.losses
+        self.state = state = self.state | changes
+        l.epsilon, l.softness, b.smoothing.gain = state["epsilon"], state["softness"], state["gain"]
+        l.targets, l.costs, l.lengths = self.array("targets"), self.array("costs"), self.array("lengths")
+        l.lower, l.upper = self.array("lower"), self.array("upper")
+        l.errors, l.multipliers = self.array("errors"), self.array("multipliers")
+        b.smoothing.offsets = b.offsets = self.array("offsets")
+        b.smoothing.gains = b.gains = <double *>doubles(state["gains"], self.count)
+        b.changes = self.array("changes")
+        return 0
+
+    cdef object new_list(self):
+        """Room for C to list rows in, which is to be held meanwhile."""
+        listed, factors = empty(self.count, INT32), empty(self.count)
+        self.block.listed = <int32_t *>address(listed, INT32, self.count, True)
+        self.block.factors = writable_doubles(factors, self.count)
+        return listed, factors
+
+    cdef object new_scratch(self):
+        scratch = empty(self.count)
+        self.block.scratch = writable_doubles(scratch, self.count)
+        return scratch
+
+    cdef int use_free_list(self) except -1:
+        if self.state["listed"] is None:
+            raise RuntimeError("list_free must be called first, and again after the rows move")
+        cdef size_t n = len(self.state["listed"])
+        self.block.listed = <int32_t *>indices_below(self.state["listed"], n, self.options.X.n_rows)
+        self.block.factors, self.block.n_listed = <double *>required_doubles(self.state["factors"], n), n
+        return 0
 
     cdef object checked(self, sums):
         check_memory(not self.block.lacked_memory)
         return sums
 
-    cdef int check_free_list(self) except -1:
-        if not self.has_free_list:
-            raise RuntimeError("list_free must be called first, and again after the rows move")
-        return 0
-
-    def totals(self):
-        return self.block.totals
-
-    def coef(self):
-        coef = empty(self.problem.n_rows)
-        fm_losses_write(&self.block.losses, 0, writable_doubles(coef, self.problem.n_rows), NULL)
-        return coef
-
     def set_weights(self, weights):
         cdef const double *c_weights = required_doubles(weights, self.n_cols + 1)
+        self.change({"errors": zeros(self.count)})
         with nogil:
             fm_block_set_weights(&self.block, c_weights)
 
     def dual_weights(self):
-        sums = zeros(self.n_cols)
+        sums, held = zeros(self.n_cols), self.new_list()
         cdef double *c_sums = writable_doubles(sums, self.n_cols)
-        self.has_free_list = False
         with nogil:
             fm_block_add_dual_weights(&self.block, c_sums)
         return self.checked(sums)
@@ -198,47 +361,51 @@ cdef class Block:
             sums = fm_block_sum_losses(&self.block)
         return sums
 
-    def kkt_violation(self):
-        with nogil:
-            violation = fm_kkt_violation(&self.block.losses)
-        return violation
-
     def smooth(self, double inverse_sigma, double max_curvature=np.inf):
         if not (self.block.losses.softness + inverse_sigma > 0 and max_curvature > 0):
             raise ValueError("a loss with kinks needs inverse_sigma > 0, and max_curvature must be > 0")
-        change = zeros(self.n_cols)
+        change, multipliers, held = zeros(self.n_cols), self.new_scratch(), self.new_list()
         cdef double *c_change = writable_doubles(change, self.n_cols)
-        self.has_free_list = False
+        gains = None if max_curvature == np.inf else zeros(self.count)
+        self.change({"errors": self.state["errors"].copy(), "offsets": zeros(self.count), "gains": gains})
         with nogil:
             total = fm_block_smooth(&self.block, inverse_sigma, max_curvature, c_change)
+        self.change(dict(multipliers=multipliers, gain=self.block.smoothing.gain, listed=None, factors=None))
         return self.checked(change), total
 
     def set_direction(self, direction):
         cdef const double *c_direction = required_doubles(direction, self.n_cols + 1)
+        self.change({"changes": zeros(self.count)})
         with nogil:
             fm_block_set_direction(&self.block, c_direction)
 
     def derivatives(self, double step):
         with nogil:
             at = fm_block_derivatives(&self.block, step)
-        return at.slope, at.curvature
+        return at
 
     def move(self, double step):
-        change = zeros(self.n_cols)
+        change, multipliers, held = zeros(self.n_cols), self.new_scratch(), self.new_list()
         cdef double *c_change = writable_doubles(change, self.n_cols)
-        self.has_free_list = False
+        self.change({"errors": self.state["errors"].copy()})
         with nogil:
             fm_block_move(&self.block, step, c_change)
+        self.change(dict(multipliers=multipliers, listed=None, factors=None))
         return self.checked(change)
 
     def list_free(self, bint only_switched=False):
+        was_free, is_free = self.state["was_free"].copy(), empty(self.count, bool)
+        self.block.was_free = <c_bool *>address(was_free, is_free.dtype, self.count, True)
+        self.block.is_free = <c_bool *>address(is_free, is_free.dtype, self.count, True)
+        listed, factors = self.new_list()
         with nogil:
             counts = fm_block_list_free(&self.block, only_switched)
-        self.has_free_list = True
-        return counts.n_free, counts.n_switched
+        cdef size_t n = self.block.n_listed
+        self.change(dict(was_free=was_free, listed=listed[:n], factors=factors[:n]))
+        return counts
 
     def gram(self):
-        self.check_free_list()
+        self.use_free_list()
         cdef const fm_matrix *X = &self.options.X
         cdef fm_square shape = fm_gram_square(X, NULL)
         sums, scratch = zeros((shape.size, shape.stride)), zeros(fm_gram_scratch_size(X))
@@ -254,7 +421,7 @@ cdef class Block:
         return upper + np.triu(upper, 1).T
 
     def diagonal(self):
-        self.check_free_list()
+        self.use_free_list()
         diagonal = zeros(self.n_cols + 1)
         cdef double *c_diagonal = writable_doubles(diagonal, self.n_cols + 1)
         with nogil:
@@ -262,8 +429,8 @@ cdef class Block:
         return diagonal
 
     def hessian_product(self, vector):
-        self.check_free_list()
-        product = zeros(self.n_cols + 1)
+        self.use_free_list()
+        product, held = zeros(self.n_cols + 1), self.new_scratch()
         cdef const double *c_vector = required_doubles(vector, self.n_cols + 1)
         cdef double *c_product = writable_doubles(product, self.n_cols + 1)
         with nogil:

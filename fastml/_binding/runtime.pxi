@@ -23,7 +23,9 @@ cdef extern from "runtime/schedule.h" nogil:
         fm_status status
         int64_t iterations
     ctypedef struct fm_solver:
-        pass
+        void *(*start)(fm_problem *, size_t) noexcept nogil
+        fm_status (*step)(void *) noexcept nogil
+        void (*finish)(void *) noexcept nogil
     ctypedef struct fm_schedule
     fm_schedule *fm_schedule_new(const fm_solver *, void *, size_t, size_t, size_t, size_t)
     fm_status fm_schedule_advance(fm_schedule *, double seconds)

@@ -1,12 +1,14 @@
 """The linear support vector machines."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 
-from fastml import _core
 from fastml._callbacks import with_callbacks
+from fastml._cluster import is_dask
+from fastml._cluster.prediction import lazily
 from fastml._labels import weigh_classes
 from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
 from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, one_of
@@ -15,7 +17,8 @@ from fastml._solvers.routes import Options
 from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
 from fastml._validation import check_samples, check_targets, check_weights, seed_from
-from fastml.svm._linear_task import Earlier, fit_linear
+from fastml.svm._linear_cluster import fit_classes, fit_targets
+from fastml.svm._linear_task import Earlier, OneVsRest, fit_linear
 from fastml.svm._rules import KERNEL_RULES, LINEAR_RULES
 from fastml.svm._scales import costs_of_rows, level_of
 
@@ -46,6 +49,13 @@ class LinearMachine(LinearModel):
             shows_dual=False,
         )
 
+    def _earlier(self, level: float = 0.0) -> Earlier | None:
+        if not (self.warm_start and "coef_" in vars(self)):
+            return None
+        coef, intercepts = self._weights()
+        intercepts = (intercepts - level) * self.fit_intercept
+        return Earlier(coef, intercepts, vars(self).get("_multipliers"))
+
     def _solve(
         self,
         training: Training,
@@ -56,11 +66,6 @@ class LinearMachine(LinearModel):
         level: float = 0.0,
     ) -> None:
         """`pose` is as for `fit_linear`, and has subtracted `level` from the targets."""
-        earlier = None
-        if self.warm_start and "coef_" in vars(self):
-            coef, intercepts = self._weights()
-            intercepts = (intercepts - level) * self.fit_intercept
-            earlier = Earlier(coef, intercepts, vars(self).get("_multipliers"))
         seed = 0 if self.random_state is None else seed_from(self.random_state)
         options = Options(self.max_iter, dual=self.dual, seed=seed)
         self.__dict__.update(
@@ -72,7 +77,7 @@ class LinearMachine(LinearModel):
                 self.tol,
                 n_problems,
                 pose,
-                earlier,
+                self._earlier(level),
                 self.warm_start,
             )
         )
@@ -153,24 +158,28 @@ class LinearSVC(LinearClassifier, LinearMachine):
         """
         with Training(self, (X, y, sample_weight)) as training:
             self._check_combination()
-            X = check_samples(self, X, training.n_threads, reset=True)
-            weights = check_weights(sample_weight, X.shape[0])
-            self.classes_, factors, labels = weigh_classes(
-                y, X.shape[0], weights, self.class_weight
-            )
-            costs = costs_of_rows(self.C, weights, X.shape[0])
-            if weights is not None or self.class_weight is not None:
-                costs = costs * (labels >= 0)
-            if self.multi_class == "crammer_singer":
-                self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
+            objective = self._objective(Loss.HINGE)._replace(is_l1=self.penalty == "l1")
+            if is_dask(X):
+                fit_classes(self, training, (X, y, sample_weight), objective, self._earlier())
             else:
-                self._fit_each_class(training, X, labels, costs, factors)
+                self._fit_in_memory(training, X, y, sample_weight, objective)
             intercept_weights = self.intercept_ / (self.intercept_scaling or np.inf)
             with np.errstate(divide="ignore"):
                 self.margin_ = (
                     np.einsum("ij,ij->i", self.coef_, self.coef_) + intercept_weights**2
                 ) ** -0.5
         return self
+
+    def decision_function(self, X: Data) -> Array:
+        """Scores (n_samples, n_classes); for two classes (n_samples,), positive for the second.
+
+        They are a lazy Dask array if X is a Dask array or frame.
+        """
+        return lazily(self, "decision_function", X) if is_dask(X) else super().decision_function(X)
+
+    def predict(self, X: Data) -> Array:
+        """The classes (n_samples,) with the highest scores; lazy for a Dask array or frame."""
+        return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
 
     def _check_combination(self) -> None:
         if self.multi_class == "crammer_singer":
@@ -182,23 +191,21 @@ class LinearSVC(LinearClassifier, LinearMachine):
         if not self.dual and self.loss == "hinge":
             _refuse("loss='hinge' and dual=False")
 
-    def _fit_each_class(
-        self, training: Training, X: Matrix, labels: Array, costs: Array, factors: Array
+    def _fit_in_memory(
+        self, training: Training, X: Data, y: Data, sample_weight: Data, objective: Objective
     ) -> None:
-        is_binary = len(factors) == 2
-
-        def pose(numbers: Array) -> tuple[Array, Array]:
-            positives = numbers[:, None] + is_binary
-            is_own = np.arange(len(factors) + 1) == positives  # the last is for no weight
-            signs = _core.looked_up(np.where(is_own, 1.0, -1.0), labels, training.n_threads)
-            if self.class_weight is None:
-                return signs, costs if len(numbers) == 1 else np.tile(costs, len(numbers))
-            # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
-            shares = np.where(is_own, factors[positives], factors[0] if is_binary else 1)
-            return signs, costs * _core.looked_up(shares, labels, training.n_threads)
-
-        objective = self._objective(Loss.HINGE)._replace(is_l1=self.penalty == "l1")
-        self._solve(training, X, objective, 1 if is_binary else len(factors), pose)
+        X = check_samples(self, X, training.n_threads, reset=True)
+        weights = check_weights(sample_weight, X.shape[0])
+        self.classes_, factors, labels = weigh_classes(y, X.shape[0], weights, self.class_weight)
+        costs = costs_of_rows(self.C, weights, X.shape[0])
+        if weights is not None or self.class_weight is not None:
+            costs = costs * (labels >= 0)
+        if self.multi_class == "crammer_singer":
+            self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
+        else:
+            each = OneVsRest(factors)
+            pose = partial(each.pose, labels, costs, n_threads=training.n_threads)
+            self._solve(training, X, objective, each.n_problems, pose)
 
     def _fit_jointly(self, training: Training, X: Matrix, labels: Array, costs: Array) -> None:
         hinge = self._objective(Loss.HINGE)._replace(is_squared=False)
@@ -273,13 +280,25 @@ class LinearSVR(LinearRegressor, LinearMachine):
         with Training(self, (X, y, sample_weight)) as training:
             if not self.dual and self.loss == "epsilon_insensitive":
                 _refuse("loss='epsilon_insensitive' and dual=False")
-            X = check_samples(self, X, training.n_threads, reset=True)
-            y = check_targets(y, X.shape[0], multi_output=False)
-            weights = check_weights(sample_weight, len(y))
-            costs = costs_of_rows(self.C, weights, len(y))
             objective = self._objective(Loss.TUBE)._replace(epsilon=self.epsilon)
-            level = level_of(y, weights) if objective.intercept_scaling is None else 0.0
-            self._solve(training, X, objective, 1, lambda _: (y - level, costs), level)
+            if is_dask(X):
+                fit_targets(self, training, (X, y, sample_weight), objective, self._earlier())
+            else:
+                self._fit_in_memory(training, X, y, sample_weight, objective)
             self.coef_ = self.coef_[0]
             self.objective_, self.duality_gap_ = self.objective_.item(), self.duality_gap_.item()
         return self
+
+    def predict(self, X: Data) -> Array:
+        """X @ coef_ + intercept_, (n_samples,); lazy for a Dask array or frame."""
+        return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
+
+    def _fit_in_memory(
+        self, training: Training, X: Data, y: Data, sample_weight: Data, objective: Objective
+    ) -> None:
+        X = check_samples(self, X, training.n_threads, reset=True)
+        y = check_targets(y, X.shape[0], multi_output=False)
+        weights = check_weights(sample_weight, len(y))
+        costs = costs_of_rows(self.C, weights, len(y))
+        level = level_of(y, weights) if objective.intercept_scaling is None else 0.0
+        self._solve(training, X, objective, 1, lambda _: (y - level, costs), level)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from fastml import _core
 from fastml._solvers import driver
 from fastml._solvers.kernels import LINEAR
 from fastml._solvers.problems import Objective, Problems
@@ -25,6 +26,30 @@ class Earlier(NamedTuple):
     intercepts: Array
     #: For each problem, its rows' dual coefficients over their costs.
     multipliers: list[Array] | None
+
+
+class OneVsRest(NamedTuple):
+    """A problem for each class against the rest, or a single one for two classes."""
+
+    factors: Array  # the classes' weights
+
+    @property
+    def n_problems(self) -> int:
+        return 1 if len(self.factors) == 2 else len(self.factors)
+
+    def pose(
+        self, labels: Array, costs: Array, numbers: Array, n_threads: int = 1
+    ) -> tuple[Array, Array]:
+        """The signs and the costs of these problems. A label of -1 is for no weight."""
+        factors, is_binary = self.factors, self.n_problems == 1
+        positives = numbers[:, None] + is_binary
+        is_own = np.arange(len(factors) + 1) == positives
+        signs = _core.looked_up(np.where(is_own, 1.0, -1.0), labels, n_threads)
+        if (factors == 1).all():
+            return signs, costs if len(numbers) == 1 else np.tile(costs, len(numbers))
+        # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
+        shares = np.where(is_own, factors[positives], factors[0] if is_binary else 1)
+        return signs, costs * _core.looked_up(shares, labels, n_threads)
 
 
 def _earlier_coef(
