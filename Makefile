@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large bench bench-compare clean
+.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large cluster bench bench-compare clean
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -48,6 +48,9 @@ stopping: .venv/has-test
 
 large: .venv/has-test
 	$(BIN)/python -m bench.large
+
+cluster: .venv/has-test
+	$(BIN)/python -m bench.cluster $(ARGS)
 
 bench: .venv/has-test
 	$(BIN)/python -m pytest bench/test_speed.py $(ARGS)

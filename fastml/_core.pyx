@@ -9,6 +9,9 @@ from libc.stdint cimport INT32_MAX, int16_t, int32_t, int64_t, uint32_t, uint64_
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy
 
+import weakref
+from collections import deque
+
 import numpy as np
 
 cdef extern from "stdbool.h":

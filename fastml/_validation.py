@@ -4,6 +4,7 @@ Plain, valid arrays take a short path. Everything else goes through scikit-learn
 the errors.
 """
 
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
@@ -123,7 +124,7 @@ def require_targets(y: Data) -> None:
         raise ValueError("This estimator requires y to be passed, but the target y is None.")
 
 
-def check_length(values: Array, n_rows: int, name: str) -> None:
+def check_length(values: Sized, n_rows: int, name: str) -> None:
     if len(values) != n_rows:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: X has {n_rows} rows, "

@@ -217,18 +217,20 @@ bool fm_blocks_open(fm_blocks *s) {
 }
 
 bool fm_blocks_refresh(fm_blocks *s, const double *w, double *dual_weights) {
-    return run_pass(s, &(fm_pass){FM_PASS_REFRESH, .input = w, .total = dual_weights, .n_entries = n_cols(s)});
+    return run_pass(
+        s, &(fm_pass){FM_PASS_REFRESH, .input = w, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_move(fm_blocks *s, double step, double *dual_weights) {
-    return run_pass(s, &(fm_pass){FM_PASS_MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
+    return run_pass(
+        s, &(fm_pass){FM_PASS_MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                       double *dual_weights) {
-    return run_pass(s,
-                    &(fm_pass){FM_PASS_SMOOTH, .inverse_sigma = inverse_sigma, .max_curvature = max_curvature,
-                            .total = dual_weights, .n_entries = n_cols(s)});
+    return run_pass(s, &(fm_pass){FM_PASS_SMOOTH, .inverse_sigma = inverse_sigma,
+                                  .max_curvature = max_curvature, .total = dual_weights,
+                                  .n_entries = n_cols(s)});
 }
 
 bool fm_blocks_set_direction(fm_blocks *s, const double *direction) {
@@ -245,16 +247,16 @@ bool fm_blocks_list_free(fm_blocks *s, bool only_switched) {
 
 bool fm_blocks_add_gram(fm_blocks *s, double *gram) {
     assert(s->problem->options->factorises);
-    return run_pass(
-        s, &(fm_pass){FM_PASS_GRAM, .total = gram, .n_entries = gram_entries(&s->problem->options->X)});
+    return run_pass(s, &(fm_pass){FM_PASS_GRAM, .total = gram,
+                                  .n_entries = gram_entries(&s->problem->options->X)});
 }
 
 bool fm_blocks_add_diagonal(fm_blocks *s, bool only_intercept, double *diagonal) {
-    return run_pass(s, &(fm_pass){FM_PASS_DIAGONAL, .only_intercept = only_intercept, .total = diagonal,
-                               .n_entries = n_cols(s) + 1});
+    return run_pass(s, &(fm_pass){FM_PASS_DIAGONAL, .only_intercept = only_intercept,
+                                  .total = diagonal, .n_entries = n_cols(s) + 1});
 }
 
 bool fm_blocks_add_product(fm_blocks *s, const double *vector, double *product) {
-    return run_pass(
-        s, &(fm_pass){FM_PASS_PRODUCT, .input = vector, .total = product, .n_entries = n_cols(s) + 1});
+    return run_pass(s, &(fm_pass){FM_PASS_PRODUCT, .input = vector, .total = product,
+                                  .n_entries = n_cols(s) + 1});
 }

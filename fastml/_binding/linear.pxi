@@ -261,6 +261,26 @@ cdef extern from "linear/block.h" nogil:
 cdef double GRAM_STEP_COST = 3e8
 
 
+# Fresh pages cost a block more than its arithmetic on them, so this many freed arrays are kept for
+# reuse: about what one task allocates. The arrays in use hold that pool, and it goes with the last.
+cdef size_t SPARE_ARRAYS = 12
+cdef object spare_pools = weakref.WeakValueDictionary()
+
+
+cdef object recycled(size_t count):
+    """As `empty`."""
+    pool = spare_pools.setdefault("pool", deque(maxlen=SPARE_ARRAYS))
+    try:
+        memory = pool.pop()
+    except IndexError:
+        memory = None
+    if memory is None or not count <= len(memory) <= 2 * count:
+        memory = empty(count)
+    array = np.frombuffer(memory.data, FLOAT64, count)
+    weakref.finalize(array, pool.append, memory)
+    return array
+
+
 def open_block(X, *, targets, costs, coef, bint classifies, bint squared, double epsilon):
     cdef fm_linear_options o
     cdef fm_linear_problem p
@@ -319,15 +339,26 @@ cdef class Block:
         b.changes = self.array("changes")
         return 0
 
+    cdef object new_array(self):
+        """For C to fill in. Only its padding is set."""
+        array = recycled(self.count)
+        array[self.options.X.n_rows:] = 0
+        return array
+
+    cdef object copy_of(self, name):
+        array = recycled(self.count)
+        array[:] = self.state[name]
+        return array
+
     cdef object new_list(self):
         """Room for C to list rows in, which is to be held meanwhile."""
-        listed, factors = empty(self.count, INT32), empty(self.count)
+        listed, factors = recycled(self.count).view(INT32)[:self.count], recycled(self.count)
         self.block.listed = <int32_t *>address(listed, INT32, self.count, True)
         self.block.factors = writable_doubles(factors, self.count)
         return listed, factors
 
     cdef object new_scratch(self):
-        scratch = empty(self.count)
+        scratch = recycled(self.count)
         self.block.scratch = writable_doubles(scratch, self.count)
         return scratch
 
@@ -345,7 +376,7 @@ cdef class Block:
 
     def set_weights(self, weights):
         cdef const double *c_weights = required_doubles(weights, self.n_cols + 1)
-        self.change({"errors": zeros(self.count)})
+        self.change({"errors": self.new_array()})
         with nogil:
             fm_block_set_weights(&self.block, c_weights)
 
@@ -366,8 +397,8 @@ cdef class Block:
             raise ValueError("a loss with kinks needs inverse_sigma > 0, and max_curvature must be > 0")
         change, multipliers, held = zeros(self.n_cols), self.new_scratch(), self.new_list()
         cdef double *c_change = writable_doubles(change, self.n_cols)
-        gains = None if max_curvature == np.inf else zeros(self.count)
-        self.change({"errors": self.state["errors"].copy(), "offsets": zeros(self.count), "gains": gains})
+        gains = None if max_curvature == np.inf else self.new_array()
+        self.change({"errors": self.copy_of("errors"), "offsets": self.new_array(), "gains": gains})
         with nogil:
             total = fm_block_smooth(&self.block, inverse_sigma, max_curvature, c_change)
         self.change(dict(multipliers=multipliers, gain=self.block.smoothing.gain, listed=None, factors=None))
@@ -375,7 +406,7 @@ cdef class Block:
 
     def set_direction(self, direction):
         cdef const double *c_direction = required_doubles(direction, self.n_cols + 1)
-        self.change({"changes": zeros(self.count)})
+        self.change({"changes": self.new_array()})
         with nogil:
             fm_block_set_direction(&self.block, c_direction)
 
@@ -387,7 +418,7 @@ cdef class Block:
     def move(self, double step):
         change, multipliers, held = zeros(self.n_cols), self.new_scratch(), self.new_list()
         cdef double *c_change = writable_doubles(change, self.n_cols)
-        self.change({"errors": self.state["errors"].copy()})
+        self.change({"errors": self.copy_of("errors")})
         with nogil:
             fm_block_move(&self.block, step, c_change)
         self.change(dict(multipliers=multipliers, listed=None, factors=None))
@@ -401,7 +432,7 @@ cdef class Block:
         with nogil:
             counts = fm_block_list_free(&self.block, only_switched)
         cdef size_t n = self.block.n_listed
-        self.change(dict(was_free=was_free, listed=listed[:n], factors=factors[:n]))
+        self.change(dict(was_free=was_free, listed=listed[:n].copy(), factors=factors[:n].copy()))
         return counts
 
     def gram(self):

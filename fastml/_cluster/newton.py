@@ -26,6 +26,8 @@ STATE_BYTES_PER_ROW, SMALL_STATE_BYTES = 120, 1 << 28
 #: These passes change no row's state. Made on their own they stay out of its lineage, which
 #: therefore holds one vector for each Newton step, and none for a conjugate one.
 READING_PASSES = {"derivatives", "gram", "diagonal", "product"}
+#: After this many whole steps in a row, the next is taken before the line search has approved it.
+TRUSTED_WHOLE_STEPS = 2
 
 
 class Solution(NamedTuple):
@@ -47,20 +49,23 @@ class _Problem:
         #: The rows' present state, among those that the last update went through.
         self.origin = 0
         self.was_updated = False
+        self.n_whole_steps = 0
 
     def _likely_after(self, request: Pass) -> list[Pass]:
         """A wrong guess costs its arithmetic, and a right one saves a round trip."""
-        hessian: list[Pass] = [("list", self.factorises), ("gram" if self.factorises else "diagonal",)]
-        match request[0]:
-            case "open":
-                return [("refresh", self.weights.copy() if self.weights.any() else None)]
-            case "smooth" | "move":
-                return hessian
-            case "list":
-                return hessian[1:]
-            case "direction":
-                return [("derivatives", 1.0)]
-        return []
+        name, first, *_ = *request, None
+        hessian_sum: Pass = ("gram",) if self.factorises else ("diagonal",)
+        if name == "open":
+            return [("refresh", self.weights.copy() if self.weights.any() else None)]
+        if name == "direction":
+            move, is_trusted = ("move", 1.0), self.n_whole_steps >= TRUSTED_WHOLE_STEPS
+            return [("derivatives", 1.0), *([move, *self._likely_after(move)] * is_trusted)]
+        if name == "smooth" and self.factorises and first and self.solution.n_iter:
+            # A later round leaves so few rows free that their Gram matrix is built anew.
+            return [("list", True), ("list", False), hessian_sum]
+        if name in ("smooth", "move"):
+            return [("list", self.factorises), hessian_sum]
+        return [hessian_sum] if name == "list" else []
 
     def next_plan(self, budget: Budget) -> Plan | None:
         """Runs the solver until it needs the workers. None once it has finished."""
@@ -80,6 +85,8 @@ class _Problem:
             self.solver.answer(self.ahead.popleft()[1])
             self.origin += self.was_updated
             is_measured = request[0] in ("refresh", "move")
+            if request[0] == "move":
+                self.n_whole_steps = self.n_whole_steps + 1 if request[1] == 1 else 0
         raise OutOfTime
 
     def receive(self, plan: Plan, sums: list[Sums], was_updated: bool) -> None:
@@ -112,6 +119,7 @@ class ClusterNewton:
         room = max(self.data.n_bytes, SMALL_STATE_BYTES) // (STATE_BYTES_PER_ROW * self.data.n_rows)
         size = max(1, min(room, MAX_GATHERED_VALUES // self.sum_size))
         self.workers.has_time = self.budget.has_time
+        self.budget.count_steps(0, " round trips")
         solutions: list[Solution] = []
         for first in range(0, len(starts), size):
             problems = {
@@ -140,13 +148,17 @@ class ClusterNewton:
 
     def _solve_together(self, problems: dict[int, _Problem]) -> None:
         workers, X = self.workers, self.data.X
-        outcomes, update = self.data.y, partial(passes.open_rows, self.objective, self.pose)
+        outcomes: Handles = []
         while plans := {k: plan for k, p in problems.items() if (plan := p.next_plan(self.budget))}:
             if reads := {k: p for k, p in plans.items() if p.passes[0][0] in READING_PASSES}:
                 plans, answers = reads, workers.map(partial(passes.read_rows, reads), X, outcomes)
             else:
-                outcomes = workers.map(partial(update, plans), X, outcomes)
-                answers, update = workers.map(passes.answers_of, outcomes), partial(passes.update_rows)
+                if outcomes:
+                    outcomes = workers.map(partial(passes.update_rows, plans), X, outcomes)
+                else:
+                    open_rows = partial(passes.open_rows, self.objective, self.pose, plans)
+                    outcomes = workers.map(open_rows, X, self.data.y)
+                answers = workers.map(passes.answers_of, outcomes)
             for number, sums in self._total(answers, len(plans)).items():
                 problems[number].receive(plans[number], sums, was_updated=not reads)
             self.budget.report(gap=max(each.solution.relative_gap for each in problems.values()))
@@ -155,6 +167,8 @@ class ClusterNewton:
         while len(answers) > max(1, MAX_GATHERED_VALUES // (n_problems * self.sum_size)):
             size = min(FAN_IN, len(answers))
             end = len(answers) // size * size
-            added = self.workers.map(passes.add_answers, *(answers[k:end:size] for k in range(size)))
+            added = self.workers.map(
+                passes.add_answers, *(answers[k:end:size] for k in range(size))
+            )
             answers = [*added, *answers[end:]]
         return passes.add_answers(*self.workers.gather(answers))

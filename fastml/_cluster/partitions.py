@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from functools import partial
-from operator import itemgetter
+from itertools import pairwise
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,7 +23,7 @@ ReadTargets = Callable[[Array, Array | None], tuple[Any, Any]]
 
 class Partitions(NamedTuple):
     X: Handles  # less the shift
-    y: Handles  # what `ReadTargets` left there, with the weights
+    y: Handles  # each a `BlockTargets`
     n_rows: int
     n_bytes: int  # of X
     shift: Array
@@ -40,12 +41,20 @@ class _Survey(NamedTuple):
     report: Any
 
 
+class BlockTargets(NamedTuple):
+    y: Any  # as `ReadTargets` left it
+    weights: Array | None
+    survey: _Survey
+
+
 def _n_rows(block: Data) -> int:
     return block.shape[0]
 
 
 def _delayed_blocks(data: Data) -> list[Any]:
-    return list(data.to_delayed() if is_frame(data) else in_whole_rows(data).to_delayed().ravel())
+    """Optimised apart, X and y would each repeat a shuffle, perhaps with the rows in two orders."""
+    delayed = in_whole_rows(data).to_delayed(optimize_graph=False)
+    return list(delayed if is_frame(data) else delayed.ravel())
 
 
 def _as_dask(values: Data, name: str, n_blocks: int) -> Any:
@@ -59,7 +68,7 @@ def _as_dask(values: Data, name: str, n_blocks: int) -> Any:
     return dask.array.from_array(values, len(values) // n_blocks + 1, name=False)
 
 
-def _loaded(workers: Workers, collections: list[Any]) -> list[tuple[Handles, Array]]:
+def _loaded(workers: Workers, collections: list[Any]) -> list[tuple[list[Any], Array]]:
     """Each one's blocks, and the rows at which they start and the last ends."""
     delayed = [_delayed_blocks(each) for each in collections]
     # Loaded together, they share the tasks that they have in common.
@@ -80,7 +89,7 @@ def _joined(first: int, end: int, *blocks: Data) -> Array:
 def _aligned(workers: Workers, blocks: Handles, starts: Array, wanted: Array) -> Handles:
     """The same values, cut at the `wanted` rows. Only blocks that are cut differently move."""
     aligned = []
-    for first, end in zip(wanted, wanted[1:]):
+    for first, end in pairwise(wanted):
         low, high = starts.searchsorted(first, "right") - 1, starts.searchsorted(end)
         if (starts[low], starts[low + 1]) == (first, end):
             aligned.append(blocks[low])
@@ -103,7 +112,7 @@ def _far_offsets(X: Matrix) -> Matrix:
 
 def _survey(
     read: ReadTargets, weight: float | None, block: Data, y: Data, weights: Data = None
-) -> tuple[tuple[Any, Array | None], _Survey]:
+) -> BlockTargets:
     """`weight` is that of every row, if a single number was given."""
     X = check_matrix(readable(block))
     y, weights = np.asarray(y), weight if weights is None else np.asarray(weights)
@@ -113,7 +122,8 @@ def _survey(
     kept, report = read(y, weights)
     n_bytes = X.data.nbytes + X.indices.nbytes if sparse.issparse(X) else X.nbytes
     largest = 1.0 if weights is None else weights.max()
-    return (kept, weights), _Survey(X is block, n_bytes, _far_offsets(X), largest, report)
+    survey = _Survey(X is block, n_bytes, _far_offsets(X), largest, report)
+    return BlockTargets(kept, weights, survey)
 
 
 def _laid_out(shift: Array, block: Data) -> Matrix:
@@ -127,7 +137,7 @@ def partition(
     """Of (X, y, sample_weight). Rows are matched by position, however each is cut."""
     X, y, sample_weight = data
     require_targets(y)
-    weight = sample_weight if np.isscalar(sample_weight) else None
+    weight: Any = sample_weight if np.isscalar(sample_weight) else None
     given = {"y": y, "sample_weight": sample_weight if weight is None else None}
     columns = {k: _as_dask(v, k, X.npartitions) for k, v in given.items() if v is not None}
     (blocks, starts), *others = _loaded(workers, [X, *columns.values()])
@@ -138,7 +148,7 @@ def partition(
     blocks, starts = [blocks[k] for k in np.flatnonzero(np.diff(starts))], np.unique(starts)
     aligned = [_aligned(workers, *each, starts) for each in others]
     results = workers.map(partial(_survey, read, weight), blocks, *aligned)
-    surveys = workers.gather(workers.map(itemgetter(1), results))
+    surveys = workers.gather(workers.map(attrgetter("survey"), results))
     largest_weight = max(each.largest_weight for each in surveys)
     check_weights(largest_weight, 1)
     # Any origin among the rows serves, so the largest block's does for all.

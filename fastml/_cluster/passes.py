@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _core
+from fastml._cluster.partitions import BlockTargets
 from fastml._solvers.problems import Loss, Objective
 from fastml._typing import Array, Matrix
 
@@ -74,13 +75,14 @@ def _follow(X: Matrix, state: dict[str, Any], passes: list[Pass]) -> tuple[list[
 
 
 def open_rows(
-    objective: Objective, pose: Pose, plans: dict[int, Plan], X: Matrix, y: Any
+    objective: Objective, pose: Pose, plans: dict[int, Plan], X: Matrix, rows: BlockTargets
 ) -> Outcome:
-    """Follows plans that begin with the pass "open". `y` is a block of `Partitions.y`."""
-    (values, weights), _ = y
-    posed = (each.reshape(len(plans), -1) for each in pose(values, weights, np.array(list(plans))))
+    """Follows plans that begin with the pass "open"."""
+    posed = pose(rows.y, rows.weights, np.array(list(plans)))
     outcome = Outcome({}, {})
-    for (number, plan), targets, costs in zip(plans.items(), *posed):
+    for (number, plan), targets, costs in zip(
+        plans.items(), *(each.reshape(len(plans), -1) for each in posed)
+    ):
         state, totals = _core.open_block(
             X,
             targets=targets,

@@ -88,7 +88,11 @@ def _complaint(machine: Any, solutions: list[Solution]) -> str | None:
 
 
 def _solve(
-    machine: Any, training: Training, newton: ClusterNewton, constants: Array, level: float,
+    machine: Any,
+    training: Training,
+    newton: ClusterNewton,
+    constants: Array,
+    level: float,
     earlier: Earlier | None,
 ) -> None:
     """Sets the fitted attributes. `level` has been subtracted from the targets, and `constants`

@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
 
 from fastml._callbacks import with_callbacks
 from fastml._cluster import is_dask
-from fastml._cluster.prediction import lazily
+from fastml._cluster.prediction import lazily, scored
 from fastml._labels import weigh_classes
 from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
 from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, one_of
@@ -181,6 +182,12 @@ class LinearSVC(LinearClassifier, LinearMachine):
         """The classes (n_samples,) with the highest scores; lazy for a Dask array or frame."""
         return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
 
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The accuracy of `predict(X)`, for any labels y that `fit` takes."""
+        if is_dask(X):
+            return scored(accuracy_score, y, self.predict(X), sample_weight)
+        return super().score(X, y, sample_weight)
+
     def _check_combination(self) -> None:
         if self.multi_class == "crammer_singer":
             return
@@ -292,6 +299,12 @@ class LinearSVR(LinearRegressor, LinearMachine):
     def predict(self, X: Data) -> Array:
         """X @ coef_ + intercept_, (n_samples,); lazy for a Dask array or frame."""
         return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
+
+    def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
+        """The R² of `predict(X)`."""
+        if is_dask(X):
+            return scored(r2_score, y, self.predict(X), sample_weight)
+        return super().score(X, y, sample_weight)
 
     def _fit_in_memory(
         self, training: Training, X: Data, y: Data, sample_weight: Data, objective: Objective

@@ -1,5 +1,6 @@
 """The sums of a block of rows against NumPy, and Newton's method over several blocks."""
 
+import pickle
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
-from fastml import LinearSVC, _core
+from fastml import _core
 
 N_ROWS, N_COLS = 403, 53
 
@@ -18,10 +19,14 @@ def classes(n_rows, n_cols, density=1.0):
     return X, np.sign(X @ random.normal(size=n_cols) + 0.5 + random.normal(size=n_rows))
 
 
-def new_block(X, targets, **changes):
-    arguments = {"costs": np.ones(X.shape[0]), "coef": np.zeros(X.shape[0]), "n_threads": 2}
+def open_block(X, targets, **changes):
+    arguments = {"costs": np.ones(X.shape[0]), "coef": np.zeros(X.shape[0])}
     arguments |= {"classifies": True, "squared": False, "epsilon": 0}
-    return _core.Block(X, targets=targets, **arguments | changes)
+    return _core.open_block(X, targets=targets, **arguments | changes)
+
+
+def new_block(X, targets, **changes):
+    return _core.Block(X, open_block(X, targets, **changes)[0])
 
 
 def assert_close(actual, expected):
@@ -53,6 +58,9 @@ class Case:
 
     def dual_weights(self, a):
         return (self.costs * a) @ self.Z[:, :-1]
+
+    def block_multipliers(self):
+        return self.block.state["multipliers"][:N_ROWS]
 
     def gram(self, factors):
         return self.Z.T * factors @ self.Z
@@ -88,7 +96,7 @@ def direction():
     return np.random.default_rng(2).normal(size=N_COLS + 1) / 4
 
 
-def test_a_block_sums_its_losses(case):
+def test_a_block_sums_its_losses(case, X):
     a, costs, errors = case.multipliers, case.costs, case.errors
     is_hinge = case.epsilon == 0
     slacks = np.maximum(errors * case.targets if is_hinge else abs(errors) - case.epsilon, 0)
@@ -107,18 +115,25 @@ def test_a_block_sums_its_losses(case):
         },
         rel=1e-10,
     )
-    assert case.block.totals() == pytest.approx(
+    assert open_block(X, case.targets, costs=costs)[1] == pytest.approx(
         {"target_size": abs(case.targets).sum(), "cost": costs.sum(), "longest_row": lengths.max()}
     )
     assert_close(case.block.dual_weights(), case.dual_weights(a))
-    assert_close(case.block.coef(), costs * a)
+    assert_close(case.block_multipliers(), a)
 
 
-def test_the_kkt_violation_is_the_worst_of_the_rows_that_count():
-    X, targets = np.array([[0.5], [3], [-9], [-1]]), np.ones(4)
-    block = new_block(X, targets, costs=np.array([1.0, 1, 0, 1]), coef=np.array([0, 0.5, 0, 1]))
-    block.set_weights(np.array([1.0, 0]))
-    assert block.kkt_violation() == 2 * (3 - 1)  # a free row should lie on the margin
+def test_a_block_resumes_from_any_earlier_state_and_writes_to_none(case, X, direction):
+    calls = [("smooth", 1.5, 20), ("set_direction", direction), ("move", 0.7), ("list_free", True)]
+    calls += [("hessian_product", direction), ("set_weights", direction), ("smooth", 0.5)]
+    calls += [("list_free", True), ("gram",), ("dual_weights",), ("sum_losses",)]
+    history = []
+    for name, *arguments in calls:
+        state = case.block.state
+        history.append((state, pickle.dumps(state), getattr(case.block, name)(*arguments)))
+    for (name, *arguments), (state, saved, result) in zip(calls, history):
+        np.testing.assert_equal(state, pickle.loads(saved))
+        resumed = _core.Block(X, pickle.loads(saved))
+        np.testing.assert_equal(getattr(resumed, name)(*arguments), result)
 
 
 def test_a_block_follows_a_line(case, direction):
@@ -132,9 +147,10 @@ def test_a_block_follows_a_line(case, direction):
     moved = case.best_multipliers(case.errors - step * changes, inverse_sigma)
     curvature = case.free_costs(moved) @ changes**2 / (case.softness + inverse_sigma)
     block.set_direction(direction)
-    assert_close(block.derivatives(step), (-(case.costs * moved) @ changes, curvature))
+    at = block.derivatives(step)
+    assert_close((at["slope"], at["curvature"]), (-(case.costs * moved) @ changes, curvature))
     assert_close(block.move(step), case.dual_weights(moved - smoothed))
-    assert_close(block.coef(), case.costs * moved)
+    assert_close(case.block_multipliers(), moved)
 
 
 def test_the_gram_matrix_changes_by_the_rows_that_switch(case, direction):
@@ -146,7 +162,8 @@ def test_the_gram_matrix_changes_by_the_rows_that_switch(case, direction):
     assert_close(block.gram(), case.gram(before))
     block.set_direction(direction)
     block.move(1)
-    assert block.list_free(True) == (np.count_nonzero(after), np.count_nonzero(after - before))
+    counts = {"n_free": np.count_nonzero(after), "n_switched": np.count_nonzero(after - before)}
+    assert block.list_free(True) == counts
     assert_close(block.gram(), case.gram(after - before))
 
 
@@ -172,6 +189,8 @@ def test_a_block_refuses_bad_input():
     block = new_block(X, y)
     with pytest.raises(ValueError, match="4 values"):
         block.set_weights(np.zeros(3))
+    with pytest.raises(ValueError, match="16 values"):
+        _core.Block(X[:3], block.state)
     with pytest.raises(ValueError, match="inverse_sigma"):
         block.smooth(0)
     block.list_free()
@@ -182,47 +201,9 @@ def test_a_block_refuses_bad_input():
 
 def test_a_block_without_rows_adds_nothing():
     block = new_block(np.empty((0, 3)), np.empty(0))
-    assert block.list_free() == (0, 0)
+    assert block.list_free() == {"n_free": 0, "n_switched": 0}
     assert_array_equal(block.gram(), np.zeros((4, 4)))
     assert_array_equal(block.dual_weights(), np.zeros(3))
-
-
-def newton(blocks, n_cols, softness, inverse_sigmas):
-    """The weights and the intercept, from the blocks' sums alone."""
-    w, dual_weights = np.zeros(n_cols + 1), np.zeros(n_cols)
-    penalty, gram = np.append(np.ones(n_cols), 0), np.zeros((n_cols + 1, n_cols + 1))
-    for inverse_sigma in inverse_sigmas:
-        dual_weights += sum(block.smooth(inverse_sigma)[0] for block in blocks)
-        for _ in range(20):
-            total = sum(block.sum_losses()["total"] for block in blocks)
-            gradient = penalty * w - np.append(dual_weights, total)
-            if np.linalg.norm(gradient) < 1e-9:
-                break
-            for block in blocks:
-                block.list_free(only_switched=True)
-                gram += block.gram()
-            hessian = np.diag(penalty + 1e-9) + gram / (softness + inverse_sigma)
-            direction = -np.linalg.solve(hessian, gradient)
-            for block in blocks:
-                block.set_direction(direction)
-            for step in 0.5 ** np.arange(60):
-                slope = sum(block.derivatives(step)[0] for block in blocks)
-                if slope + penalty * (w + step * direction) @ direction <= 1e-12:
-                    break
-            w += step * direction
-            dual_weights += sum(block.move(step) for block in blocks)
-    return w
-
-
-@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
-@pytest.mark.parametrize(("n_rows", "n_cols"), [(500, 8), (40_000, 8)], ids=["small", "tall"])
-def test_newtons_method_over_two_blocks_reaches_the_optimum(loss, n_rows, n_cols):
-    X, y = classes(n_rows, n_cols)
-    squared = loss == "squared_hinge"
-    blocks = [new_block(X[part], y[part], squared=squared) for part in np.s_[:170, 170:]]
-    w = newton(blocks, n_cols, squared / 2, [0] if squared else 0.5 ** np.arange(16))
-    model = LinearSVC(loss=loss, tol=1e-10).fit(X, y)
-    assert_allclose(w, np.append(model.coef_, model.intercept_), atol=1e-5)
 
 
 def solve(X, y, method, n_threads, rows=None):
