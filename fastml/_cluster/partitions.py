@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import pairwise
+from itertools import compress, pairwise
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -51,12 +51,6 @@ def _n_rows(block: Data) -> int:
     return block.shape[0]
 
 
-def _delayed_blocks(data: Data) -> list[Any]:
-    """Optimised apart, X and y would each repeat a shuffle, perhaps with the rows in two orders."""
-    delayed = in_whole_rows(data).to_delayed(optimize_graph=False)
-    return list(delayed if is_frame(data) else delayed.ravel())
-
-
 def _as_dask(values: Data, name: str, n_blocks: int) -> Any:
     import dask.array
 
@@ -68,13 +62,18 @@ def _as_dask(values: Data, name: str, n_blocks: int) -> Any:
     return dask.array.from_array(values, len(values) // n_blocks + 1, name=False)
 
 
-def _loaded(workers: Workers, collections: list[Any]) -> list[tuple[list[Any], Array]]:
+def _loaded(workers: Workers, collections: list[Any]) -> list[tuple[Handles, Array]]:
     """Each one's blocks, and the rows at which they start and the last ends."""
-    delayed = [_delayed_blocks(each) for each in collections]
-    # Loaded together, they share the tasks that they have in common.
-    handles, loaded = iter(workers.load([block for each in delayed for block in each])), []
-    for collection, each in zip(collections, delayed):
-        blocks = [next(handles) for _ in each]
+    from dask.core import flatten
+    from dask.highlevelgraph import HighLevelGraph
+
+    collections = [in_whole_rows(each) for each in collections]
+    keys = [list(flatten(each.__dask_keys__())) for each in collections]
+    # Optimised apart, X and y would each repeat a shuffle, perhaps with the rows in two orders.
+    graph = HighLevelGraph.merge(*(each.__dask_graph__() for each in collections))
+    handles, loaded = iter(workers.load(graph, [key for each in keys for key in each])), []
+    for collection, each in zip(collections, keys):
+        blocks: Handles = [next(handles) for _ in each]
         sizes = [np.nan] if is_frame(collection) else collection.chunks[0]
         if np.isnan(sizes).any():
             sizes = workers.gather(workers.map(_n_rows, blocks))
@@ -145,7 +144,7 @@ def partition(
         raise ValueError("Found X with 0 sample(s), while a minimum of 1 is required.")
     for name, (_, own_starts) in zip(columns, others):
         check_length(range(own_starts[-1]), n_rows, name)
-    blocks, starts = [blocks[k] for k in np.flatnonzero(np.diff(starts))], np.unique(starts)
+    blocks, starts = list(compress(blocks, np.diff(starts))), np.unique(starts)
     aligned = [_aligned(workers, *each, starts) for each in others]
     results = workers.map(partial(_survey, read, weight), blocks, *aligned)
     surveys = workers.gather(workers.map(attrgetter("survey"), results))

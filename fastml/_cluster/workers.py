@@ -20,7 +20,7 @@ class Workers(Protocol):
     #: Once this returns False, a call that would wait raises OutOfTime.
     has_time: Callable[[], bool]
 
-    def load(self, delayed: Sequence[Any]) -> Handles: ...
+    def load(self, graph: Any, keys: list[Any]) -> Handles: ...
 
     def map(self, function: Callable[..., Any], *arguments: Handles) -> Handles:
         """The function must be pure: a lost result is computed again."""
@@ -40,8 +40,8 @@ class _Cluster:
         self._futures.update({id(future): future for future in futures})
         return futures
 
-    def load(self, delayed: Sequence[Any]) -> Handles:
-        return self._tracked(self.client.compute(list(delayed), optimize_graph=False))
+    def load(self, graph: Any, keys: list[Any]) -> Handles:
+        return self._tracked(self.client.get(graph, keys, sync=False))
 
     def map(self, function: Callable[..., Any], *arguments: Handles) -> Handles:
         # `pure` only names a task by a hash of its arguments, which takes time.
@@ -70,10 +70,10 @@ class _Threads:
         self.n_threads = n_threads
         self.has_time: Callable[[], bool] = lambda: True
 
-    def load(self, delayed: Sequence[Any]) -> Handles:
-        import dask
+    def load(self, graph: Any, keys: list[Any]) -> Handles:
+        from dask import base, threaded
 
-        return dask.compute(*delayed, optimize_graph=False)
+        return (base.get_scheduler() or threaded.get)(graph.cull(set(keys)), keys)
 
     def map(self, function: Callable[..., Any], *arguments: Handles) -> Handles:
         from dask.threaded import get
