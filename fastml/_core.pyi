@@ -177,7 +177,10 @@ class RemoteNewton:
     def request(self) -> tuple[Any, ...] | None:
         """The name and the arguments of the pass that it waits for."""
     def answer(self, sums: dict[str, Any]) -> None:
-        """That pass's sums over all the rows: scalars by their names in C, and any `array`."""
+        """That pass's sums over all the rows: scalars by their names in C, and any `array`.
+
+        Derivatives come with their `step`, which may be any within the search's bracket.
+        """
     def figures(self) -> tuple[int, float, float]:
         """Iterations, objective and relative gap, as of the last refresh or move."""
 

@@ -214,6 +214,15 @@ def test_a_warm_start_at_the_optimum_takes_fewer_steps(model):
     assert_optimal(model, X, y)
 
 
+def test_a_newton_step_takes_few_round_trips(monkeypatch):
+    trips = []
+    monkeypatch.setattr(Budget, "report", lambda self, **_: trips.append(1))
+    X, y = classification(2000, 6, noise=0.05)
+    X = X * np.logspace(0, 3, 6)  # which makes the line searches long
+    model = LinearSVC(loss="hinge").fit(blocks(X, 1000), y)
+    assert len(trips) <= 4 * model.n_iter_
+
+
 def test_max_iter_warns():
     X, y = classification(300, 4)
     with pytest.warns(ConvergenceWarning, match="max_iter=2 with a duality gap"):

@@ -237,8 +237,10 @@ bool fm_blocks_set_direction(fm_blocks *s, const double *direction) {
     return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction});
 }
 
-bool fm_blocks_derivatives(fm_blocks *s, double step) {
-    return run_pass(s, &(fm_pass){FM_PASS_DERIVATIVES, .step = step});
+bool fm_blocks_derivatives(fm_blocks *s, double *step) {
+    if (!run_pass(s, &(fm_pass){FM_PASS_DERIVATIVES, .step = *step})) return false;
+    if (s->problem->exchange) *step = s->problem->exchange->pass.step;
+    return true;
 }
 
 bool fm_blocks_list_free(fm_blocks *s, bool only_switched) {

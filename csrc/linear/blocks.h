@@ -81,7 +81,8 @@ bool fm_blocks_move(fm_blocks *blocks, double step, double *dual_weights);
 bool fm_blocks_smooth(fm_blocks *blocks, double inverse_sigma, double max_curvature,
                       double *dual_weights);
 bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction);
-bool fm_blocks_derivatives(fm_blocks *blocks, double step);
+/* Rows that are elsewhere may answer for another step that they have measured, and set `step`. */
+bool fm_blocks_derivatives(fm_blocks *blocks, double *step);
 bool fm_blocks_list_free(fm_blocks *blocks, bool only_switched);
 /* Only if the options allow factorising. `gram` is the values of an fm_gram_square. */
 bool fm_blocks_add_gram(fm_blocks *blocks, double *gram);

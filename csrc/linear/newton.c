@@ -179,8 +179,8 @@ static line_search open_line(const newton_state *s) {
 static bool search_line(newton_state *s) {
     line_search *line = &s->line;
     while (line->decrement > 0 && line->n_trials < MAX_SEARCH_STEPS) {
+        if (!fm_blocks_derivatives(&s->blocks, &line->step)) return false;
         double step = line->step;
-        if (!fm_blocks_derivatives(&s->blocks, step)) return false;
         const fm_derivatives penalty = penalty_derivatives(s, step),
                              loss = s->blocks.sums.derivatives;
         const double slope = penalty.slope + loss.slope,

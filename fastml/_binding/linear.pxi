@@ -188,7 +188,7 @@ cdef class RemoteNewton:
         elif p.kind == FM_PASS_SMOOTH:
             e.sums.losses.total = sums["total"]
         elif p.kind == FM_PASS_DERIVATIVES:
-            e.sums.derivatives = sums
+            e.sums.derivatives, e.request.step = sums, sums["step"]
         elif p.kind == FM_PASS_LIST:
             e.sums.counts = sums
         cdef size_t j

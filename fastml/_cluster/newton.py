@@ -10,6 +10,7 @@ import numpy as np
 from fastml import _core
 from fastml._budget import Budget
 from fastml._cluster import passes
+from fastml._cluster.line import Line
 from fastml._cluster.partitions import Partitions
 from fastml._cluster.passes import Answers, Pass, Plan, Pose, Sums
 from fastml._cluster.workers import Handles, OutOfTime, Workers
@@ -28,6 +29,9 @@ STATE_BYTES_PER_ROW, SMALL_STATE_BYTES = 120, 1 << 28
 READING_PASSES = {"derivatives", "gram", "diagonal", "product"}
 #: After this many whole steps in a row, the next is taken before the line search has approved it.
 TRUSTED_WHOLE_STEPS = 2
+#: A pass measures further step lengths, up to this many, while a block's rows times their number
+#: stay below that, which takes about as long as scheduling a task.
+MAX_OTHER_STEPS, OTHER_STEP_ROWS = 12, 1_000_000
 
 
 class Solution(NamedTuple):
@@ -41,7 +45,9 @@ class Solution(NamedTuple):
 class _Problem:
     """A solver, and the passes that have been made ahead of its asking."""
 
-    def __init__(self, solver: _core.RemoteNewton, weights: Array, factorises: bool) -> None:
+    def __init__(
+        self, solver: _core.RemoteNewton, weights: Array, factorises: bool, n_other_steps: int
+    ) -> None:
         self.solver, self.weights, self.factorises = solver, weights, factorises
         #: The last weights that were measured.
         self.solution = Solution(weights.copy())
@@ -49,7 +55,7 @@ class _Problem:
         #: The rows' present state, among those that the last update went through.
         self.origin = 0
         self.was_updated = False
-        self.n_whole_steps = 0
+        self.line, self.n_whole_steps, self.n_other_steps = Line(), 0, n_other_steps
 
     def _likely_after(self, request: Pass) -> list[Pass]:
         """A wrong guess costs its arithmetic, and a right one saves a round trip."""
@@ -57,15 +63,33 @@ class _Problem:
         hessian_sum: Pass = ("gram",) if self.factorises else ("diagonal",)
         if name == "open":
             return [("refresh", self.weights.copy() if self.weights.any() else None)]
+        if name == "direction" and self.n_whole_steps >= TRUSTED_WHOLE_STEPS:
+            return [("derivatives", 1.0), ("move", 1.0), *self._likely_after(("move", 1.0))]
         if name == "direction":
-            move, is_trusted = ("move", 1.0), self.n_whole_steps >= TRUSTED_WHOLE_STEPS
-            return [("derivatives", 1.0), *([move, *self._likely_after(move)] * is_trusted)]
+            return [("derivatives", 1.0), *self._likely_after(("derivatives", 1.0))]
+        if name == "derivatives":
+            return [(name, step) for step in self.line.others(first, self.n_other_steps)]
         if name == "smooth" and self.factorises and first and self.solution.n_iter:
             # A later round leaves so few rows free that their Gram matrix is built anew.
             return [("list", True), ("list", False), hessian_sum]
         if name in ("smooth", "move"):
             return [("list", self.factorises), hessian_sum]
         return [hessian_sum] if name == "list" else []
+
+    def _accept(self) -> tuple[Pass, Sums]:
+        self.origin += self.was_updated
+        return self.ahead.popleft()
+
+    def _known_answer(self, request: Pass) -> Sums | None:
+        if request[0] == "direction":
+            self.line = Line()
+        if request[0] != "derivatives":
+            return self._accept()[1] if self.ahead and _is_same(self.ahead[0][0], request) else None
+        while self.ahead and self.ahead[0][0][0] == "derivatives":
+            (_, measured), sums = self._accept()
+            self.line.trials[measured] = sums | {"step": measured}
+        step = self.line.nearest_trial(request[1])
+        return None if step is None else self.line.trials[step]
 
     def next_plan(self, budget: Budget) -> Plan | None:
         """Runs the solver until it needs the workers. None once it has finished."""
@@ -79,11 +103,10 @@ class _Problem:
             is_measured = False
             if request is None:
                 continue
-            if not (self.ahead and _is_same(self.ahead[0][0], request)):
+            if (sums := self._known_answer(request)) is None:
                 self.ahead.clear()
                 return Plan(self.origin, [request, *self._likely_after(request)])
-            self.solver.answer(self.ahead.popleft()[1])
-            self.origin += self.was_updated
+            self.solver.answer(sums)
             is_measured = request[0] in ("refresh", "move")
             if request[0] == "move":
                 self.n_whole_steps = self.n_whole_steps + 1 if request[1] == 1 else 0
@@ -144,7 +167,8 @@ class ClusterNewton:
             factorises=self.factorises,
             n_threads=self.budget.n_threads,
         )
-        return _Problem(solver, weights, self.factorises)
+        n_other_steps = min(MAX_OTHER_STEPS, OTHER_STEP_ROWS * len(self.data.X) // self.data.n_rows)
+        return _Problem(solver, weights, self.factorises, n_other_steps)
 
     def _solve_together(self, problems: dict[int, _Problem]) -> None:
         workers, X = self.workers, self.data.X
