@@ -156,7 +156,7 @@ class Linear(Solver):
         """Status, iterations, distance, objective, relative gap."""
 
 class RemoteNewton:
-    """Newton's method on rows that are elsewhere. It pauses for each pass over them."""
+    """Newton's method under the L2 penalty, which pauses for each pass over rows elsewhere."""
     def __init__(
         self,
         weights: Array,
@@ -165,7 +165,6 @@ class RemoteNewton:
         tol: float,
         max_iter: int,
         squared: bool,
-        l1: bool,
         fit_intercept: bool,
         intercept_penalty: float,
         factorises: bool,

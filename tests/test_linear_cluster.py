@@ -53,9 +53,8 @@ def objectives(model, X, y, weights=None):
         slacks = np.abs(y[:, None] - scores) - model.epsilon
     if model.fit_intercept and model.intercept_scaling:
         coef = np.column_stack([coef, model.intercept_ / model.intercept_scaling])
-    is_l1 = getattr(model, "penalty", None) == "l1"
     losses = costs * np.maximum(slacks, 0) ** (2 if "squared" in model.loss else 1)
-    return (np.abs(coef) if is_l1 else coef**2 / 2).sum(1) + losses.sum(0)
+    return (coef**2).sum(1) / 2 + losses.sum(0)
 
 
 def assert_optimal(model, X, y, weights=None):
@@ -114,13 +113,6 @@ def test_the_fit_is_the_optimum(model, kind):
 def test_wide_sparse_rows_take_conjugate_gradients(model):
     X, y = classification(120, 2600, 3, density=0.01)
     assert_optimal(model.fit(blocks(X, 60).map_blocks(sparse.csr_array), y), X, y)
-
-
-def test_the_l1_penalty_zeroes_weights():
-    X, y = classification(300, 10)
-    model = LinearSVC("l1", C=0.01).fit(blocks(X), y)
-    assert_optimal(model, X, y)
-    assert (model.coef_ == 0).any()
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])
@@ -238,7 +230,7 @@ def test_a_fit_with_no_time_predicts_the_heavier_class():
 
 
 def test_what_cannot_be_distributed_is_refused():
-    X, y = classification(30, 2600, 3)
+    X, y = classification(30, 4, 3)
     for model in LinearSVC(multi_class="crammer_singer"), LinearSVC("l1"):
         with pytest.raises(ValueError, match="cannot be distributed"):
             model.fit(blocks(X), y)

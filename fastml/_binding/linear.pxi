@@ -128,13 +128,13 @@ cdef class RemoteNewton:
     cdef void *state
     cdef object weights
 
-    def __cinit__(self, weights, *, size_t n_rows, double tol, int64_t max_iter, bint squared, bint l1,
+    def __cinit__(self, weights, *, size_t n_rows, double tol, int64_t max_iter, bint squared,
                   bint fit_intercept, double intercept_penalty, bint factorises, size_t n_threads):
         cdef fm_linear_options *o = &self.options
         cdef fm_linear_problem *p = &self.problem
-        if not (n_rows and len(weights) > 1 and 1 <= n_threads <= FM_MAX_THREADS and factorises >= l1):
-            raise ValueError("Newton's method needs rows, columns, threads, and for L1 to factorise")
-        o.X.n_cols, o.squared, o.l1, o.factorises, o.n_own_cores = len(weights) - 1, squared, l1, factorises, 1
+        if not (n_rows and len(weights) > 1 and 1 <= n_threads <= FM_MAX_THREADS):
+            raise ValueError("Newton's method needs rows, columns and threads")
+        o.X.n_cols, o.squared, o.factorises, o.n_own_cores = len(weights) - 1, squared, factorises, 1
         o.fit_intercept, o.intercept_penalty = fit_intercept, intercept_penalty
         p.options, p.exchange, p.n_rows, p.tol, p.max_iter = o, &self.exchange, n_rows, tol, max_iter
         self.weights, p.weights = weights, writable_doubles(weights, len(weights))

@@ -161,7 +161,6 @@ class ClusterNewton:
             tol=tol,
             max_iter=min(max_iter, 2**62),
             squared=self.objective.is_squared,
-            l1=self.objective.is_l1,
             fit_intercept=self.objective.intercept_scaling != 0,
             intercept_penalty=(self.objective.intercept_scaling or np.inf) ** -2,
             factorises=self.factorises,

@@ -13,7 +13,6 @@ from fastml._cluster.passes import Pose
 from fastml._cluster.workers import Workers, dask_workers
 from fastml._labels import check_labels, find_classes, require_two_classes, weigh_numbered
 from fastml._solvers.problems import Objective, Status
-from fastml._solvers.routes import MAX_FACTORISED_COLUMNS
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_targets
@@ -69,8 +68,6 @@ def _partition(
     read: ReadTargets,
 ) -> Partitions:
     validate_data(machine, without_rows(data[0]), skip_check_array=True)
-    if objective.is_l1 and machine.n_features_in_ > MAX_FACTORISED_COLUMNS:
-        _refuse(f"penalty='l1' on more than {MAX_FACTORISED_COLUMNS} columns", "penalty='l2'")
     partitions = partition(workers, data, read, may_shift=objective.intercept_scaling is None)
     costs_of_rows(machine.C, np.array([partitions.largest_weight]), 1)  # checks their range
     return partitions
@@ -131,6 +128,8 @@ def fit_classes(
 ) -> None:
     if machine.multi_class == "crammer_singer":
         _refuse("multi_class='crammer_singer'", "multi_class='ovr'")
+    if objective.is_l1:  # Newton's method alone too often stalls on it
+        _refuse("penalty='l1'", "penalty='l2'")
     with dask_workers(training.n_threads) as workers:
         partitions = _partition(machine, workers, data, objective, _read_labels)
         # Each class of each block stands for its rows, with their total weight.

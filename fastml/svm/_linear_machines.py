@@ -155,7 +155,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit to X (n_samples, n_features) and the labels y (n_samples,).
 
-        In `sample_weight` (n_samples,), a row of weight k counts as k rows.
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows. A Dask array or frame
+        is fitted where its blocks lie.
         """
         with Training(self, (X, y, sample_weight)) as training:
             self._check_combination()
@@ -282,7 +283,8 @@ class LinearSVR(LinearRegressor, LinearMachine):
     def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
         """Fit to X (n_samples, n_features) and the targets y (n_samples,).
 
-        In `sample_weight` (n_samples,), a row of weight k counts as k rows.
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows. A Dask array or frame
+        is fitted where its blocks lie.
         """
         with Training(self, (X, y, sample_weight)) as training:
             if not self.dual and self.loss == "epsilon_insensitive":
