@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CORE := $(shell find csrc fastml -name '*.[ch]' -o -name '*.pyx' -o -name '*.pxi')
 
-.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large exact bench bench-compare clean local
+.PHONY: demo test audit lint docs pictures race publish scaling thresholds breadth sampled stopping large exact bench bench-compare clean local cluster
 
 demo: .venv/built
 	$(BIN)/python examples/demo.py
@@ -54,6 +54,9 @@ exact: .venv/built
 
 local: .venv/has-test
 	$(BIN)/python -m bench.local $(ARGS)
+
+cluster: .venv/has-test
+	$(BIN)/python -m bench.cluster $(ARGS)
 
 bench: .venv/has-test
 	$(BIN)/python -m pytest bench/test_speed.py $(ARGS)
