@@ -204,9 +204,15 @@ def _in_time(task: KernelTask, training: Training, seed: int | None) -> Attribut
 
 
 def fit_machine(
-    machine: Estimator, training: Training, X: Data, y: Data, sample_weight: Data
+    machine: Estimator,
+    training: Training,
+    X: Data,
+    y: Data,
+    sample_weight: Data,
+    wants_unfinished: bool = True,
 ) -> None:
-    """Gives the machine its fitted attributes."""
+    """Gives the machine its fitted attributes. Without `wants_unfinished`, no time is spent on
+    making a good model of a fit that is cut short."""
     state, settings, loss = machine.__dict__, Settings.of(machine), loss_of(machine)
     earlier = refreshed(state).copy() if state["warm_start"] and "_model" in state else None
     objects = {"_training_objects": X} if callable(settings.kernel) else {}
@@ -223,7 +229,7 @@ def fit_machine(
     seed = seed_from(state["random_state"]) if calibrates(machine) else None
     # A subsample's model would be no step towards the whole for a later, warm fit.
     is_plain = not (state["warm_start"] or task.rows.is_linear or np.inf == settings.C)
-    if training.deadline < np.inf and is_plain:
+    if training.deadline < np.inf and is_plain and wants_unfinished:
         attributes = _in_time(task, training, seed)
     else:
         attributes = _fitted(task, training, earlier, seed)

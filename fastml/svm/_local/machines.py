@@ -35,7 +35,7 @@ def _fit_cell(
     training.stop_requests = stop_requests
     try:
         if training.has_time():
-            fit_machine(machine, training, *data)
+            fit_machine(machine, training, *data, wants_unfinished=False)
     except NotSeparableError as error:
         return error, None
     return None if training.timed_out else machine, training.complaint
@@ -122,7 +122,7 @@ class Fitter:
             fit_machine(machine, training, *self._data(rows))
         except NotSeparableError as error:
             raise self._among_all_rows(error, rows) from None
-        whole.timed_out = training.timed_out
+        whole.timed_out, whole.stopped_model = training.timed_out, training.stopped_model
         return machine, training.complaint
 
     def fit_each(

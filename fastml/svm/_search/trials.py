@@ -102,7 +102,8 @@ class _Fitter:
         """Calibration costs several fits, beside which a warm start would save little."""
         machine = clone(self.machine).set_params(C=C)
         if self.training.has_time():
-            fit_machine(machine, self.training, self.rows.X, self.rows.y, self.rows.weights)
+            _, X, y, weights = self.rows
+            fit_machine(machine, self.training, X, y, weights, wants_unfinished=False)
         return [machine] if self.training.has_time() else []
 
 
