@@ -212,7 +212,8 @@ static void share(slot *s, const fm_loop *loop, size_t first, size_t count, size
     POKE(s->scratch_bytes, loop->scratch.bytes);
     POKE(s->ancestors, outer ? PEEK(outer->ancestors) | bit_of(outer) : 0);
     POKE(s->n_unfinished, count);
-    ticket seen = {0, (uint16_t)count, PEEK(s->unclaimed).serial + 1};
+    ticket seen = PEEK(s->unclaimed);
+    seen = (ticket){0, (uint16_t)count, seen.serial + 1};
     atomic_store(&s->unclaimed, seen);
     start_workers(n_threads);
     wake_some(n_threads);
