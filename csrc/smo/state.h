@@ -200,7 +200,8 @@ FM_INLINE bool is_unsettled(const smo_state *s, size_t row, size_t v) {
     FOR_FOLDS(s) {
         const double excess =
             gradient_of(p, row, v) - s->extremes[k].multipliers[group_of(s, p, v)];
-        is_found |= (can_rise(p, v) & (excess <= 0)) | (can_fall(p, v) & (excess >= 0));
+        is_found |= can_rise(p, v) & (excess <= 0);
+        is_found |= can_fall(p, v) & (excess >= 0);
     }
     return is_found;
 }
