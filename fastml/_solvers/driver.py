@@ -92,7 +92,9 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     """What the solutions themselves show to be needed, where that is less than was asked for."""
     objective, tol, violation = problems.objective, problems.tol, solutions.violation
     if objective.loss is Loss.ONE_CLASS:
-        level = np.maximum(np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units)
+        level, lowest = np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units
+        if level < lowest:
+            return tol * lowest
         # A constant in the kernel raises the level, but not the differences that rank the rows.
         scores = solutions.scores[(solutions.coef == 0) | (solutions.coef == problems.costs)]
         spread = np.ptp(scores) if len(scores) > 1 else np.inf
