@@ -236,6 +236,9 @@ def judge(case: Case, model: Any, peer: Any, has_warned: bool) -> None:
             * _unit(case, model, kernel, pair[0])
             * np.abs(pair[0].coef - pair[1].coef).sum()
         )
+        # Coefficients whose sum is off gain that error times the intercept.
+        level = model.intercept_[pair[0].number] - case.is_regression * np.median(pair[0].targets)
+        gain += abs(level * (pair[0].coef.sum() - pair[1].coef.sum()))
         require_at_most(
             "the dual objective beside scikit-learn's", ours, theirs + gain + doubt + more
         )

@@ -189,8 +189,8 @@ def _without_spare_size(
 
 def _summing_to_zero(problems: Problems, solutions: Solutions) -> Solutions:
     """In a nu regression a row's two sides may nearly cancel, and leave their rounding behind."""
-    limits = np.sign(solutions.coef) * problems.costs
-    lower, upper, totals = np.minimum(limits, 0), np.maximum(limits, 0), np.zeros(len(problems))
+    lower, upper = -problems.costs * (solutions.coef < 0), problems.costs * (solutions.coef > 0)
+    totals = np.zeros(len(problems))
     return solutions._replace(
         coef=_core.feasible(solutions.coef, lower, upper, problems.starts, totals)
     )

@@ -13,6 +13,8 @@ from fastml._typing import Array
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
 _FLOAT32_LIMIT = 1e-2
 _FLOAT64_ROUNDING = 2.0**-53
+# A long solve's updates can leave this many roundings of its largest term in a score.
+_DRIFT = 1000
 # To copy a value of a support vector into the model, if the memory for it is new to the process.
 _COPY_SECONDS = 6e-9
 
@@ -37,8 +39,17 @@ class Smo:
         is_possible = error < np.inf and 1e-15 < largest < 1e15
         return error if is_possible and (is_safe or self.precision == "float32") else 0.0
 
+    def _may_have_drifted(self, rows: Rows, problems: Problems, solutions: Solutions) -> bool:
+        """Whether the rounding of all the updates to the scores could matter to the tolerance."""
+        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * float(np.abs(solutions.coef).max())
+        is_near = _DRIFT * rounding > problems.tol * problems.units.min()
+        return is_near and not rows.is_linear and bool(solutions.are(Status.CONVERGED).all())
+
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
+        if self._may_have_drifted(rows, problems, solutions) and budget.has_time():
+            afresh = solutions._replace(noise=solutions.noise + np.inf)
+            solutions = self._solve(rows, problems, afresh, budget)
         if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.are(Status.SPLIT))):
             apart = self._solve(rows, problems.take(split), solutions.take(problems, split), budget)
             solutions = solutions.replaced(problems, split, apart)

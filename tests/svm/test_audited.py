@@ -124,7 +124,18 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
 
 @pytest.mark.parametrize(
     "seed",
-    [3307025, 3310915, 45495523, 634626476, 634628615, 634633924, 634640006, 634641494, 634657841],
+    [
+        3307025,
+        3310915,
+        45495523,
+        634626476,
+        634628615,
+        634633924,
+        634640006,
+        634641494,
+        634657841,
+        178051437,
+    ],
 )
 def test_the_audit_s_finds_stay_mended(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
