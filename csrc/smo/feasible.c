@@ -7,7 +7,7 @@ void fm_make_feasible(double *beta, const double *lower, const double *upper, si
                       double total) {
     double excess = -total, size = 0;
     for (size_t i = 0; i < n; i++) {
-        assert(lower[i] <= 0 && 0 <= upper[i]);
+        assert(!(lower[i] < upper[i]) || (lower[i] <= 0 && 0 <= upper[i]));
         /* Scaling leaves values a rounding error short of their bounds. */
         if (beta[i] <= lower[i] * (1 - 1e-12)) beta[i] = lower[i];
         if (beta[i] >= upper[i] * (1 - 1e-12)) beta[i] = upper[i];

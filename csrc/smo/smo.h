@@ -58,7 +58,8 @@ typedef struct {
 
 extern const fm_solver fm_smo_solver;
 
-/* Moves beta a little, so that it lies within its bounds, which enclose 0, and sums to `total`. */
+/* Moves beta a little, so that it lies within its bounds and sums to `total`. The bounds are equal
+ * or enclose 0. */
 void fm_make_feasible(double *beta, const double *lower, const double *upper, size_t n,
                       double total);
 

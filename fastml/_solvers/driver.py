@@ -32,7 +32,8 @@ _MAX_TIGHTENINGS = 8
 _MAX_FALL = 1000
 # While a nu's margin has yet to show, a tightening gets this many iterations, and this many a row.
 _SEARCH_ITERATIONS, _SEARCH_ITERATIONS_PER_ROW = 20_000, 30
-# One class's tolerance follows its scores' level down to this share of the problem's unit.
+# One class's tolerance follows its scores' level down to this share of the problem's unit,
+# or of its mean weight if that is less.
 _LOWEST_LEVEL = 1e-3
 # It also follows this many times the range of the scores, down to that share of their level.
 _SPREADS, _FINEST_SPREAD = 10, 1e-8
@@ -92,7 +93,8 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     """What the solutions themselves show to be needed, where that is less than was asked for."""
     objective, tol, violation = problems.objective, problems.tol, solutions.violation
     if objective.loss is Loss.ONE_CLASS:
-        level, lowest = np.abs(solutions.intercepts), _LOWEST_LEVEL * problems.units
+        level = np.abs(solutions.intercepts)
+        lowest = _LOWEST_LEVEL * np.minimum(problems.units, problems.costs.mean())
         if level < lowest:
             return tol * lowest
         # A constant in the kernel raises the level, but not the differences that rank the rows.
