@@ -138,7 +138,8 @@ class ActiveSetSolver:
                 break
         coef = np.zeros(len(signs))
         coef[active.support] = active.coef
-        violation = abs(1 - (signs * (scores + intercept))[counts].min())
+        margins = signs * (scores + intercept)
+        violation = np.abs(1 - margins[active.support]).max(initial=abs(1 - margins[counts].min()))
         status = Status.MAX_ITER if active.n_steps >= self.max_iter else Status.STALLED
         status = Status.CONVERGED if violation <= problem.tol else status
         solution = start._replace(

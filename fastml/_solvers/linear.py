@@ -43,7 +43,8 @@ def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
     is_balanced = np.abs(problems.sums(coef)) <= 1e-11 * problems.sums(np.abs(coef))
     exact = measured_with_weights(problems, solutions._replace(coef=coef))
     primal, is_solved = solutions.gap - solutions.objective, is_solved & is_balanced
-    objective = np.where(is_solved, exact.objective, solutions.objective)
+    has_moved = problems.sums(coef != solutions.coef) > 0
+    objective = np.where(is_solved & has_moved, exact.objective, solutions.objective)
     status = np.where(solutions.are(Status.CONVERGED), Status.STALLED, solutions.status)
     return exact._replace(
         status=np.where(is_solved, Status.CONVERGED, status),

@@ -136,6 +136,8 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
         634657841,
         178051437,
         992815160,
+        992836530,
+        992837545,
     ],
 )
 def test_the_audit_s_finds_stay_mended(seed):
