@@ -32,8 +32,9 @@ def this_run() -> dict[str, Any]:
 
     installed = {each.name: each.version for each in distributions()}
     commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], cwd=ROOT, capture_output=True)
+    words = ["DIR" if Path(word).is_absolute() else word for word in sys.orig_argv[1:]]
     return {
-        "command": shlex.join(["python", *sys.orig_argv[1:]]),
+        "command": shlex.join(["python", *words]),
         "date": date.today().isoformat(),
         "commit": commit.stdout.decode().strip(),
         "processor": _processor(),
