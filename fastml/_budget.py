@@ -24,7 +24,7 @@ class Budget:
         self.bar: tqdm | None = None
         #: Shown beside a solver's distance from it.
         self.tol: float | None = None
-        #: A rough share of the work that is done, if `part` has said what the work is.
+        #: A rough share of the work that is done, if `begin_part` has said what the work is.
         self.share_done = 0.0
         #: Called between slices.
         self.on_slice: Callable[[], None] | None = None

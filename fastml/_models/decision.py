@@ -127,7 +127,7 @@ class KernelDecision:
         coef, cells = plain_array(self.coef, float), self._cells
         if cells is not None:
             # Two classes share their coefficients' line, and so their cells.
-            order = np.lexsort((cells, np.arange(len(sizes)).repeat(sizes) * (len(sizes) > 2)))
+            order = np.lexsort((cells, self._groups * (len(sizes) > 2)))
             rows, coef, cells = rows[order], coef.take(order, 1), cells[order]
         return _core.Predictor(self.points, rows, sizes, coef, np.dtype(dtype), n_threads, cells)
 
@@ -214,10 +214,8 @@ class KernelDecision:
     def _per_pair(self, values: Array, groups: Array) -> Array:
         """Each pair's sum of values that are laid out as the coefficients are."""
         k = len(self.n_support)
-        sums, (first, second) = (
-            np.array([np.bincount(groups, line, k) for line in values]),
-            np.triu_indices(k, 1),
-        )
+        sums = np.array([np.bincount(groups, line, k) for line in values])
+        first, second = np.triu_indices(k, 1)
         return sums[second - 1, first] + sums[first, second] if k > 1 else sums[0]
 
     @lazy
@@ -227,17 +225,12 @@ class KernelDecision:
         Independent errors add in squares. But vectors of equal norm, as copies and rows of few
         distinct values are, round alike, and so does the row that they are all compared with.
         """
-        k, norms, groups, per_pair = (
-            len(self.n_support),
-            self.points.norms,
-            self._groups,
-            self._per_pair,
-        )
+        k, norms, groups = len(self.n_support), self.points.norms, self._groups
         order = np.lexsort((norms, groups))
         is_first = (np.diff(norms[order], prepend=-1) != 0) | (np.diff(groups, prepend=0) != 0)
         alike = np.add.reduceat(np.abs(self.coef[:, order]), np.flatnonzero(is_first), 1)
-        net = np.abs(per_pair(self.coef, groups))
-        growths = np.sqrt(per_pair(alike**2, groups[is_first])) + net / 4
+        net = np.abs(self._per_pair(self.coef, groups))
+        growths = np.sqrt(self._per_pair(alike**2, groups[is_first])) + net / 4
         # The roundings of a sum add in squares too. One value's is spread over several lanes.
         n_terms = min(self.n_support.max(), _MAX_SUMMED) / (1 if k > 2 else 16)
-        return growths + 1e-12, (2 + np.sqrt(n_terms) / 2) * per_pair(alike, groups[is_first])
+        return growths + 1e-12, (2 + np.sqrt(n_terms) / 2) * self._per_pair(alike, groups[is_first])

@@ -41,9 +41,11 @@ class Smo:
 
     def _may_have_drifted(self, rows: Rows, problems: Problems, solutions: Solutions) -> bool:
         """Whether the rounding of all the updates to the scores could matter to the tolerance."""
+        if rows.is_linear:
+            return False
         rounding = _FLOAT64_ROUNDING * rows.kernel_bound * float(np.abs(solutions.coef).max())
         is_near = _DRIFT * rounding > problems.tol * problems.units.min()
-        return is_near and not rows.is_linear and bool(solutions.are(Status.CONVERGED).all())
+        return is_near and bool(solutions.are(Status.CONVERGED).all())
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
