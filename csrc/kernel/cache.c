@@ -76,19 +76,31 @@ void fm_cache_follow(fm_cache *c, const int32_t *active, size_t n_active) {
     else if ((n_active - c->n_extras) * 4 < c->n_columns * 3) drop_inactive(c);
 }
 
-FM_INLINE void move_slot(fm_cache *c, size_t slot, const size_t size) {
-    char *to = (char *)c->values + slot * c->stride * size;
-    const char *from = (char *)c->values + (size_t)c->old_slots[slot] * c->old_stride * size;
-    const int32_t *old_columns = c->old_columns;
-    for (size_t i = 0, n = c->n_columns; i < n; i++)
-        memmove(to + i * size, from + (size_t)old_columns[i] * size, size);
+/* `to` may be `from`, or before it, if the columns ascend. */
+FM_INLINE void gather_of(char *to, const char *from, const int32_t *columns, size_t count,
+                         const size_t size) {
+    for (size_t i = 0; i < count; i++)
+        memmove(to + i * size, from + (size_t)columns[i] * size, size);
+}
+
+static void gather(fm_dtype dtype, void *to, const void *from, const int32_t *columns,
+                   size_t count) {
+    if (dtype == FM_FLOAT32) gather_of(to, from, columns, count, sizeof(float));
+    else gather_of(to, from, columns, count, sizeof(double));
+}
+
+void fm_cache_fetch(const fm_cache *c, int32_t row, const int32_t *columns, size_t count,
+                    void *values) {
+    gather(c->dtype, values, fm_cache_row(c, row), columns, count);
 }
 
 static void move_slots(void *context, size_t task, void *scratch) {
     (void)scratch;
-    fm_cache *c = context;
-    if (c->dtype == FM_FLOAT32) move_slot(c, c->n_moved + task, sizeof(float));
-    else move_slot(c, c->n_moved + task, sizeof(double));
+    const fm_cache *c = context;
+    const size_t slot = c->n_moved + task;
+    gather(c->dtype, fm_at(c->values, c->dtype, slot * c->stride),
+           fm_at(c->values, c->dtype, (size_t)c->old_slots[slot] * c->old_stride), c->old_columns,
+           c->n_columns);
 }
 
 void fm_cache_step(fm_cache *c, size_t n_threads) {

@@ -35,6 +35,10 @@ FM_INLINE bool fm_cache_busy(const fm_cache *cache) { return cache->n_moved < ca
 /* Gives the row the next slot, for the caller to fill. Returns false if there is none. */
 bool fm_cache_admit(fm_cache *cache, int32_t row);
 
+/* values[i] = the row's value in columns[i]. */
+void fm_cache_fetch(const fm_cache *cache, int32_t row, const int32_t *columns, size_t count,
+                    void *values);
+
 FM_INLINE void *fm_cache_row(const fm_cache *cache, int32_t row) {
     assert(!fm_cache_busy(cache) && cache->slot_of[row] >= 0);
     return fm_at(cache->values, cache->dtype, (size_t)cache->slot_of[row] * cache->stride);

@@ -9,6 +9,8 @@
 
 /* In multiply-adds. Cheaper values are recomputed faster than they are stored and fetched. */
 #define CACHED_VALUE_COST 100
+/* From this cost on, even scattered values are fetched faster than dense rows give them. */
+#define LOOKED_UP_VALUE_COST 512
 /* A step has this much work for each thread, but stays short even if those share one core. */
 #define STEP_COST 400000000
 #define MAX_STEP_THREADS 8
@@ -174,6 +176,14 @@ fm_dtype fm_scorer_dtype_for(const fm_scorer *s, fm_dtype wanted, const int32_t 
     return n_far * ROWS_PER_FAR_ROW > count ? FM_FLOAT64 : wanted;
 }
 
+/* Lists the new slots' columns. False if one has none, or if to compute values is as quick. */
+static bool can_look_up(fm_scorer *s, fm_weighted_rows sources) {
+    bool can = s->value_cost >= LOOKED_UP_VALUE_COST || fm_is_sparse(&s->packs->data->X);
+    for (size_t i = 0; can && i < sources.count; i++)
+        can = (s->columns[i] = s->cache.column_of[sources.index[i]]) >= 0;
+    return can;
+}
+
 static bool compute(const piece *p, const fm_scorer_job *job) {
     fm_scorer *s = p->scorer;
     fm_pack *pack =
@@ -192,6 +202,9 @@ static bool compute(const piece *p, const fm_scorer_job *job) {
         sweep.by_source =
             fm_at(fm_cache_row(&s->cache, p->sources.index[0]), s->dtype, s->first_target);
         sweep.stride = s->cache.stride;
+        sweep.cache = &s->cache, sweep.source_columns = s->columns;
+        if (can_look_up(s, p->sources))
+            sweep.n_filled = (size_t)s->cache.slot_of[p->sources.index[0]];
     } else {
         sweep.sums = s->scores;
     }

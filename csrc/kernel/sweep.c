@@ -1,6 +1,8 @@
 /* Runs many target rows past one pack of sources, on several threads. */
 #include "sweep.h"
 
+#include <string.h>
+
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
 
@@ -20,18 +22,41 @@ typedef struct {
     size_t block_rows, task_rows;
 } sweep_job;
 
+static bool is_filled(const fm_sweep *sweep, size_t target) {
+    return sweep->n_filled && (size_t)sweep->cache->slot_of[sweep->index[target]] < sweep->n_filled;
+}
+
+/* Spreads the computed targets' values out, and looks the others up in between. */
+static void look_up_filled(const fm_sweep *sweep, const fm_kernel_block *block, size_t first,
+                           size_t count) {
+    const fm_pack *pack = block->pack;
+    for (size_t t = count, n_computed = block->n_rows; t-- > n_computed;) {
+        void *values = fm_at(block->values, pack->dtype, t * block->stride);
+        if (is_filled(sweep, first + t))
+            fm_cache_fetch(sweep->cache, sweep->index[first + t], sweep->source_columns,
+                           pack->count, values);
+        else
+            memcpy(values, fm_at(block->values, pack->dtype, --n_computed * block->stride),
+                   pack->count * fm_size_of(pack->dtype));
+    }
+}
+
 static void run_block(const fm_sweep *sweep, size_t first, size_t count,
                       fm_kernel_scratch scratch) {
     const fm_pack *pack = sweep->pack;
     const fm_simd *simd = fm_simd_for(pack->dtype);
     int32_t rows[FM_MAX_BLOCK_ROWS];
     double sums[FM_MAX_FOLDS * FM_MAX_BLOCK_ROWS];
-    for (size_t t = 0; t < count; t++) rows[t] = sweep->rows[fm_index(sweep->index, first + t)];
+    size_t n_computed = 0;
+    for (size_t t = first; t < first + count; t++) {
+        rows[n_computed] = sweep->rows[fm_index(sweep->index, t)];
+        n_computed += !is_filled(sweep, t);
+    }
     fm_kernel_block block = {
         .pack = pack,
         .targets = pack->data,
         .rows = rows,
-        .n_rows = count,
+        .n_rows = n_computed,
         .scratch = scratch,
         .values = scratch.values,
         .stride = pack->width + 16,
@@ -42,6 +67,7 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count,
         block.stride = sweep->stride;
     }
     simd->kernel_block(&block);
+    look_up_filled(sweep, &block, first, count);
     if (sweep->sums && !block.sums) simd->weigh_values(&block, sums);
     for (size_t k = 0; sweep->sums && k < pack->n_folds; k++)
         for (size_t t = 0; t < count; t++)
@@ -63,6 +89,7 @@ static void run_task(void *context, size_t task, void *scratch) {
 void fm_sweep_run(const fm_sweep *sweep) {
     assert(!!sweep->sums + !!sweep->by_target + !!sweep->by_source == 1);
     assert(!sweep->sums || sweep->index);
+    assert(!sweep->n_filled || (sweep->by_source && sweep->index));
     size_t value_cost = fm_value_cost(sweep->pack->kernel, sweep->pack->data);
     sweep_job job = {sweep, fm_block_rows(value_cost), 0};
     /* A few blocks would leave some threads without one. */

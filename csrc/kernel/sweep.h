@@ -2,6 +2,7 @@
 #ifndef FM_SWEEP_H
 #define FM_SWEEP_H
 
+#include "cache.h"
 #include "pack.h"
 
 /* The targets are rows[index[0 .. n_targets)] of the pack's own data. Exactly one of the three
@@ -17,6 +18,12 @@ typedef struct {
     void *by_target;     /* by_target[t * stride + s] = K(t, s) */
     void *by_source;     /* by_source[s * stride + t] = K(t, s) */
     size_t stride;
+
+    /* K is symmetric, so with `by_source` a target in one of a cache's first n_filled slots can be
+     * looked up there, in the sources' columns. */
+    const fm_cache *cache;
+    size_t n_filled;
+    const int32_t *source_columns;
 } fm_sweep;
 
 void fm_sweep_run(const fm_sweep *sweep);
