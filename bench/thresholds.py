@@ -19,13 +19,13 @@ from scipy import sparse
 from bench.results import record
 from bench.synthetic import problem_for
 from bench.timing import best_time
-from fastml import SVC, HardMarginSVC, LinearSVC
+from fastml import SVC, HardMarginSVC, LinearSVC, _core
 from fastml._solvers import routes, rows
 
 SECONDS_PER_TURN, TURNS = 0.4, 3
-#: The constants that choose nothing: no limit, a fact of float32, and the work between two checks
-#: of the clock.
-NOT_THRESHOLDS = {"NO_LIMIT", "FLOAT32_ROUNDING", "BLOCK_COST"}
+#: The constants that choose nothing: no limit, a fact of float32, the work between two checks
+#: of the clock, and a limit on memory.
+NOT_THRESHOLDS = {"NO_LIMIT", "FLOAT32_ROUNDING", "BLOCK_COST", "MAX_DENSIFIED_VALUES"}
 
 
 class Case(NamedTuple):
@@ -65,6 +65,12 @@ def correlated(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return (X + np.roll(X, 1, 1) + np.roll(X, 2, 1)) / np.sqrt(X.shape[1])
 
 
+def sparse_break_even(n_columns: int) -> Case:
+    n_vectors = n_columns / _core.float32_lanes()
+    row_size = rows.SPARSE_BASE_VALUES + rows.SPARSE_VALUES_PER_VECTOR * n_vectors
+    return Case(SVC(), 3000, n_columns, density=row_size / n_columns)
+
+
 def cases() -> dict[str, Case]:
     """For each threshold, an input on which it alone decides."""
     hinge, linear, hard = LinearSVC(loss="hinge"), SVC(kernel="linear"), HardMarginSVC()
@@ -102,7 +108,9 @@ def cases() -> dict[str, Case]:
         "TALL_ROWS_PER_COLUMN": Case(hard, 300 * routes.TALL_ROWS_PER_COLUMN, 300),
         "MIN_SPARSE_VALUES": Case(SVC(), rows.MIN_SPARSE_VALUES / 128, 128, density=0.1),
         "MIN_SPARSE_COLUMNS": Case(SVC(), 5000, rows.MIN_SPARSE_COLUMNS, density=0.2),
-        "SPARSE_FOR_KERNELS": Case(SVC(), 3000, 200, density=rows.SPARSE_FOR_KERNELS),
+        "SPARSE_FOR_KERNELS": Case(SVC(), 3000, 40, density=rows.SPARSE_FOR_KERNELS),
+        "SPARSE_BASE_VALUES": sparse_break_even(100),
+        "SPARSE_VALUES_PER_VECTOR": sparse_break_even(1000),
         "SPARSE_FOR_PASSES": Case(
             hinge,
             20_000,

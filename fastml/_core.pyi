@@ -48,6 +48,8 @@ class Solver:
     def stop(self) -> None:
         """Makes the problems under way write their outputs."""
 
+def float32_lanes() -> int: ...
+
 class KernelRows:
     norms: Array
     largest_norm: float

@@ -9,6 +9,8 @@
 
 /* In multiply-adds. Cheaper values are recomputed faster than they are stored and fetched. */
 #define CACHED_VALUE_COST 100
+/* The same for 16-bit products, which wide vectors make cheaper still. */
+#define CACHED_QUANTISED_COST_PER_LANE 14
 /* From this cost on, even scattered values are fetched faster than dense rows give them. */
 #define LOOKED_UP_VALUE_COST 512
 /* A step has this much work for each thread, but stays short even if those share one core. */
@@ -21,7 +23,9 @@
 #define ROWS_PER_FAR_ROW 16
 
 bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data) {
-    return fm_value_cost(kernel, data) >= CACHED_VALUE_COST;
+    const size_t lanes = fm_simd_for(FM_FLOAT32)->lanes;
+    return fm_value_cost(kernel, data) >=
+           (kernel->quantised ? CACHED_QUANTISED_COST_PER_LANE * lanes : CACHED_VALUE_COST);
 }
 
 void fm_scorer_init(fm_scorer *s, fm_arena *arena, const fm_kernel *kernel,

@@ -36,6 +36,10 @@ cdef dict METRICS = {
 cdef dict KERNEL_FUNCTIONS = numbered(fm_simd_for(FM_FLOAT64).kernel_function_names)
 
 
+def float32_lanes():
+    return fm_simd_for(FM_FLOAT32).lanes
+
+
 @cython.no_gc_clear
 cdef class KernelRows:
     cdef fm_kernel kernel

@@ -2,6 +2,7 @@
 
 cdef extern from "simd/simd.h":
     ctypedef struct fm_simd:
+        size_t lanes
         c_bool has_short_pairs
         const char *const *kernel_function_names
         const char *const *activation_names

@@ -28,6 +28,11 @@ MIN_SPARSE_VALUES, MIN_SPARSE_COLUMNS = 1 << 16, 24
 #: The shares of stored values below which sparse rows are faster: in kernel values, in passes over
 #: the rows, and in Gram matrices, which do not repay making sparse rows dense any sooner.
 SPARSE_FOR_KERNELS, SPARSE_FOR_PASSES, SPARSE_FOR_GRAMS = 0.4, 0.25, 0.5
+#: Wide vectors favour a dense kernel product. A sparse row may store this many values, and that
+#: many more for each vector that the dense row would fill.
+SPARSE_BASE_VALUES, SPARSE_VALUES_PER_VECTOR = 16, 1.5
+#: But beyond this many values a dense copy takes more memory than that gain is worth.
+MAX_DENSIFIED_VALUES = 1 << 28
 #: From this many columns on, products of 16-bit integers repay rounding the rows to them.
 MIN_QUANTISED_COLUMNS = 96
 #: An offset of this many times a column's spread costs digits that are worth a copy of X.
@@ -91,6 +96,15 @@ def _is_small(X: Matrix) -> bool:
     return X.shape[0] * X.shape[1] < MIN_SPARSE_VALUES or X.shape[1] < MIN_SPARSE_COLUMNS
 
 
+def _suits_sparse_kernel(X: Matrix, row_size: float) -> bool:
+    n_rows, n_columns = X.shape
+    most = SPARSE_FOR_KERNELS * n_columns
+    if isinstance(X, np.ndarray) or n_rows * n_columns <= MAX_DENSIFIED_VALUES:
+        n_vectors = n_columns / _core.float32_lanes()
+        most = min(most, SPARSE_BASE_VALUES + SPARSE_VALUES_PER_VECTOR * n_vectors)
+    return row_size < most and not _is_small(X)
+
+
 class Layout:
     """How a kernel reads a set of rows, and any others that it compares with them.
 
@@ -104,9 +118,7 @@ class Layout:
         self.is_sparse = False
         if kernel.metric == "lookup":
             return
-        self.is_sparse = self.columns.used is not None or (
-            not _is_small(X) and stored_per_row(X) < SPARSE_FOR_KERNELS * X.shape[1]
-        )
+        self.is_sparse = self.columns.used is not None or _suits_sparse_kernel(X, stored_per_row(X))
         if self.is_sparse and kernel.is_distance:
             medians = column_medians(self.columns.narrowed(sample_rows(X, used))) if X.nnz else [0]
             # Shifting sparse rows copies them, which only an offset wider than the kernel repays.
@@ -116,8 +128,8 @@ class Layout:
             if X.shape[0] and (kernel.is_distance or not _is_small(X)):
                 sample = dense(sample_rows(X, used))
                 self.shift = column_medians(sample) if kernel.is_distance else self.shift
-                self.is_sparse = (
-                    not _is_small(X) and np.mean(sample != self.shift) < SPARSE_FOR_KERNELS
+                self.is_sparse = _suits_sparse_kernel(
+                    X, np.count_nonzero(sample != self.shift) / len(sample)
                 )
 
     def points(self, X: Matrix, n_threads: int, may_quantise: bool = False) -> _core.KernelRows:
