@@ -40,7 +40,7 @@ thresholds: .venv/built
 breadth: .venv/has-test
 	$(BIN)/python -m bench.breadth $(ARGS)
 
-sampled: .venv/has-test
+sampled: .venv/has-test .venv/has-bench
 	$(BIN)/python -m bench.sampled $(ARGS)
 
 stopping: .venv/has-test

@@ -4,13 +4,14 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 
-from bench.race.rows import HEADLINES
+from bench.race.rows import FAMILIES, HEADLINES
 from bench.race.rules import ratio
 from bench.results import Figures
 
 
 def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:
-    figure, ax = plt.subplots(figsize=(7, 2.6), layout="constrained")
+    races = {name: rows for name, rows in races.items() if "fit" in FAMILIES[name].calls}
+    figure, ax = plt.subplots(figsize=(7, 3.2), layout="constrained")
     ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]
     for height, rows in enumerate(races.values()):
         ratios = [ratio(result, "fit") for result in rows.values()]

@@ -2,10 +2,13 @@
 
 import os
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any, NamedTuple
 
 import numpy as np
+from joblib import Memory
 from scipy import sparse
+from sklearn.decomposition import TruncatedSVD
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import StandardScaler
 
@@ -62,8 +65,23 @@ def load_raw(name: str) -> Split:
     return Split(*parts)
 
 
+@Memory(Path(gettempdir()) / "fastml-bench", verbose=0).cache
+def _embedded(X: Any, X_test: Any) -> tuple[np.ndarray, np.ndarray]:
+    svd = TruncatedSVD(384, random_state=0).fit(X)
+    return svd.transform(X), svd.transform(X_test)
+
+
+# name: (parent set, the change to its scaled training and test rows)
+VARIANTS = {
+    "a9a-csr": ("a9a", lambda *parts: map(sparse.csr_matrix, parts)),
+    "fashion-bright": ("fashion", lambda *parts: (X * (X >= 0.75) for X in parts)),
+    "news-svd": ("news", _embedded),
+}
+
+
 def load(name: str, n_rows: int | None = None, dtype: Any = np.float64) -> Split:
     """The set, scaled with its training statistics, then cut to `n_rows` training rows."""
+    name, change = VARIANTS.get(name, (name, None))
     X, y, X_test, y_test = load_raw(name)
     parent = BINARY_TASKS.get(name, (name,))[0]
     if parent == "fashion":
@@ -73,6 +91,8 @@ def load(name: str, n_rows: int | None = None, dtype: Any = np.float64) -> Split
         X, X_test = scaler.transform(X), scaler.transform(X_test)
     if parent in REGRESSION:
         y, y_test = (((t - y.mean()) / y.std()).astype(dtype) for t in (y, y_test))
+    if change:
+        X, X_test = change(X, X_test)
     X, y = X[:n_rows], y[:n_rows]
     if sparse.issparse(X):
         return Split(

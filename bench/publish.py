@@ -41,10 +41,14 @@ def _peers(name: str, rows: dict[str, Figures]) -> str:
     return ", ".join(names)
 
 
+def _call_name(call: str) -> str:
+    return re.sub(r"^\w+", r"`\g<0>`", call)
+
+
 def headline(races: Races) -> str:
     lines = [
         [
-            f"{HEADLINES[name]}, `{call}`",
+            f"{HEADLINES[name]}, {_call_name(call)}",
             _peers(name, rows),
             *(f"{figure:.1f}x" for figure in mean_and_worst(rows.values(), call)),
             f"{sum(bool(result['worse in']) for result in rows.values())} of {len(rows)}",
@@ -56,23 +60,24 @@ def headline(races: Races) -> str:
 
 
 def _row_cells(name: str, row: str, result: Figures) -> list[str]:
-    ours, peer = result["fastml"], fastest_peer(result, "fit")
-    notes = [f"`predict` {ratio(result, 'predict'):.1f}x"] if "predict" in ours else []
+    first, *others = FAMILIES[name].calls
+    ours, peer = result["fastml"], fastest_peer(result, first)
+    notes = [f"{_call_name(call)} {ratio(result, call):.1f}x" for call in others]
     notes += [f"{ours['share of the peak']:.0%} of the peak"] if "share of the peak" in ours else []
     notes += [f"{skipped} not run" for skipped in result["skipped"]]
     notes += [f"**miss:** worse in {what}" for what in result["worse in"]]
     return [
         f"{name}: {row}",
-        f"{ours['fit']:.3g}",
-        f"{result['peers'][peer]['fit']:.3g} ({peer})",
-        f"{ratio(result, 'fit'):.1f}x",
+        f"{ours[first]:.3g}",
+        f"{result['peers'][peer][first]:.3g} ({peer})",
+        f"{ratio(result, first):.1f}x",
         f"{ours['score']:.4f} / {max(lap['score'] for lap in result['peers'].values()):.4f}",
         "; ".join(notes),
     ]
 
 
 def every_row(races: Races) -> str:
-    header = ["Row", "`fit`, s", "Fastest peer, s", "Ratio", "Test score, ours / best", "Notes"]
+    header = ["Row", "Ours, s", "Fastest peer, s", "Ratio", "Test score, ours / best", "Notes"]
     lines = (_row_cells(name, *each) for name, rows in races.items() for each in rows.items())
     return _table(header, lines)
 

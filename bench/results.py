@@ -16,7 +16,10 @@ from joblib import cpu_count
 
 ROOT = Path(__file__).parents[1]
 FOLDER = ROOT / "bench" / "results"
-LIBRARIES = ("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "jax", "optax", "torch")
+LIBRARIES = (
+    *("numpy", "scipy", "scikit-learn", "scikit-learn-intelex", "liblinear-multicore"),
+    *("jax", "optax", "torch", "onnxruntime"),
+)
 Figures = dict[str, Any]
 
 

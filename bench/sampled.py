@@ -1,4 +1,4 @@
-"""Times calls beside scikit-learn's on random problems, and counts those where ours is slower.
+"""Times calls beside the fastest peer's on random problems, and counts those where ours is slower.
 
 python -m bench.sampled [FIRST_SEED END_SEED]
 """
@@ -16,15 +16,16 @@ from sklearn.base import is_classifier
 
 from bench.breadth import CALLS, KERNEL_MACHINES, SCALABLE
 from bench.race.contenders import BUILDERS
-from bench.race.rows import Row
+from bench.race.rows import KERNEL_PEERS, Row
 from bench.results import record
 from bench.timing import best_time
 
 ESTIMATORS = SCALABLE + KERNEL_MACHINES
-SECONDS_PER_FIGURE = 0.03
+#: A first call starts a library's threads.
+SECONDS_PER_FIGURE, MIN_CALLS = 0.03, 2
 NEW_ROWS = 1000
 #: The peer is stopped once it has taken this many times as long.
-PATIENCE = 10
+PATIENCE = 3
 #: BLAS's threads spin for about this long after a product.
 SPIN_SECONDS = 0.12
 
@@ -72,11 +73,23 @@ def times_of(library: str, row: Row, X: Any, y: np.ndarray) -> dict[str, float]:
     arguments = {"fit": (X, y), "partial_fit": new}
     return {
         call: best_time(
-            partial(getattr(model, call), *arguments.get(call, new[:1])), SECONDS_PER_FIGURE
+            partial(getattr(model, call), *arguments.get(call, new[:1])),
+            SECONDS_PER_FIGURE,
+            MIN_CALLS,
         )
         for call in CALLS
         if hasattr(model, call)
     }
+
+
+def peer_times(peer: str, row: Row, X: Any, y: np.ndarray, limit: float) -> dict[str, float]:
+    """Empty if the peer lacks the estimator, refuses the problem or runs past the limit."""
+    if BUILDERS[peer](row) is None:
+        return {}
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        result = pool.apply_async(times_of, (peer, row, X, y))
+        result.wait(limit)
+    return result.get() if result.ready() and result.successful() else {}
 
 
 def main(first: int = 0, end: int = 480) -> None:
@@ -90,13 +103,14 @@ def main(first: int = 0, end: int = 480) -> None:
         except ValueError:  # a hard margin or a nu that these classes do not allow
             counts["problems refused"] += 1
             continue
-        with multiprocessing.get_context("fork").Pool(1) as pool:
-            peer = pool.apply_async(times_of, ("scikit-learn", row, X, y))
-            peer.wait(0.5 + PATIENCE * sum(ours.values()))
-        if not peer.ready():
+        limit = 0.5 + MIN_CALLS * PATIENCE * sum(ours.values())
+        if not any(peers := [peer_times(peer, row, X, y, limit) for peer in KERNEL_PEERS]):
             counts["peers stopped"] += 1
             continue
-        ratios = {call: peer.get()[call] / seconds for call, seconds in ours.items()}
+        ratios = {
+            call: min(times.get(call, np.inf) for times in peers) / seconds
+            for call, seconds in ours.items()
+        }
         for ratio in ratios.values():
             counts["calls faster" if ratio >= 1 else "calls slower"] += 1
         problem_name = f"{row.estimator} {row.note}".strip() + f", {label}"

@@ -11,7 +11,10 @@ PEER_CACHE_MB = 2000
 def _fastml(row: Row) -> Any:
     import fastml
 
-    return getattr(fastml, row.estimator)(**row.params)
+    estimator = getattr(fastml, row.estimator)
+    # An older checkout runs the bfloat16 rows in float32.
+    known = estimator().get_params()
+    return estimator(**{name: value for name, value in row.params.items() if name in known})
 
 
 def _kernel_peer(svm: Any, row: Row) -> Any:
@@ -69,10 +72,22 @@ def _grid_over_fastml(row: Row) -> Any:
     return _kernel_peer(svm, row)
 
 
-def _pytorch(row: Row) -> Any:
+def _pytorch(row: Row, is_compiled: bool = False) -> Any:
     from bench.race.mlp_pytorch import TorchNetwork
 
-    return TorchNetwork(row)
+    return TorchNetwork(row, is_compiled)
+
+
+def _multicore(row: Row) -> Any:
+    from bench.race.multicore import MulticoreLiblinear
+
+    return MulticoreLiblinear(row.params["loss"])
+
+
+def _onnx_runtime(row: Row) -> Any:
+    from bench.race.onnx_runtime import Served
+
+    return Served(_scikit_learn(row))
 
 
 def _jax(row: Row) -> Any:
@@ -87,5 +102,8 @@ BUILDERS = {
     "intelex": _intelex,
     "GridSearchCV": _grid_over_fastml,
     "pytorch": _pytorch,
+    "pytorch compiled": partial(_pytorch, is_compiled=True),
     "jax": _jax,
+    "liblinear-multicore": _multicore,
+    "ONNX Runtime": _onnx_runtime,
 }

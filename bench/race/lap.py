@@ -5,17 +5,18 @@ import os
 import subprocess
 import sys
 import warnings
+from collections import deque
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.metrics.pairwise import rbf_kernel
 
 from bench.datasets import Split, data_folder, load
 from bench.race.contenders import BUILDERS
-from bench.race.mlp_peer import PeerNetwork
 from bench.race.objectives import objective
 from bench.race.rows import FAMILIES, Family, Row
 from bench.results import ROOT
@@ -43,19 +44,22 @@ def run_lap(family: str, row: Row, contender: str, checkout: Path | None = None)
 
 def _timed(family: Family, row: Row, model: Any, data: Split, seconds: float) -> Lap:
     X, y, X_test, y_test = data
-    # A first call loads code and starts workers, and JAX compiles for the shape of the data.
+    # A first call loads code and starts workers. Our wrappers of peers compile or convert in it.
     if row.estimator in ("SVC", "SVR", "SVCCV") and "kernel" not in row.params:
         few = slice(None, None, len(y) // WARM_UP_ROWS)
         model.fit(X[few].copy(), y[few].copy())
-    min_calls = 2 if isinstance(model, PeerNetwork) else 1
-    lap = {"fit": best_time(lambda: model.fit(X, y), seconds, min_calls)}
-    if not family.times_predict:
+    elif not isinstance(model, BaseEstimator) or "fit" not in family.calls:
+        model.fit(X, y)
+    lap = {"fit": best_time(lambda: model.fit(X, y), seconds)} if "fit" in family.calls else {}
+    if "predict" not in family.calls:
         return lap | {"score": float(model.score(X_test, y_test))}
-    predictions: list[np.ndarray] = []
+    if "predict one row" in family.calls:
+        lap["predict one row"] = best_time(partial(model.predict, X_test[:1]), seconds / 4)
+    predictions: deque[np.ndarray] = deque(maxlen=1)
     lap["predict"] = best_time(lambda: predictions.append(model.predict(X_test)), seconds / 2)
     if row.estimator == "OneClassSVM":
         return lap | {"score": float(np.mean(predictions[0] == 1))}
-    metric = r2_score if is_regressor(model) else accuracy_score
+    metric = r2_score if row.estimator.endswith(("SVR", "Regressor")) else accuracy_score
     return lap | {"score": float(metric(y_test, predictions[0]))}
 
 

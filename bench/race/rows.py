@@ -24,11 +24,7 @@ class Family:
     peers: tuple[str, ...]
     dtype: str
     rows: list[Row]
-    times_predict: bool = False
-
-    @property
-    def calls(self) -> tuple[str, ...]:
-        return ("fit", "predict") if self.times_predict else ("fit",)
+    calls: tuple[str, ...] = ("fit",)
 
 
 def _rbf(data: str, C: float, gamma: float, n_rows: int | None = None) -> Row:
@@ -54,6 +50,14 @@ def _mlp(
     return Row(data, estimator, params, None, note or "x".join(map(str, layers)), dtype)
 
 
+def _served(data: str) -> list[Row]:
+    network = {"max_iter": 10, "n_iter_no_change": 10, "random_state": 0}
+    return [
+        Row(data, "LinearSVC", {"C": 0.01}, 10_000, "LinearSVC"),
+        Row(data, "MLPClassifier", network, 10_000, "MLPClassifier"),
+    ]
+
+
 def _perceptron(data: str) -> Row:
     return Row(data, "Perceptron", {"max_iter": 10, "tol": None})
 
@@ -65,6 +69,8 @@ def _on_two(sets: tuple[str, str], estimator: str, note: str, **params: Any) -> 
 CLASSIFICATION = ("magic", "letter")
 REGRESSION = ("cal_housing", "casp")
 KERNEL_PEERS = ("scikit-learn", "intelex")
+LONG_ROWS = [("fashion", 4_000), ("fashion-bright", 4_000), ("news-svd", None)]
+FIT_AND_PREDICT = ("fit", "predict")
 GRID = {"Cs": [0.1, 1, 10, 100], "gammas": [0.01, 0.1, 1], "cv": 5}
 SEARCHES = [Row("magic", "SVCCV", GRID, 8_000), Row("pendigits", "SVCCV", GRID)]
 
@@ -72,9 +78,12 @@ SEARCHES = [Row("magic", "SVCCV", GRID, 8_000), Row("pendigits", "SVCCV", GRID)]
 HEADLINES = {
     "kernel": "Kernel SVM",
     "linear": "Linear and hard-margin SVM",
+    "sparse": "Linear SVM on sparse rows",
     "mlp": "Multilayer perceptron",
+    "bfloat16": "The same in bfloat16",
     "online": "Perceptron, delta rule",
     "search": "C and gamma search",
+    "serving": "Linear models and MLPs",
 }
 FAMILIES = {
     "kernel": Family(
@@ -91,8 +100,9 @@ FAMILIES = {
             _rbf("w8a", 10, 0.05),
             _rbf("news-half", 10, 1, 6_000),
             Row("cal_housing", "SVR", {"C": 10, "gamma": 0.5}, note="SVR"),
+            *(_rbf(data, 10, 0.01, n_rows) for data, n_rows in LONG_ROWS),
         ],
-        times_predict=True,
+        FIT_AND_PREDICT,
     ),
     "kernel-other": Family(
         KERNEL_PEERS,
@@ -106,7 +116,7 @@ FAMILIES = {
             *_on_two(CLASSIFICATION, "SVC", "laplacian", kernel="laplacian", gamma=0.1),
             *_on_two(CLASSIFICATION, "SVC", "precomputed", kernel="precomputed", C=10),
         ],
-        times_predict=True,
+        FIT_AND_PREDICT,
     ),
     "linear": Family(
         ("scikit-learn",),
@@ -122,6 +132,16 @@ FAMILIES = {
             _linear("covtype-2", "squared_hinge"),
             _linear("news", "squared_hinge"),
             Row("sandal-bag", "HardMarginSVC", note="hard margin"),
+            *(_linear(data, "squared_hinge", n_rows) for data, n_rows in LONG_ROWS),
+        ],
+    ),
+    "sparse": Family(
+        ("liblinear-multicore",),
+        "float64",
+        [
+            _linear(data, loss)
+            for loss in ("squared_hinge", "hinge")
+            for data in ("a9a-csr", "w8a", "news-half")
         ],
     ),
     "linear-other": Family(
@@ -155,6 +175,15 @@ FAMILIES = {
             _mlp("casp", (64, 64), 128, 10),
         ],
     ),
+    "bfloat16": Family(
+        ("pytorch", "pytorch compiled"),
+        "float32",
+        [
+            _mlp("fashion", (100,), 200, 3, precision="bfloat16"),
+            _mlp("fashion", (256, 128), 200, 3, precision="bfloat16"),
+            _mlp("fashion", (1024, 512), 512, 1, precision="bfloat16"),
+        ],
+    ),
     "mlp-other": Family(
         ("scikit-learn",),
         "float32",
@@ -166,7 +195,7 @@ FAMILIES = {
             _mlp("pendigits", (100,), 1, 1, "batch size 1"),
             _mlp("letter", (100,), 200, 50, "lbfgs", solver="lbfgs"),
         ],
-        times_predict=True,
+        FIT_AND_PREDICT,
     ),
     "online": Family(
         ("scikit-learn",),
@@ -182,6 +211,12 @@ FAMILIES = {
         ],
     ),
     "search": Family(KERNEL_PEERS, "float32", SEARCHES),
+    "serving": Family(
+        ("ONNX Runtime",),
+        "float32",
+        [row for data in ("letter", "a9a", "fashion") for row in _served(data)],
+        ("predict", "predict one row"),
+    ),
     "search-own": Family(
         ("GridSearchCV",),
         "float32",
