@@ -85,6 +85,8 @@ def cases() -> dict[str, Case]:
         "TABLE_ROW_SIZE": Case(exact, 1000, routes.TABLE_ROW_SIZE, 20),
         "MIN_SKIPPING_ROWS": Case(narrow, routes.MIN_SKIPPING_ROWS, 3, change=in_groups(8)),
         "MIN_LOCAL_START_ROWS": Case(narrow, routes.MIN_LOCAL_START_ROWS, 3, change=in_groups(8)),
+        "CRAWLING_ITERATIONS": Case(SVC(C=1e4), 500, 3, factor=4),
+        "CRAWLING_ITERATIONS_PER_ROW": Case(SVC(C=1e3), 8000, 3, factor=4),
         "MIN_SKIPPED_SHARE": Case(narrow, 30_000, 3, change=in_groups(2), factor=1.5),
         "CELL_ROWS": Case(narrow, 50_000, 3, change=lambda X, y: 10 * X, factor=3),
         "MAX_FACTORISED_COLUMNS": Case(hinge, 500, routes.MAX_FACTORISED_COLUMNS, change=few_large),

@@ -70,6 +70,7 @@ _TARGETS = {
 _RACE = {
     f"{name}: {row.name}": replace(row, dtype=row.dtype or FAMILIES[name].dtype)
     for name in HEADLINES
+    if "fit" in FAMILIES[name].calls
     for row in FAMILIES[name].rows
 }
 _COVTYPE = _RACE["kernel: covtype-2 40k"]

@@ -289,10 +289,13 @@ def in_batches(
 
 
 def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
-    """One class's scores have no scale of their own. Where they are huge, `tol` grows with them."""
-    if problems.objective.loss is not Loss.ONE_CLASS:
+    """Accepts a stalled solution whose own scale makes its violation small enough."""
+    if problems.objective.seeks_margin:  # the scores are divided by it in the end
+        allowed = problems.tol * solutions.margins
+    elif problems.objective.loss is Loss.ONE_CLASS:
+        allowed = problems.tol * np.abs(solutions.intercepts) / LARGEST_PLAIN_SCORE
+    else:
         return solutions
-    allowed = problems.tol * np.abs(solutions.intercepts) / LARGEST_PLAIN_SCORE
     is_near = solutions.are(Status.STALLED) & (solutions.violation <= allowed)
     return solutions._replace(status=np.where(is_near, Status.CONVERGED, solutions.status))
 

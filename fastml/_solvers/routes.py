@@ -8,6 +8,7 @@ import numpy as np
 from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
 from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
+from fastml._solvers.low_rank import LowRank
 from fastml._solvers.problems import Loss, Objective, Problems, Solver
 from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
 from fastml._solvers.skipping import SkippingSmo
@@ -25,6 +26,9 @@ TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 10, 400, 96
 #: From this many rows on, skipping repays finding the cells, and from that many a start from local
 #: solutions repays computing its scores.
 MIN_SKIPPING_ROWS, MIN_LOCAL_START_ROWS = 10_000, 100_000
+#: SMO is crawling after this many iterations, and that many more for each row. By then it has cost
+#: about as much as a search for a factor of low rank.
+CRAWLING_ITERATIONS, CRAWLING_ITERATIONS_PER_ROW = 200_000, 100
 
 #: Cholesky's method takes a tenth of a second on this many columns, and cannot be interrupted.
 MAX_FACTORISED_COLUMNS = 2500
@@ -98,12 +102,18 @@ def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
     return Smo(options.max_iter, options.cache_bytes, precision, options.shrinking, tabulates)
 
 
-def _kernel_solver(rows: Rows, problems: Problems, options: Options) -> Solver:
-    smo, n_rows = _smo(rows, problems, options), problems.sizes.max()
-    if n_rows < MIN_SKIPPING_ROWS or not rows.can_skip:
-        return smo
-    may_split = problems.objective.nu is None and options.max_iter == NO_LIMIT
-    return SkippingSmo(smo, starts_locally=may_split and n_rows >= MIN_LOCAL_START_ROWS)
+def _kernel_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
+    smo, n_rows = _smo(rows, problems, options), int(problems.sizes.max())
+    skips = n_rows >= MIN_SKIPPING_ROWS and rows.can_skip
+    last = SkippingSmo(smo) if skips else smo
+    if options.max_iter < NO_LIMIT:
+        return [last]
+    patience = CRAWLING_ITERATIONS + CRAWLING_ITERATIONS_PER_ROW * n_rows
+    first: Solver = replace(smo, max_iter=patience)
+    if skips:
+        starts_locally = problems.objective.nu is None and n_rows >= MIN_LOCAL_START_ROWS
+        first = SkippingSmo(replace(smo, max_iter=patience), starts_locally)
+    return [first, LowRank(replace(smo, precision="float64"), patience // 10), last]
 
 
 def _trial(
@@ -182,4 +192,4 @@ def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
         and options.max_iter == NO_LIMIT
     ):
         return [_trial(rows, problems, options, 1), InteriorPoint(NO_LIMIT)]
-    return [_kernel_solver(rows, problems, options)]
+    return _kernel_route(rows, problems, options)

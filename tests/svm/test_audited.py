@@ -23,6 +23,19 @@ def judged(model, X, y, weights=None):
     return model
 
 
+@pytest.mark.parametrize("model", [SVC(C=1e6), SVR(C=1e6), SVC(C=1e5, kernel="poly", coef0=1)])
+@pytest.mark.parametrize("n_columns", [1, 2])
+def test_noisy_rows_of_few_columns_reach_the_optimum_at_a_huge_cost(model, n_columns):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, n_columns))
+    judged(model, X, X[:, 0] + rng.normal(size=900) > 0)
+
+
+@pytest.mark.parametrize("seed", [253724914, 253728294])
+def test_a_nu_classifier_on_raw_columns_is_judged_in_units_of_its_margin(seed):
+    assert outcome_of(draw_case(seed)).verdict in ("right", "slow")
+
+
 HINGES = pytest.mark.parametrize(
     "model", [SVC(kernel="linear"), LinearSVC(loss="hinge")], indirect=True, ids=["SVC", "Linear"]
 )

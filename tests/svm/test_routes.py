@@ -15,6 +15,7 @@ from fastml._solvers import routes, rows
 from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
 from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
+from fastml._solvers.low_rank import LowRank
 from fastml._solvers.routes import NO_LIMIT
 from fastml._solvers.smo import Smo, SmoTrial
 from tests.support import classification, problem_for, scores
@@ -64,6 +65,23 @@ def constrained_minimum(objective, A, lower):
 def test_each_mode_of_smo_solves_a_gaussian_machine(name, solver, force):
     force(SOLVERS[solver])
     assert_agrees_with_libsvm(name)
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"])
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_a_factor_of_the_kernel_solves_it_with_no_step_of_smo(name, kernel, force):
+    force(Smo(1, CACHE_BYTES), LowRank(SOLVERS["smo"], 0))
+    assert_agrees_with_libsvm(name, kernel=kernel, coef0=1)
+
+
+@pytest.mark.parametrize("params", [{"kernel": "sigmoid", "coef0": -1}, {"gamma": 10}])
+def test_smo_finishes_a_kernel_that_has_no_small_factor(params, monkeypatch):
+    X, y = classification(600, 4)
+    expected = fastml.SVC(tol=1e-6, **params).fit(X, y).decision_function(X)
+    monkeypatch.setattr(routes, "CRAWLING_ITERATIONS", 50)
+    monkeypatch.setattr(routes, "CRAWLING_ITERATIONS_PER_ROW", 0)
+    found = fastml.SVC(tol=1e-6, **params).fit(X, y).decision_function(X)
+    assert np.mean(np.sign(found) == np.sign(expected)) > 0.98
 
 
 @pytest.mark.parametrize("solver", ["smo", "trial", *AMONG_COLUMNS])
@@ -159,7 +177,7 @@ NEWTON = ["cholesky", "InteriorPoint", "cholesky"]
 @pytest.mark.parametrize(
     ("model", "shape", "expected"),
     [
-        (fastml.SVC(), (1000, 20), ["Smo"]),
+        (fastml.SVC(), (1000, 20), ["Smo", "LowRank", "Smo"]),
         (fastml.LinearSVC(), (5000, 20), NEWTON),
         (fastml.LinearSVC(dual=True), (5000, 20), ["descent", *NEWTON]),
         (fastml.LinearSVR(), (200, 1000), ["descent", *NEWTON]),
@@ -192,7 +210,7 @@ def test_a_typical_shape_gets_its_route(model, shape, expected, monkeypatch):
     [((50, 5), "float64", False), ((2000, 20), "auto", False), ((400, 300, 20), "float64", True)],
 )
 def test_smo_gets_the_mode_that_suits_the_shape(shape, precision, tabulates, monkeypatch):
-    (smo,) = route_of(fastml.SVC(), *classification(*shape), monkeypatch)
+    smo, *_ = route_of(fastml.SVC(), *classification(*shape), monkeypatch)
     assert (smo.precision, smo.tabulates) == (precision, tabulates)
 
 
