@@ -1,7 +1,6 @@
 /* Takes a group of linear units through the rows, in bounded steps. */
 #include <math.h>
 
-#include "../runtime/random.h"
 #include "state.h"
 
 #define STEP_VALUES 2000000
@@ -51,21 +50,25 @@ static void *start(fm_problem *base, size_t n_threads) {
     bool interleaved = fm_is_sparse(X) && options->n_units > 1;
     fm_units units = {count, NULL, interleaved ? 1 : fm_round_up(X->n_cols, 8),
                       interleaved ? FM_MAX(count, 2) : 1};
+    const size_t n_places =
+        fm_is_sparse(X) || options->n_units == 1 ? count : fm_round_up(count, FM_UNIT_PADDING);
     size_t n_weights =
-        (interleaved ? X->n_cols * units.feature_stride : count * units.unit_stride) +
+        (interleaved ? X->n_cols * units.feature_stride : n_places * units.unit_stride) +
         FM_UNIT_PADDING;
     units.weights = FM_NEW(memory, double, n_weights);
     fm_learner *learner = &s->learner;
     *learner = (fm_learner){.rule = options->rule,
                             .examples = &options->examples,
                             .units = units,
+                            .seed = options->shuffle ? &s->seed : NULL,
+                            .is_lone = options->n_units == 1,
                             .intercept_step = options->intercept_step,
                             .scale = 1,
                             .decay = options->decay,
                             .l1_step = options->l1_step,
                             .n_averaged = options->n_averaged,
                             .published = units};
-    learner->order = s->order = fm_empty(memory, X->n_rows, sizeof(int32_t));
+    learner->order = fm_empty(memory, X->n_rows, sizeof(int32_t));
     learner->states = FM_NEW(memory, fm_unit, count);
     learner->dots = FM_NEW(memory, double, count + FM_UNIT_PADDING);
     learner->published_intercepts = FM_NEW(memory, double, count);
@@ -82,7 +85,7 @@ static void *start(fm_problem *base, size_t n_threads) {
         fm_arena_free(memory);
         return NULL;
     }
-    for (size_t i = 0; i < X->n_rows; i++) s->order[i] = (int32_t)i;
+    for (size_t i = 0; i < X->n_rows; i++) learner->order[i] = (int32_t)i;
     for (size_t u = 0; u < count; u++) load_unit(s, u, &problem->units[u]);
     return s;
 }
@@ -97,7 +100,6 @@ static size_t advance_batch(online_state *s, size_t budget) {
     }
     const size_t first = s->cursor, end = s->cursor = FM_MIN(s->batch_end, first + budget);
     if (s->phase == LEARNING) {
-        if (s->options->shuffle) fm_shuffle(s->order, n_rows, first, end, &s->seed);
         s->simd->learn_rows(learner, first, end);
         if (learner->steps && end == s->batch_end)
             s->phase = APPLYING, s->cursor = learner->batch_start;

@@ -19,7 +19,6 @@ typedef struct {
     const fm_simd *simd;
     fm_learner learner;
     record *records;
-    int32_t *order;
     uint64_t seed;
     size_t n_cols, step_rows, cursor, batch_end;
     enum { LEARNING, APPLYING, EVALUATING } phase;

@@ -15,12 +15,19 @@ FM_INLINE uint64_t fm_random(uint64_t *state) {
  * Shuffling in pieces keeps each piece of a solver's work short. */
 static inline void fm_shuffle(int32_t *items, size_t n, size_t first, size_t end, uint64_t *state) {
     assert(first <= end && end <= n);
+    /* Drawing a batch of places before the swaps lets the compiler vectorise the generator. */
+    enum { BATCH = 64 };
+    uint32_t places[BATCH];
     uint64_t local = *state;
-    for (size_t i = first; i < end; i++) {
-        size_t j = i + (size_t)((fm_random(&local) >> 32) * (n - i) >> 32);
-        int32_t drawn = items[j];
-        items[j] = items[i];
-        items[i] = drawn;
+    for (; first < end; first += BATCH) {
+        const size_t count = FM_MIN(BATCH, end - first);
+        for (size_t k = 0; k < count; k++)
+            places[k] = (uint32_t)(first + k + ((fm_random(&local) >> 32) * (n - first - k) >> 32));
+        for (size_t k = 0; k < count; k++) {
+            const int32_t drawn = items[places[k]];
+            items[places[k]] = items[first + k];
+            items[first + k] = drawn;
+        }
     }
     *state = local;
 }

@@ -10,11 +10,11 @@ typedef enum {
     FM_DELTA_RULE,      /* step = rate * (target - output) */
 } fm_rule;
 
-/* With `labels`, a unit's target is 1 for its class and -1 for the others. */
+/* The perceptron rule takes `labels`: a unit's target is 1 for its class and -1 for the others. */
 typedef struct {
     fm_matrix X;
     const int32_t *labels;
-    const double *targets; /* (n_rows, n_targets), if there are no labels */
+    const double *targets; /* (n_rows, n_targets), for the delta rule */
     size_t n_targets;
     const double *weights;   /* may be NULL */
     const double *max_rates; /* may be NULL: the rate that would just fit each row */
@@ -36,9 +36,11 @@ typedef struct {
 typedef struct {
     fm_rule rule;
     const fm_examples *examples;
-    const int32_t *order;
+    int32_t *order;
+    uint64_t *seed;        /* shuffles the order, or is NULL */
     double intercept_step; /* as a share of the step of a feature of value 1 */
     fm_units units;
+    bool is_lone; /* the whole fit has one unit, and not just this group */
     fm_unit *states;
     double *dots;
     double *steps; /* (batch_size, count) if steps wait for the end of a batch, else NULL */
@@ -67,7 +69,7 @@ FM_INLINE void fm_count_iterate(fm_learner *learner) {
 }
 
 /* Applies the outstanding L1 penalty to one weight, stopping at 0. */
-FM_INLINE void fm_pay_l1(fm_learner *learner, size_t at) {
+FM_INLINE void fm_pay_l1(const fm_learner *learner, size_t at) {
     double *weight = &learner->units.weights[at], *paid = &learner->l1_paid[at];
     double before = *weight * learner->scale, after = before;
     if (before > 0) after = FM_MAX(0, before - (learner->l1_owed + *paid));
