@@ -11,9 +11,9 @@ static void publish(online_state *s) {
     bool averages = learner->lags && learner->n_averaged > 0;
     double share = averages ? 1 / learner->n_averaged : 0;
     for (size_t u = 0; u < learner->units.count; u++) {
-        const fm_unit *state = &learner->states[u];
-        learner->published_intercepts[u] = state->intercept - share * state->intercept_lag;
-        learner->published_centre_weights[u] = state->centre_weight - share * state->centre_lag;
+        fm_unit *state = &learner->states[u];
+        state->published_intercept = state->intercept - share * state->intercept_lag;
+        state->published_centre_weight = state->centre_weight - share * state->centre_lag;
         if (learner->lags)
             copy_weights(unit_in(s, learner->published.weights, u), stride,
                          unit_in(s, averages ? learner->lags : learner->units.weights, u), stride,
@@ -26,8 +26,8 @@ static void write_published(const online_state *s, size_t u, double factor, doub
     const fm_learner *learner = &s->learner;
     copy_weights(to, 1, unit_in(s, learner->published.weights, u), learner->units.feature_stride,
                  s->n_cols, factor);
-    to[s->n_cols] = factor * learner->published_intercepts[u];
-    to[s->n_cols + 1] = factor * learner->published_centre_weights[u];
+    to[s->n_cols] = factor * learner->states[u].published_intercept;
+    to[s->n_cols + 1] = factor * learner->states[u].published_centre_weight;
 }
 
 /* Writes the unit's outputs and gives its place to the last one. */

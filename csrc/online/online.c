@@ -50,8 +50,9 @@ static void *start(fm_problem *base, size_t n_threads) {
     bool interleaved = fm_is_sparse(X) && options->n_units > 1;
     fm_units units = {count, NULL, interleaved ? 1 : fm_round_up(X->n_cols, 8),
                       interleaved ? FM_MAX(count, 2) : 1};
+    /* Narrow rows meet a whole vector of units at a time. */
     const size_t n_places =
-        fm_is_sparse(X) || options->n_units == 1 ? count : fm_round_up(count, FM_UNIT_PADDING);
+        !fm_is_narrow(X) || options->n_units == 1 ? count : fm_round_up(count, FM_UNIT_PADDING);
     size_t n_weights =
         (interleaved ? X->n_cols * units.feature_stride : n_places * units.unit_stride) +
         FM_UNIT_PADDING;
@@ -61,7 +62,7 @@ static void *start(fm_problem *base, size_t n_threads) {
                             .examples = &options->examples,
                             .units = units,
                             .seed = options->shuffle ? &s->seed : NULL,
-                            .is_lone = options->n_units == 1,
+                            .n_fit_units = options->n_units,
                             .intercept_step = options->intercept_step,
                             .scale = 1,
                             .decay = options->decay,
@@ -71,8 +72,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     learner->order = fm_empty(memory, X->n_rows, sizeof(int32_t));
     learner->states = FM_NEW(memory, fm_unit, count);
     learner->dots = FM_NEW(memory, double, count + FM_UNIT_PADDING);
-    learner->published_intercepts = FM_NEW(memory, double, count);
-    learner->published_centre_weights = FM_NEW(memory, double, count);
     s->records = FM_NEW(memory, record, count);
     if (options->batch_size > 1)
         learner->steps = fm_empty(memory, options->batch_size * count, sizeof(double));

@@ -28,9 +28,10 @@ typedef struct {
 typedef struct {
     double intercept, centre_weight;
     double intercept_lag, centre_lag; /* see `lags` */
-    double rate, class_weights[2];    /* for targets of -1 and 1 */
-    int32_t target;                   /* its class, or its column of the targets */
-    double loss, mistakes;            /* weighted mistakes or squared errors; plain mistakes */
+    double published_intercept, published_centre_weight;
+    double rate, class_weights[2]; /* for targets of -1 and 1 */
+    int32_t target;                /* its class, or its column of the targets */
+    double loss, mistakes;         /* weighted mistakes or squared errors; plain mistakes */
 } fm_unit;
 
 typedef struct {
@@ -40,10 +41,11 @@ typedef struct {
     uint64_t *seed;        /* shuffles the order, or is NULL */
     double intercept_step; /* as a share of the step of a feature of value 1 */
     fm_units units;
-    bool is_lone; /* the whole fit has one unit, and not just this group */
+    size_t n_fit_units; /* in all the groups: it may choose a loop, as threads do not change it */
     fm_unit *states;
     double *dots;
-    double *steps; /* (batch_size, count) if steps wait for the end of a batch, else NULL */
+    double mistake_rate; /* of a lone unit, in the last call */
+    double *steps;       /* (batch_size, count) if steps wait for the end of a batch, else NULL */
     size_t batch_start;
 
     /* Weight decay costs nothing per row: the true weights are `scale` times the stored ones. */
@@ -58,10 +60,11 @@ typedef struct {
     double scale_sum, n_averaged;
     double *lags; /* laid out as the weights, or NULL */
 
-    /* What evaluate_rows scores: the weights and intercepts that a user would get. */
-    fm_units published;
-    double *published_intercepts, *published_centre_weights;
+    fm_units published; /* what evaluate_rows scores: the weights that a user would get */
 } fm_learner;
+
+/* Whether narrow_rows.h takes the rows. Longer ones need the two running sums of unit_dots. */
+FM_INLINE bool fm_is_narrow(const fm_matrix *X) { return !fm_is_sparse(X) && X->n_cols <= 128; }
 
 FM_INLINE void fm_count_iterate(fm_learner *learner) {
     learner->scale_sum += learner->scale;

@@ -1,17 +1,18 @@
 /* The perceptron rule and the delta rule, row by row. */
 
 #include "narrow_rows.h"
+#include "sparse_units.h"
 
 /* Flushing earlier keeps the averaged weights, a difference of large sums, accurate. */
 #define MIN_SCALE 1e-4
 /* How far ahead shuffled rows are fetched. */
 #define LEAD_BYTES 8192
-/* Longer dense rows need the two running sums of unit_dots. */
-#define MAX_NARROW_COLS 128
 /* The perceptron goes in blocks if its mistakes, each a mispredicted branch, are this frequent, and
  * the rows short enough for their overlaps to cost less. */
 #define MIN_BLOCK_MISTAKES 0.17
 #define MAX_BLOCK_COLS 64
+/* So few weights stay in a core's own cache, and fetching them ahead would only add work. */
+#define MAX_CACHED_WEIGHTS (1 << 17)
 
 /* What a copy of a loop is compiled for. */
 typedef struct {
@@ -19,10 +20,6 @@ typedef struct {
     bool plain; /* no penalty, average, centring, limit on the rate or batch */
     enum { ANY_ROWS, NARROW_ROWS, LONE_UNIT, BLOCKS } form; /* each promises those before it */
 } loop_kind;
-
-FM_INLINE bool is_narrow(const fm_matrix *X) {
-    return !fm_is_sparse(X) && X->n_cols <= MAX_NARROW_COLS;
-}
 
 /* A copy that stays in registers, and tells the compiler what the kind of loop implies. */
 FM_INLINE fm_examples examples_for(const loop_kind kind, const fm_examples *shared) {
@@ -186,6 +183,8 @@ FM_INLINE size_t learn(const loop_kind kind, fm_learner *shared, size_t first, s
     const size_t n_rows = kind.form == BLOCKS ? BLOCK_ROWS : 1;
     const size_t lead =
         FM_MIN(2 * PREFETCH_ROWS, LEAD_BYTES / (fm_mean_row_size(&examples.X) * sizeof(real)) + 1);
+    const bool fetches_weights = kind.form == ANY_ROWS && learner.units.feature_stride > 1 &&
+                                 learner.n_fit_units * examples.X.n_cols > MAX_CACHED_WEIGHTS;
     size_t t = first;
     for (; t + n_rows <= end; t += n_rows) {
         const size_t later = FM_MIN(t + lead, end - n_rows);
@@ -196,7 +195,13 @@ FM_INLINE size_t learn(const loop_kind kind, fm_learner *shared, size_t first, s
         const real *next = prefetch_example(kind, &examples, (size_t)learner.order[later]);
         const fm_row x = fm_row_of(&examples.X, (size_t)learner.order[t]);
         if (learner.l1_paid) pay_l1_of_row(&learner, x);
-        dots_of_row(kind, x, &next, &learner.units, dots);
+        if (fetches_weights) {
+            const fm_units units = learner.units;
+            const size_t following = (size_t)learner.order[FM_MIN(t + 1, end - 1)];
+            fetching_dots(x, fm_row_of(&examples.X, following), &units, dots);
+        } else {
+            dots_of_row(kind, x, &next, &learner.units, dots);
+        }
         learn_row(kind, &learner, &examples, states, t, dots);
     }
     if (lone) shared->states[0] = only;
@@ -212,16 +217,17 @@ FM_INLINE bool is_penalised(const fm_learner *learner) {
 FM_INLINE void learn_by_form(const fm_rule rule, const bool plain, fm_learner *learner,
                              size_t first, size_t end) {
     const fm_matrix *X = &learner->examples->X;
-    if (!is_narrow(X)) {
+    if (!fm_is_narrow(X)) {
         learn((loop_kind){rule, plain, ANY_ROWS}, learner, first, end);
-    } else if (!learner->is_lone || learner->steps) {
+    } else if (learner->n_fit_units > 1 || learner->steps) {
         learn((loop_kind){rule, plain, NARROW_ROWS}, learner, first, end);
     } else {
-        const double mistakes = learner->states[0].mistakes;
-        if (rule == FM_DELTA_RULE || (mistakes > MIN_BLOCK_MISTAKES * (double)first &&
+        const double mistakes_before = learner->states[0].mistakes, n_rows = (double)(end - first);
+        if (rule == FM_DELTA_RULE || (learner->mistake_rate > MIN_BLOCK_MISTAKES &&
                                       X->n_cols <= MAX_BLOCK_COLS && !is_penalised(learner)))
             first = learn((loop_kind){rule, plain, BLOCKS}, learner, first, end);
         learn((loop_kind){rule, plain, LONE_UNIT}, learner, first, end);
+        learner->mistake_rate = (learner->states[0].mistakes - mistakes_before) / n_rows;
     }
 }
 
@@ -233,7 +239,8 @@ FM_INLINE void learn_by_rule(fm_learner *learner, size_t first, size_t end, cons
     else learn_by_form(rule, true, learner, first, end);
 }
 
-/* Learns from rows order[first:end], or with `steps` only works out their steps. */
+/* Draws the rows order[first:end] and learns from them, or with `steps` only works out their steps.
+ */
 static void learn_rows(fm_learner *learner, size_t first, size_t end) {
     assert(learner->examples->X.dtype == DTYPE && end <= learner->examples->X.n_rows);
     assert(learner->rule == FM_PERCEPTRON_RULE || !is_penalised(learner));
@@ -246,7 +253,7 @@ static void learn_rows(fm_learner *learner, size_t first, size_t end) {
 /* Takes the steps that learn_rows has stored. */
 static void apply_steps(fm_learner *learner, size_t first, size_t end) {
     assert(learner->steps && first >= learner->batch_start);
-    const loop_kind kind = {.form = is_narrow(&learner->examples->X) ? NARROW_ROWS : ANY_ROWS};
+    const loop_kind kind = {.form = fm_is_narrow(&learner->examples->X) ? NARROW_ROWS : ANY_ROWS};
     const size_t count = learner->units.count;
     for (size_t t = first; t < end; t++) {
         for (size_t u = 0; u < count; u++)
@@ -266,9 +273,9 @@ FM_INLINE void evaluate(const loop_kind kind, fm_learner *learner, const fm_exam
     for (size_t row = first; row < end; row++) {
         dots_of_row(kind, fm_row_of(&examples.X, row), NULL, &published, dots);
         for (size_t u = 0; u < (lone ? 1 : published.count); u++) {
-            double output = dots[u] + learner->published_intercepts[u];
+            double output = dots[u] + states[u].published_intercept;
             if (examples.centre_dots)
-                output -= learner->published_centre_weights[u] * examples.centre_dots[row];
+                output -= states[u].published_centre_weight * examples.centre_dots[row];
             step_for_row(kind, &states[u], target_of(kind.rule, &examples, row, &states[u]), output,
                          examples.weights ? examples.weights[row] : 1, 0);
         }
@@ -281,8 +288,8 @@ static void evaluate_rows(fm_learner *learner, const fm_examples *examples, size
                           size_t end) {
     assert(examples->X.dtype == DTYPE && end <= examples->X.n_rows);
     const fm_rule rule = learner->rule;
-    const bool narrow = is_narrow(&examples->X);
-    if (narrow && learner->is_lone && rule == FM_DELTA_RULE)
+    const bool narrow = fm_is_narrow(&examples->X);
+    if (narrow && learner->n_fit_units == 1 && rule == FM_DELTA_RULE)
         evaluate((loop_kind){FM_DELTA_RULE, false, LONE_UNIT}, learner, examples, first, end);
     else
         evaluate((loop_kind){rule, false, narrow ? NARROW_ROWS : ANY_ROWS}, learner, examples,

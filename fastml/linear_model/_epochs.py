@@ -85,19 +85,7 @@ class Schedule(NamedTuple):
         """Trains `current` in place. `result` receives the average or the best, if `rule` asks."""
         # Each thread reads all the rows, so one without a core of its own would only add work.
         n_threads = 1 if self.n_threads == 1 else min(self.n_threads, _threads.machine_cores())
-        solver = _core.Online(
-            examples,
-            current,
-            result,
-            fit_intercept=self.fit_intercept,
-            shuffle=self.shuffle,
-            seed=self.seed,
-            max_iter=self.max_iter,
-            patience=self.patience,
-            tol=self.tol,
-            records_path=self.records_path,
-            n_threads=n_threads,
-            **rule,
-        )
+        options = self._asdict() | {"n_threads": n_threads} | rule
+        solver = _core.Online(examples, current, result, **options)
         budget.run(solver, "loss")
         return History(*solver.results())

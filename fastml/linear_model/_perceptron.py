@@ -192,7 +192,8 @@ class Perceptron(OnlineClassifier):
         if not call.is_whole_fit and (self.early_stopping or self.pocket):
             raise ValueError("early_stopping and pocket should be False with partial_fit.")
         current = self._starting_vectors(count_units(self.classes_), call)
-        start = current.copy() if self.record_path or call.is_whole_fit else current
+        may_pick = call.is_whole_fit and self.max_iter * current.size <= _MAX_PATH_VALUES
+        start = current.copy() if self.record_path or may_pick else current
         if self._iterates is not None:
             current[:] = self._iterates
         result = current.copy() if self.average or self.pocket else current
@@ -205,12 +206,7 @@ class Perceptron(OnlineClassifier):
         schedule = self._schedule(call, n_rows, training.n_threads)
         ends_well = self.n_iter_no_change == "auto" and judged is None and not self.average
         n_judged = min(_MAX_JUDGED_EPOCHS, schedule.patience - PATIENCE_EPOCHS)
-        picks_epoch = (
-            ends_well
-            and n_judged > 1
-            and schedule.tol is not None
-            and schedule.max_iter * current.size <= _MAX_PATH_VALUES
-        )
+        picks_epoch = may_pick and ends_well and n_judged > 1 and schedule.tol is not None
         if picks_epoch:
             schedule = schedule._replace(records_path=True)
         history = schedule.run(

@@ -48,6 +48,35 @@ def test_matches_a_plain_loop_update_for_update(container, n_columns, n_classes,
     assert_array_equal(model.mistakes_, sum(mistakes for _, mistakes in runs))
 
 
+@pytest.mark.parametrize("n_columns", [1, 7, 8, 9, 33, 64, 65, 128, 129])
+@pytest.mark.parametrize("n_classes", [2, 3, 11])
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_frequent_mistakes_match_a_plain_loop_at_any_width(n_columns, n_classes, dtype):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(203, n_columns)).astype(dtype), np.arange(203) % n_classes
+    weights = rng.random(203)
+    model = Perceptron(shuffle=False, tol=None, max_iter=3, average=True)
+    model.fit(X, y, sample_weight=weights)
+    iterates, _ = textbook(X, np.where(y == n_classes - 1, 1, -1), weights, 1, 3)
+    assert_allclose(vectors(model)[-1], iterates.mean(0), atol=1e4 * np.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("n_classes", [3, 9, 20, 37])
+def test_a_large_vocabulary_matches_scikit_learn_on_any_threads(n_classes):
+    rng = np.random.default_rng(0)
+    words = rng.choice(50_000, 300, replace=False)
+    lengths = rng.choice([0, 1, 20, 64, 65, 200], 150)
+    X = sparse.lil_matrix((150, 50_000))
+    for row, length in enumerate(lengths):
+        X[row, rng.choice(words, length, replace=False)] = rng.random(length)
+    X, y = X.tocsr(), np.arange(150) % n_classes
+    params = {"shuffle": False, "tol": None, "max_iter": 3, "fit_intercept": False}
+    ours = Perceptron(n_jobs=1, **params).fit(X, y).coef_
+    assert_array_equal(Perceptron(n_jobs=2, **params).fit(X, y).coef_, ours)
+    expected = linear_model.Perceptron(**params).fit(X, y).coef_
+    assert_allclose(ours[:, words], expected[:, words], atol=1e-9)
+
+
 @pytest.mark.parametrize("penalty", [None, "l2", "l1", "elasticnet"])
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 3}])
