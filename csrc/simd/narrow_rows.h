@@ -1,6 +1,8 @@
 /* Dense rows of a few vectors, whose last columns and sums across lanes would cost more than all
  * the rest. The weights are padded with zeros to whole vectors. */
 
+typedef int64_t wide_mask __attribute__((vector_size(VECTOR_BYTES)));
+
 /* The first `count` values, and zeros. It reads no others. */
 FM_INLINE wide load_first(const real *from, size_t count) {
 #if VECTOR_BYTES == 64
@@ -51,9 +53,8 @@ FM_INLINE wide mix_lanes(wide a, wide b, const int bit, const int flip) {
     return mixed;
 #else
 #define PICK(i) ((i ^ flip) % WIDE_LANES + (i & bit ? WIDE_LANES : 0))
-    typedef int64_t picks __attribute__((vector_size(VECTOR_BYTES)));
     const int64_t all[8] = {PICK(0), PICK(1), PICK(2), PICK(3), PICK(4), PICK(5), PICK(6), PICK(7)};
-    picks chosen;
+    wide_mask chosen;
     memcpy(&chosen, all, sizeof chosen);
     return __builtin_shuffle(a, b, chosen);
 #undef PICK
@@ -115,7 +116,8 @@ enum { BLOCK_ROWS = FM_MIN(4, WIDE_LANES), BLOCK_PAIRS = BLOCK_ROWS * (BLOCK_ROW
 
 FM_INLINE int pair_number(int r, int q) { return r * (r - 1) / 2 + q; }
 
-/* overlaps[pair_number(r, q)] = x[r] . x[q] + constant, for q < r in a block of rows. */
+/* overlaps[pair_number(r, q)] = x[r] . x[q] + constant, for q < r in a block of rows. One that
+ * overflows becomes DBL_MAX, so that a step of 0 still changes no output. */
 FM_INLINE void narrow_overlaps(const real *const *x, size_t n, double constant, double *overlaps) {
     wide sums[BLOCK_PAIRS];
     UNROLL for (int k = 0; k < BLOCK_PAIRS; k++) sums[k] = (wide){0};
@@ -124,6 +126,9 @@ FM_INLINE void narrow_overlaps(const real *const *x, size_t n, double constant, 
             UNROLL for (int q = 0; q < r; q++) sums[pair_number(r, q)] +=
                 ROW_VECTOR(x[r]) * ROW_VECTOR(x[q]);
         });
-    UNROLL for (int k = 0; k < BLOCK_PAIRS; k += WIDE_LANES) * (wide *)(overlaps + k) =
-        sum_each(sums + k, FM_MIN(WIDE_LANES, BLOCK_PAIRS - k)) + constant;
+    UNROLL for (int k = 0; k < BLOCK_PAIRS; k += WIDE_LANES) {
+        const wide totals = sum_each(sums + k, FM_MIN(WIDE_LANES, BLOCK_PAIRS - k)) + constant;
+        const wide_mask is_finite = totals * 0 == 0, largest = (wide_mask)(DBL_MAX - (wide){0});
+        *(wide *)(overlaps + k) = (wide)((is_finite & (wide_mask)totals) | (~is_finite & largest));
+    }
 }

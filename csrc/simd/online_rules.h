@@ -78,6 +78,7 @@ FM_INLINE double step_for_row(const loop_kind kind, fm_unit *unit, double target
     }
     double error = target - output, rate = unit->rate * weight;
     unit->loss += weight * error * error;
+    /* The first test is known as a plain loop is compiled. */
     return (max_rate == INFINITY ? rate : FM_MIN(rate, max_rate)) * error;
 }
 
@@ -127,7 +128,7 @@ FM_INLINE double learn_row(const loop_kind kind, fm_learner *learner, const fm_e
     const double max_rate = examples->max_rates ? examples->max_rates[row] : INFINITY;
     const double scale = learner->scale;
     if (learner->decay != 1 && (learner->scale *= learner->decay) < MIN_SCALE) {
-        fm_learner flushed = *learner; /* so that the address of `learner` stays unknown */
+        fm_learner flushed = *learner; /* passing `learner` would take it out of registers */
         fm_learner_flush(&flushed);
         learner->scale = flushed.scale, learner->scale_sum = flushed.scale_sum;
     }

@@ -47,13 +47,13 @@ cdef dict RULES = {"perceptron": FM_PERCEPTRON_RULE, "delta": FM_DELTA_RULE}
 cdef dict AVERAGING = {None: FM_NO_AVERAGE, "all": FM_AVERAGE_ALL, "epoch": FM_AVERAGE_EPOCH}
 
 
-cdef object view_of_examples(examples, size_t n_units, fm_examples *view):
+cdef object view_of_examples(examples, fm_rule rule, size_t n_units, fm_examples *view):
     X, targets, weights, max_rates, centre_dots, view.centre_norm = examples
     held = view_of(X, &view.X)
     cdef size_t n_rows = view.X.n_rows
     if n_rows == 0:
         raise ValueError("an epoch needs at least one row")
-    if targets.ndim == 1:
+    if rule == FM_PERCEPTRON_RULE:
         view.labels = <const int32_t *>address(targets, INT32, n_rows)
     else:
         view.targets, view.n_targets = doubles(targets, n_rows * n_units), n_units
@@ -75,14 +75,14 @@ cdef class Online(Solver):
                  double divergence=1e300, double intercept_step=1, bint ends_well=False):
         cdef fm_online_options *o = &self.options
         cdef size_t u, n_units = len(current)
-        self.held = [view_of_examples(examples, n_units, &o.examples), current, result, sums]
+        o.rule, o.averaging, o.n_averaged = RULES[rule], AVERAGING[averaging], n_averaged
+        self.held = [view_of_examples(examples, o.rule, n_units, &o.examples), current, result, sums]
         if judged is not None:
-            self.held.append(view_of_examples(judged, n_units, &self.evaluated))
+            self.held.append(view_of_examples(judged, o.rule, n_units, &self.evaluated))
             o.evaluated = &self.evaluated
             if (self.evaluated.X.n_cols != o.examples.X.n_cols or self.evaluated.X.dtype != o.examples.X.dtype
                     or (self.evaluated.X.offsets == NULL) != (o.examples.X.offsets == NULL)):
                 raise ValueError("the judged rows are not laid out as the training rows")
-        o.rule, o.averaging, o.n_averaged = RULES[rule], AVERAGING[averaging], n_averaged
         o.batch_size = min(batch_size, o.examples.X.n_rows)
         o.intercept_step = intercept_step if fit_intercept else 0
         o.shuffle, o.seed, o.keeps_best, o.records_path = shuffle, seed, keeps_best, records_path

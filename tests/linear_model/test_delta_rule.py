@@ -98,6 +98,15 @@ def test_divergence_names_the_learning_rate(batch_size, rate):
         ).fit(LINE, 2 * LINE[:, 0])
 
 
+def test_huge_rows_of_no_weight_change_nothing():
+    X = samples(40, 3)
+    y, weights = regression_targets(X), np.r_[np.zeros(8), np.ones(32)]
+    model = DeltaRuleRegressor(learning_rate=0.01, shuffle=False, tol=None, max_iter=2)
+    expected = model.fit(X[8:], y[8:]).coef_
+    X[:8] *= 1e200
+    assert_allclose(model.fit(X, y, sample_weight=weights).coef_, expected)
+
+
 def test_slow_divergence_is_not_called_convergence():
     critical = 2 / np.linalg.eigvalsh(D.T @ D).max()
     model = DeltaRuleRegressor(
