@@ -85,7 +85,7 @@ class Schedule(NamedTuple):
         """Trains `current` in place. `result` receives the average or the best, if `rule` asks."""
         # Each thread reads all the rows, so one without a core of its own would only add work.
         n_threads = 1 if self.n_threads == 1 else min(self.n_threads, _threads.machine_cores())
-        options = self._asdict() | {"n_threads": n_threads} | rule
+        options: dict[str, Any] = self._asdict() | {"n_threads": n_threads} | rule
         solver = _core.Online(examples, current, result, **options)
         budget.run(solver, "loss")
         return History(*solver.results())
