@@ -11,6 +11,9 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
+/* Where the kernel is nearly flat its errors do not cancel, so this many rows are measured even if
+ * the bound leaves none in doubt. */
+#define LEAST_SAMPLE_ROWS 12
 /* Float32 is given up after this many verifications, or this many slow rounds that may have
  * been fitting rounding errors of more than this many tolerances. */
 #define MAX_VERIFICATIONS 60
@@ -53,11 +56,13 @@ bool fm_smo_start_verifying(smo_state *s) {
             s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
     if (!is_first && fm_smo_worst_gap(s) <= tol) return false;
     double largest_tolerated = 0;
+    const size_t sample_stride = fm_ceil_div(s->n_active, LEAST_SAMPLE_ROWS);
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
         bool in_doubt = violates(s, row, 2 * error); /* its partner may be as far off */
-        if (in_doubt && (is_first || error > TOLERATED_SHARE * tol))
+        if (is_first ? in_doubt || i % sample_stride == 0
+                     : in_doubt && error > TOLERATED_SHARE * tol)
             s->targets[s->n_verifying++] = (int32_t)row;
         else if (in_doubt) largest_tolerated = FM_MAX(largest_tolerated, error);
     }

@@ -36,6 +36,15 @@ def test_a_nu_classifier_on_raw_columns_is_judged_in_units_of_its_margin(seed):
     assert outcome_of(draw_case(seed)).verdict in ("right", "slow")
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly"])
+@pytest.mark.parametrize("gamma", [1e-8, 5e-8, 3e-7])
+def test_a_kernel_that_is_flat_in_float32_reaches_its_optimum(kernel, gamma):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(1400, 2))
+    y = np.digitize(X[:, 0] + rng.normal(size=1400), [-1, 0, 0.4])
+    judged(SVC(kernel=kernel, gamma=gamma, coef0=1, C=5000, class_weight="balanced"), X, y)
+
+
 HINGES = pytest.mark.parametrize(
     "model", [SVC(kernel="linear"), LinearSVC(loss="hinge")], indirect=True, ids=["SVC", "Linear"]
 )
