@@ -1,5 +1,6 @@
 """Fits scikit-learn's twin of a case, for its model and its time."""
 
+from dataclasses import replace
 from time import process_time
 from typing import Any
 
@@ -39,6 +40,15 @@ def twin(case: Case, model: Any) -> Any:
     if name == "Perceptron":
         return linear_model.Perceptron(**params)
     return getattr(neural_network, name)(**params) if name.startswith("MLP") else None
+
+
+def with_our_rule(case: Case) -> Case:
+    """scikit-learn's online learners slow their intercept in any sparse container. Ours do so only
+    on wide rows that are mostly zeros, so other rows are given to the twin dense."""
+    is_wide_and_sparse = case.X.shape[1] >= 100 and np.mean(case.X != 0) < 0.2
+    if case.container != "sparse" or is_wide_and_sparse or case.estimator.startswith("MLP"):
+        return case
+    return replace(case, container="float64")
 
 
 def fit(case: Case, peer: Any, enough_seconds: float = 0) -> tuple[Any, float]:

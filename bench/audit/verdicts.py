@@ -69,7 +69,7 @@ def _judge_search(case: Case, model: Any, peer: Any, has_warned: bool) -> None:
 
 
 def _judge_stochastic(case: Case, model: Any, peer: Any, has_warned: bool) -> None:
-    def scorer(estimator: Any) -> Callable[[int], float]:
+    def scorer(estimator: Any, case: Case) -> Callable[[int], float]:
         def score(seed: int) -> float:
             fitted = peers.fit(case, clone(estimator).set_params(random_state=seed))[0]
             return -1 if fitted is None else fitted.score(case.samples(), case.y, case.weights)
@@ -77,7 +77,7 @@ def _judge_stochastic(case: Case, model: Any, peer: Any, has_warned: bool) -> No
         return score
 
     if peer is not None:
-        learners.judge_scores(scorer(model), scorer(peer))
+        learners.judge_scores(scorer(model, case), scorer(peer, peers.with_our_rule(case)))
 
 
 def _judge_of(name: str) -> Callable[[Case, Any, Any, bool], None]:
