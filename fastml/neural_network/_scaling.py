@@ -118,13 +118,13 @@ class Scaling:
         columns, targets = self._measure(rows, architecture, solver)
         self.column_units, self.target_units = _unless_plain(columns), targets
         self.measured["column_basis"] = columns
-        if targets is None:
-            return drawn
-        self.measured["target_basis"] = targets
-        # A column's outliers must not swamp the first predictions.
-        sizes = self.measured["column_moments"][1] / columns[1]
-        first = drawn[0][0] / np.maximum(1, sizes / _spreads.MAX_COLUMN_SIZE)[:, None]
-        return [first.astype(rows.X.dtype), *drawn[0][1:]], drawn[1]
+        if targets is not None:
+            self.measured["target_basis"] = targets
+        divisors = _spreads.first_weight_divisors(
+            rows, self.measured["column_moments"], columns[1], targets is not None
+        )
+        first = drawn[0][0] / divisors[:, None].astype(rows.X.dtype)
+        return [first, *drawn[0][1:]], drawn[1]
 
     def _measure(
         self, rows: Rows, architecture: Architecture, solver: str

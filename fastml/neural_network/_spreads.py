@@ -14,13 +14,15 @@ from fastml.neural_network._units import nonzero
 
 ROBUST_LOSSES = ("absolute_error", "huber")
 # Columns between these sizes train well as they are, and their relative sizes may mean something.
-_MIN_COLUMN_SIZE, MAX_COLUMN_SIZE = 1 / 16, 8
+_MIN_COLUMN_SIZE, _MAX_COLUMN_SIZE = 1 / 16, 8
 # Small values in a column that is mostly zero, such as a rare word's, are seldom a matter of units.
 _MIN_SPARSE_COLUMN_SIZE = 1e-3
 # A column is heavy-tailed if its size is this many times its bulk's.
 _HEAVY_TAIL = 4
 # Scaling a bulk up makes its outliers no larger than this.
 _MAX_OUTLIER_SIZE = 1000
+# A long tail keeps at most this size, or each step of its weights would swing a regressor.
+_MAX_TAIL_SIZE = 64
 # A spread of this many roundings of the centre is none.
 _ROUNDINGS = 4
 # The standard deviation of normal values over their median absolute deviation.
@@ -57,11 +59,14 @@ def _bulk(values: Array) -> Array:
     return np.array([medians, _MAD_TO_SPREAD * np.take_along_axis(distances, middles[None], 0)[0]])
 
 
-def _ends_in_a_code(rows: Rows, columns: Array, medians: Array) -> Array:
-    """Whether each column's farthest value recurs, as a code for missing values does."""
+def _long_tails(rows: Rows, moments: Array) -> Array:
+    """The heavy-tailed columns whose farthest value does not recur, as a missing code would."""
+    heavy = np.flatnonzero(moments[1] > _HEAVY_TAIL * moments[3])
+    if len(heavy) == 0:
+        return heavy
     picks = rows.used[:: -(-len(rows.used) // _TAIL_SAMPLE_ROWS)]
-    distances = abs(dense(rows.X[picks][:, columns]) - medians)
-    return (distances == distances.max(0)).sum(0) > 1
+    distances = abs(dense(rows.X[picks][:, heavy]) - moments[2, heavy])
+    return heavy[(distances == distances.max(0)).sum(0) == 1]
 
 
 def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
@@ -77,15 +82,25 @@ def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
     if len(large := np.flatnonzero(is_large & (spreads > 0))):
         bulk = _bulk(dense(sample_rows(X, used)[:, large]))
         moments[2:4, large] = np.where(bulk[1] > 0, bulk, moments[:2, large])
-    if is_regression and len(heavy := np.flatnonzero(spreads > _HEAVY_TAIL * moments[3])):
-        # A network learns to cancel a code, but a long tail swings its outputs: meet it halfway.
-        is_code = _ends_in_a_code(rows, heavy, moments[2, heavy])
-        moments[3, heavy] *= np.where(is_code, 1, np.sqrt(spreads[heavy] / moments[3, heavy]))
+        # A tail says as much as the bulk does, so a bulk of an ordinary or small size stays so.
+        tails = _long_tails(rows, moments)
+        scales = np.where(moments[3, tails] > _MAX_COLUMN_SIZE, moments[3, tails], 1)
+        moments[3, tails] = np.maximum(scales, is_regression * spreads[tails] / _MAX_TAIL_SIZE)
     return moments
 
 
+def first_weight_divisors(rows: Rows, moments: Array, scales: Array, is_regression: bool) -> Array:
+    """What keeps each column's outliers from swamping the first predictions.
+
+    A classifier soon learns to cancel a code, and needs its full weights to see the other values.
+    """
+    limits = np.full(len(scales), _MAX_COLUMN_SIZE if is_regression else np.inf)
+    limits[_long_tails(rows, moments)] = 1
+    return np.maximum(1, moments[1] / scales / limits)
+
+
 def _is_large(moments: Array) -> Array:
-    return np.hypot(moments[0], moments[1]) > MAX_COLUMN_SIZE
+    return np.hypot(moments[0], moments[1]) > _MAX_COLUMN_SIZE
 
 
 def column_units(moments: Array, bears_outliers: bool) -> Array:

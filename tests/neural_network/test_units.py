@@ -168,6 +168,25 @@ def test_a_code_for_missing_values_does_not_hide_its_column(kind):
     assert model.score(coded[~is_missing], y[~is_missing]) > 0.9
 
 
+def test_a_long_tail_is_not_scaled_up_by_its_few_small_values():
+    skewed = X[:40, :2].copy()
+    skewed[:, 1] = np.pad([0.04, 0.05, 0.08, 34, 117], (0, 35))
+    y = np.digitize(X[:40, 0], [-0.5, 0.5])
+    ours, theirs = (
+        [kind((20,), random_state=seed).fit(skewed, y) for seed in range(4)]
+        for kind in (MLPClassifier, neural_network.MLPClassifier)
+    )
+    assert max(model.loss_curve_[0] for model in ours) < 1.5 * np.log(3)
+    assert np.mean([m.loss_ for m in ours]) < 1.5 * np.mean([m.loss_ for m in theirs])
+
+
+def test_a_long_tail_does_not_hide_the_ordinary_values_below_it():
+    skewed = np.column_stack([np.exp(2.2 * X[:, 0]), X[:, 1]])
+    y = X[:, 0] + X[:, 1] / 2
+    models = [MLPRegressor("squared_error", (20,), random_state=seed) for seed in range(4)]
+    assert np.mean([model.fit(skewed, y).score(skewed, y) for model in models]) > 0.88
+
+
 def test_tf_idf_weights_are_not_taken_for_units():
     counts = np.random.default_rng(0).poisson(np.geomspace(3, 0.01, 400), (200, 400))
     X, y = TfidfTransformer().fit_transform(counts), counts[:, 20] > 2
