@@ -6,6 +6,8 @@
 /* Each part of the rows has sums of its own, and this many rows at least to repay them. */
 #define MAX_PARTS 64
 #define MIN_PART_ROWS 1024
+/* Scattered columns give the processor's own prefetcher nothing to follow. */
+#define AHEAD_ROWS 4
 
 typedef struct {
     const fm_matrix *X;
@@ -18,11 +20,17 @@ typedef struct {
 static void weigh_part(void *context, size_t part, void *scratch) {
     (void)scratch;
     const census c = *(const census *)context;
+    const fm_dtype dtype = c.X->dtype;
     double *sums = c.part_sums + part * c.stride;
     for (size_t i = part * c.part_rows; i < FM_MIN(c.X->n_rows, (part + 1) * c.part_rows); i++) {
+        const double weight = c.weights[i];
         const void *row = fm_row_of(c.X, i).values;
-        for (size_t j = 0; j < c.n_columns; j++)
-            sums[j] += c.weights[i] * (fm_get(row, c.X->dtype, (size_t)c.columns[j]) != 0);
+        const void *later = fm_row_of(c.X, FM_MIN(i + AHEAD_ROWS, c.X->n_rows - 1)).values;
+        for (size_t j = 0; j < c.n_columns; j++) {
+            const size_t column = (size_t)c.columns[j];
+            __builtin_prefetch((const char *)later + column * fm_size_of(dtype));
+            sums[j] += weight * (fm_get(row, dtype, column) != 0);
+        }
     }
 }
 

@@ -27,6 +27,21 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
+/* Deltas are the gradient's B, which is read fastest in panels. */
+static fm_rounded allocate_rounded(fm_trainer *t, size_t n_cols, bool is_in_panels,
+                                   bool has_along) {
+    const size_t panel = fm_simd_for(FM_FLOAT32)->panel_cols, n_pairs = fm_ceil_div(t->capacity, 2),
+                 width = spread(fm_round_up(n_cols, panel), FM_FLOAT32),
+                 along_stride = spread(fm_ceil_div(n_cols, 2), FM_FLOAT32);
+    return (fm_rounded){
+        .along = has_along ? fm_empty(&t->arena, 2 * n_pairs * along_stride, sizeof(float)) : NULL,
+        .across = fm_empty(&t->arena, n_pairs * width, sizeof(float)),
+        .along_stride = along_stride,
+        .across_stride = is_in_panels ? panel : width,
+        .panel_stride = is_in_panels ? n_pairs * panel : panel,
+    };
+}
+
 void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool learns) {
     fm_layer *layer = &layers[index];
     const size_t size = fm_size_of(t->network.dtype);
@@ -37,7 +52,15 @@ void fm_allocate_buffers(fm_trainer *t, fm_layer *layers, size_t index, bool lea
     if (!learns) return;
     layer->deltas = fm_zeros(&t->arena, t->capacity * layer->stride, size);
     layer->slopes = fm_empty(&t->arena, t->capacity * layer->stride, size);
-    if (index > 0) layer->transposed = fm_zeros(&t->arena, layer->n_transposed, size);
+    const size_t panel = fm_simd_for(t->network.dtype)->panel_cols;
+    if (index > 0)
+        layer->transposed =
+            fm_zeros(&t->arena, fm_round_up(layer->fan_in, panel) * layer->fan_out, size);
+    if (!t->network.is_bfloat16) return;
+    layer->rounded_weights =
+        fm_empty(&t->arena, fm_ceil_div(layer->fan_out, panel) * layer->panel_stride, size);
+    layer->rounded_inputs = allocate_rounded(t, layer->fan_in, false, true);
+    layer->rounded_deltas = allocate_rounded(t, layer->fan_out, true, index > 0);
 }
 
 static void cut_into_blocks(fm_trainer *t, size_t index) {
@@ -61,7 +84,6 @@ static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
     layer->offset = t->n_packed;
     layer->panel_stride = (layer->fan_in + 1) * panel;
     t->n_packed += fm_ceil_div(layer->fan_out, panel) * layer->panel_stride;
-    layer->n_transposed = fm_round_up(layer->fan_in, panel) * layer->fan_out;
     layer->stride = spread(fm_round_up(layer->fan_out, panel), dtype);
     layer->input_stride = index > 0 ? layer[-1].stride : spread(layer->fan_in, dtype);
     fm_allocate_buffers(t, t->network.layers, index, learns);
@@ -69,11 +91,15 @@ static void allocate_layer(fm_trainer *t, size_t index, bool learns) {
 }
 
 static void allocate_shards(fm_trainer *t) {
-    size_t row_values = 0;
-    for (size_t i = 0; i < t->network.n_layers; i++)
-        row_values += t->network.layers[i].fan_in + t->network.layers[i].fan_out;
+    const size_t lanes = fm_simd_for(t->network.dtype)->lanes;
+    size_t row_values = 0, n_weights = 0;
+    for (size_t i = 0; i < t->network.n_layers; i++) {
+        const fm_layer *layer = &t->network.layers[i];
+        row_values += layer->fan_in + layer->fan_out;
+        n_weights += (layer->fan_in + 1) * fm_round_up(layer->fan_out, lanes);
+    }
     size_t n_shards = t->capacity > 2 * SHARD_ROWS ? FM_MAX_SHARDS : 2;
-    if (n_shards * t->n_packed > t->capacity * row_values / 2) return;
+    if (n_shards * n_weights > t->capacity * row_values / 2) return;
     t->n_shards = n_shards;
     for (size_t i = 0; i < n_shards; i++)
         t->shard_gradients[i] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
@@ -82,6 +108,7 @@ static void allocate_shards(fm_trainer *t) {
 fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_size, bool sparse,
                            bool learns, size_t n_threads) {
     assert(shape.n_layers > 0 && batch_size > 0);
+    assert(!shape.is_bfloat16 || (shape.dtype == FM_FLOAT32 && learns && !sparse));
     fm_arena arena = {0};
     fm_trainer *t = FM_NEW(&arena, fm_trainer, 1);
     if (!t) return NULL;
@@ -89,8 +116,10 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     double row_cost = 1;
     for (size_t i = sparse; i < shape.n_layers; i++)
         row_cost += (double)sizes[i] * (double)sizes[i + 1];
+    /* Rows in bfloat16 take half the room, and half the time. */
+    const size_t gain = shape.is_bfloat16 ? 2 : 1;
     const size_t most = FM_MAX(MAX_CAPACITY, learns ? 0 : PREDICTING_ROWS * n_threads);
-    size_t limit = (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
+    size_t limit = gain * (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
     t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
     t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
     t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));
@@ -152,9 +181,12 @@ static void copy_rows(void *context, size_t task, void *scratch) {
 bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const void *biases) {
     assert(index < t->network.n_layers);
     fm_layer *layer = &t->network.layers[index];
-    const bool is_worth_packing = (index > 0 || !t->is_sparse) && t->capacity > MAX_BORROWING_ROWS;
-    if (is_worth_packing || layer->fan_out < fm_simd_for(t->network.dtype)->panel_cols)
-        return false;
+    const fm_simd *simd = fm_simd_for(t->network.dtype);
+    const bool is_sparse = index == 0 && t->is_sparse,
+               is_lone_unit = index > 0 && layer->fan_out == 1;
+    const bool is_worth_packing = !is_sparse && t->capacity > MAX_BORROWING_ROWS,
+               is_too_narrow = layer->fan_out < (is_sparse ? simd->panel_cols : simd->lanes);
+    if ((is_worth_packing || is_too_narrow) && !is_lone_unit) return false;
     layer->plain_weights = weights, layer->plain_biases = biases;
     return true;
 }
@@ -174,10 +206,6 @@ bool fm_trainer_copy(fm_trainer *t, fm_vector which, size_t index, void *weights
     const bool is_large = layer->fan_in * layer->fan_out > PARALLEL_COPY_VALUES;
     fm_parallel_for(fm_ceil_div(layer->fan_in + 1, COPY_ROWS), is_large ? n_threads : 1, copy_rows,
                     &job);
-    if (which != FM_PARAMETERS || !inwards || !layer->transposed) return true;
-    for (size_t i = 0; i < layer->fan_in; i += panel)
-        simd->transpose(fm_at(weights, dtype, i * layer->fan_out), layer->fan_out,
-                        fm_at(layer->transposed, dtype, i * layer->fan_out), panel,
-                        FM_MIN(panel, layer->fan_in - i), layer->fan_out);
+    if (which == FM_PARAMETERS && inwards && layer->deltas) simd->network_refresh(layer, vector);
     return true;
 }

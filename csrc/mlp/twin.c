@@ -1,6 +1,7 @@
 /* A second copy of a small network, so that each of two cores keeps its weights to itself. */
 #include <string.h>
 
+#include "../simd/simd.h"
 #include "trainer.h"
 
 void fm_twin_allocate(fm_trainer *t) {
@@ -23,8 +24,7 @@ void fm_twin_catch_up(fm_trainer *t) {
     const size_t size = fm_size_of(t->network.dtype);
     for (size_t i = 0; i < 4; i++)
         if (t->vectors[i]) memcpy(t->twin.vectors[i], t->vectors[i], t->n_packed * size);
-    for (size_t i = 1; i < t->network.n_layers; i++) {
-        const fm_layer *layer = &t->network.layers[i];
-        memcpy(t->twin.network.layers[i].transposed, layer->transposed, layer->n_transposed * size);
-    }
+    const fm_network *twin = &t->twin.network;
+    for (size_t i = 0; i < twin->n_layers; i++)
+        fm_simd_for(twin->dtype)->network_refresh(&twin->layers[i], twin->parameters);
 }

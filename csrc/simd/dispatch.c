@@ -47,6 +47,7 @@ bool fm_use_isa(const char *name) {
     for (size_t i = 0; i < count_supported(); i++) {
         if (strcmp(name, variants[i].name) != 0) continue;
         active = i;
+        fm_detect_features(fm_simd_for(FM_FLOAT32)->lanes * sizeof(float));
         return true;
     }
     return false;

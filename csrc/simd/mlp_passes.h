@@ -60,19 +60,49 @@ static void sparse_multiply(const fm_product *p, const fm_matrix *X, const int32
     }
 }
 
+/* Row i of the batch in working units: in its place among the inputs, or where X has it. */
+FM_INLINE const real *working_row(const fm_layer *layer, const fm_batch *batch, size_t i,
+                                  size_t end) {
+    if (i + PREFETCH_ROWS < end) fm_prefetch_row(batch->X, (size_t)batch->rows[i + PREFETCH_ROWS]);
+    const real *restrict from = fm_row_of(batch->X, (size_t)batch->rows[i]).values;
+    if (!batch->column_units) return from;
+    real *restrict to = (real *)layer->inputs + i * layer->input_stride;
+    const double *shifts = batch->column_units, *scales = shifts + layer->fan_in;
+    for (size_t j = 0; j < layer->fan_in; j++) to[j] = (real)((from[j] - shifts[j]) / scales[j]);
+    return to;
+}
+
 static void gather_inputs(const fm_layer *layer, const fm_batch *batch, size_t first, size_t end) {
     for (size_t i = first; i < end; i++) {
-        if (i + PREFETCH_ROWS < end)
-            fm_prefetch_row(batch->X, (size_t)batch->rows[i + PREFETCH_ROWS]);
-        real *restrict to = (real *)layer->inputs + i * layer->input_stride;
-        const real *restrict from = fm_row_of(batch->X, (size_t)batch->rows[i]).values;
-        if (batch->column_units) {
-            const double *shifts = batch->column_units, *scales = shifts + layer->fan_in;
-            for (size_t j = 0; j < layer->fan_in; j++)
-                to[j] = (real)((from[j] - shifts[j]) / scales[j]);
-        } else {
-            memcpy(to, from, layer->fan_in * sizeof(real));
+        const real *row = working_row(layer, batch, i, end);
+        real *to = (real *)layer->inputs + i * layer->input_stride;
+        if (is_rounded(layer)) {
+            const real *next = i + 1 < end ? working_row(layer, batch, i + 1, end) : NULL;
+            round_two_rows(&layer->rounded_inputs, i++, row, next, layer->fan_in);
+        } else if (row != to) {
+            for (size_t j = 0; j < layer->fan_in; j += LANES)
+                store(to + j, load_first(row + j, layer->fan_in - j));
         }
+    }
+}
+
+/* A lone unit, such as a regressor's output, would fill one lane of the tile, so its products run
+ * along the inputs instead. Returns its weights side by side, or NULL for any other layer. */
+FM_INLINE const real *lone_unit_weights(const fm_layer *layer) {
+    if (layer->fan_out > 1 || !layer->inputs || is_rounded(layer)) return NULL;
+    return layer->transposed ? layer->transposed : layer->plain_weights;
+}
+
+static void multiply_lone_unit(const fm_product *p, const real *weights) {
+    for (size_t i = 0; i < p->n_rows; i++) {
+        const real *inputs = (const real *)p->a + i * p->a_row_stride;
+        vec sums = splat(0);
+        for (size_t j = 0; j < p->depth; j += LANES)
+            sums = multiply_add(load_first(inputs + j, p->depth - j),
+                                load_first(weights + j, p->depth - j), sums);
+        const vec sum = {sum_lanes(sums) + *(const real *)p->bias};
+        store((real *)p->out + i * p->out_stride,
+              p->last_step == FM_STORE_POSITIVE ? vec_max(splat(0), sum) : sum);
     }
 }
 
@@ -98,7 +128,12 @@ static void forward_columns(const fm_network *network, const fm_layer *layer, co
     };
     if (layer->inputs) {
         product.a = (const real *)layer->inputs + first * layer->input_stride;
-        multiply(&product);
+        if (is_rounded(layer)) {
+            product.b = layer->rounded_weights;
+            use_rounded_rows(&product, &layer->rounded_inputs, first);
+        }
+        if (lone_unit_weights(layer)) multiply_lone_unit(&product, lone_unit_weights(layer));
+        else multiply(&product);
     } else if (fm_is_sparse(batch->X)) {
         sparse_multiply(&product, batch->X, batch->rows + first);
     } else {
@@ -106,6 +141,13 @@ static void forward_columns(const fm_network *network, const fm_layer *layer, co
         product.a_row_stride = layer->fan_in;
         multiply(&product);
     }
+}
+
+/* Products read `unit` columns at a time, and plain arrays have no padding. So that many of their
+ * last columns take a product of their own, which overlaps the first. */
+FM_INLINE size_t count_overlapping(const fm_layer *layer, size_t unit) {
+    if (!layer->plain_weights || layer->fan_out % unit == 0) return 0;
+    return FM_MIN(fm_round_up(layer->fan_out % PANEL, unit), layer->fan_out / unit * unit);
 }
 
 static void network_forward(const fm_network *network, const fm_batch *batch, size_t first,
@@ -117,11 +159,14 @@ static void network_forward(const fm_network *network, const fm_batch *batch, si
         const fm_layer *layer = &network->layers[l];
         const bool is_hidden = l + 1 < network->n_layers,
                    rectify = is_hidden && is_fused(network, batch);
-        /* Plain arrays have no padding, so their last panel overlaps the one before. */
-        const size_t n_odd = layer->plain_weights ? layer->fan_out % PANEL : 0;
-        forward_columns(network, layer, batch, first, end, 0, layer->fan_out - n_odd, rectify);
-        if (n_odd)
-            forward_columns(network, layer, batch, first, end, layer->fan_out - PANEL, PANEL,
+        if (l > 0 && is_rounded(layer))
+            round_rows(&layer->rounded_inputs, layer->inputs, layer->input_stride, first, end,
+                       layer->fan_in);
+        const size_t n_last =
+            count_overlapping(layer, !layer->inputs && fm_is_sparse(batch->X) ? PANEL : LANES);
+        forward_columns(network, layer, batch, first, end, 0, layer->fan_out - n_last, rectify);
+        if (n_last)
+            forward_columns(network, layer, batch, first, end, layer->fan_out - n_last, n_last,
                             rectify);
         if (!is_hidden || rectify) continue;
         const uint32_t layer_seed = (uint32_t)fm_random(&seed);
@@ -137,10 +182,13 @@ static void network_backward(const fm_network *network, const fm_batch *batch, s
                              size_t end) {
     assert(network->dtype == DTYPE && first <= end && end <= batch->n_rows);
     const bool fused = is_fused(network, batch);
-    for (const fm_layer *layer = &network->layers[network->n_layers - 1]; layer > network->layers;
-         layer--) {
+    for (const fm_layer *layer = &network->layers[network->n_layers - 1];; layer--) {
+        if (is_rounded(layer))
+            round_rows(&layer->rounded_deltas, layer->deltas, layer->stride, first, end,
+                       layer->fan_out);
+        if (layer == network->layers) return;
         const fm_layer *before = layer - 1;
-        multiply(&(fm_product){
+        fm_product product = {
             .n_rows = end - first,
             .n_cols = layer->fan_in,
             .depth = layer->fan_out,
@@ -155,6 +203,8 @@ static void network_backward(const fm_network *network, const fm_batch *batch, s
             .gate =
                 (const real *)(fused ? before->outputs : before->slopes) + first * before->stride,
             .last_step = fused ? FM_STORE_WHERE_POSITIVE : FM_STORE_TIMES,
-        });
+        };
+        if (is_rounded(layer)) use_rounded_rows(&product, &layer->rounded_deltas, first);
+        multiply(&product);
     }
 }

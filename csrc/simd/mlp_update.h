@@ -11,6 +11,25 @@ static void sum_rows(const real *rows, size_t stride, size_t n_rows, real *out) 
         store(out + v * LANES, sums[0][v] + sums[1][v] + sums[2][v]);
 }
 
+/* The transposed product, deltas' inputs, whose one row is then spread down the panel. */
+static void lone_unit_gradient(const fm_product *p) {
+    for (size_t i = 0; i < p->n_rows; i += PANEL) {
+        _Alignas(64) real sums[PANEL];
+        const size_t count = FM_MIN(PANEL, p->n_rows - i);
+        multiply(&(fm_product){
+            .n_rows = 1,
+            .n_cols = count,
+            .depth = p->depth,
+            .a = p->b,
+            .a_depth_stride = p->b_depth_stride,
+            .b = (const real *)p->a + i,
+            .b_depth_stride = p->a_depth_stride,
+            .out = sums,
+        });
+        for (size_t k = 0; k < count; k++) store((real *)p->out + (i + k) * PANEL, (vec){sums[k]});
+    }
+}
+
 /* gradient (end - first, PANEL) = inputs[:, first:end]' deltas[:, one panel]. The biases' input
  * is 1. */
 static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const fm_update *update,
@@ -29,7 +48,9 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
         product.n_rows = weights_end - first;
         product.a = (const real *)layer->inputs + update->first_row * layer->input_stride + first;
         product.a_row_stride = 1, product.a_depth_stride = layer->input_stride;
-        multiply(&product);
+        if (is_rounded(layer)) use_rounded_columns(&product, layer, update->first_row, first, col);
+        if (lone_unit_weights(layer)) lone_unit_gradient(&product);
+        else multiply(&product);
     } else {
         for (size_t i = first; i < weights_end; i++) {
             size_t start = (size_t)batch->column_starts[i],
@@ -43,16 +64,21 @@ static void panel_gradient(const fm_layer *layer, const fm_batch *batch, const f
         }
     }
     if (end > weights_end)
-        sum_rows(deltas, layer->stride, product.depth, gradient + (weights_end - first) * PANEL);
+        sum_rows(deltas, layer->stride, update->end_row - update->first_row,
+                 gradient + (weights_end - first) * PANEL);
 }
 
-static void add_stored(const fm_update *update, size_t offset, size_t count, bool to_existing,
-                       real *gradient) {
+static void add_stored(const fm_update *update, size_t offset, size_t n_rows, size_t n_cols,
+                       bool to_existing, real *gradient) {
     for (size_t k = 0; k < update->n_stored; k++) {
         const real *stored = (const real *)update->stored[k] + offset;
-        for (size_t at = 0; at < count; at += LANES)
-            store(gradient + at,
-                  k || to_existing ? load(gradient + at) + load(stored + at) : load(stored + at));
+        for (size_t row = 0; row < n_rows * PANEL; row += PANEL)
+            UNROLL for (size_t v = 0; v < TILE_VECTORS; v++) {
+                const size_t at = row + v * LANES;
+                if (v * LANES >= n_cols) break;
+                store(gradient + at, k || to_existing ? load(gradient + at) + load(stored + at)
+                                                      : load(stored + at));
+            }
     }
 }
 
@@ -108,13 +134,54 @@ static vec step_panel(const fm_update *update, real *parameters, const real *gra
 #undef STEP
 }
 
-static void refresh_transposed(const fm_layer *layer, const real *panel, size_t first, size_t end,
-                               size_t col) {
-    for (size_t i = first, n_rows; i < end; i += n_rows) {
+/* Brings the copies of rows [first, end) of the panel at `col` up to date with its weights. */
+static void refresh_copies(const fm_layer *layer, const real *panel, size_t first, size_t end,
+                           size_t col) {
+    assert(end - first <= FM_UPDATE_ROWS);
+    _Alignas(64) real runs[HAS_FEATURES ? FM_UPDATE_ROWS * PANEL / 2 : 1];
+    const real *from = panel + first * PANEL;
+    const size_t n_together = is_rounded(layer) ? 2 : 1, stride = PANEL / n_together;
+    if (is_rounded(layer)) {
+        real *pairs = (real *)layer->rounded_weights + col / PANEL * layer->panel_stride;
+        round_weights(from, end - first, pairs + first / 2 * PANEL,
+                      layer->transposed ? runs : NULL);
+        from = runs;
+    }
+    const size_t n_cols = fm_ceil_div(FM_MIN(PANEL, layer->fan_out - col), n_together);
+    for (size_t i = first, n_rows; layer->transposed && i < end; i += n_rows) {
         n_rows = FM_MIN(end - i, PANEL - i % PANEL);
-        real *to =
-            (real *)layer->transposed + (i / PANEL * layer->fan_out + col) * PANEL + i % PANEL;
-        transpose(panel + i * PANEL, PANEL, to, PANEL, n_rows, FM_MIN(PANEL, layer->fan_out - col));
+        real *to = (real *)layer->transposed + i / PANEL * layer->fan_out * PANEL;
+        transpose(from + (i - first) * stride, stride, to + col / n_together * PANEL + i % PANEL,
+                  PANEL, n_rows, n_cols);
+    }
+}
+
+/* The same for a whole layer, whose parameters have been written. */
+static void network_refresh(const fm_layer *layer, const void *parameters) {
+    const real *panel = (const real *)parameters + layer->offset;
+    for (size_t col = 0; col < layer->fan_out; col += PANEL, panel += layer->panel_stride)
+        for (size_t i = 0; i < layer->fan_in; i += FM_UPDATE_ROWS)
+            refresh_copies(layer, panel, i, FM_MIN(layer->fan_in, i + FM_UPDATE_ROWS), col);
+}
+
+/* The moments of a large layer come from beyond the core's own caches. They are fetched a few rows
+ * at a time between the gradient's products, which hides the wait. */
+#define FETCH_ROWS FM_TILE_ROWS
+#define LARGE_BYTES (1 << 19)
+
+FM_INLINE bool is_large(const fm_layer *layer) {
+    return layer->inputs && layer->fan_out > 1 &&
+           layer->fan_in * layer->fan_out * sizeof(real) > LARGE_BYTES;
+}
+
+FM_INLINE void prefetch_step(const fm_layer *layer, const fm_update *update, const real *parameters,
+                             size_t first, size_t count) {
+    const real *moments[] = {update->first_moments, update->second_moments};
+    for (size_t at = first; at < first + count; at += 64 / sizeof(real)) {
+        /* Another core has just read these weights, so their lines are claimed early. */
+        prefetch_to_write(parameters + at);
+        UNROLL for (int k = 0; k < 2; k++) if (is_large(layer) && moments[k])
+            __builtin_prefetch(moments[k] + at, 0, 2);
     }
 }
 
@@ -128,6 +195,7 @@ static double network_update(const fm_network *network, const fm_batch *batch,
     real *parameters = network->parameters;
     _Alignas(64) real gradient[FM_UPDATE_ROWS * PANEL];
     const bool has_rows = update->first_row < update->end_row;
+    const size_t run_rows = is_large(layer) ? FETCH_ROWS : FM_UPDATE_ROWS;
     double squares = 0;
     for (size_t first = block->first; first < block->end; first += FM_UPDATE_ROWS) {
         for (size_t col = block->first_col; col < block->end_col; col += PANEL) {
@@ -135,20 +203,21 @@ static double network_update(const fm_network *network, const fm_batch *batch,
             const size_t end = FM_MIN(block->end, first + FM_UPDATE_ROWS),
                          n_cols = layer->fan_out - col;
             const size_t n_weights = FM_MIN(end, layer->fan_in) - first;
-            /* Another core has just read these weights, so their lines are claimed early. */
-            for (size_t at = first * PANEL; has_rows && at < end * PANEL; at += 64 / sizeof(real))
-                prefetch_to_write(parameters + panel + at);
-            if (has_rows) panel_gradient(layer, batch, update, first, end, col, gradient);
+            for (size_t i = first; has_rows && i < end; i += run_rows) {
+                const size_t run_end = FM_MIN(end, i + run_rows);
+                prefetch_step(layer, update, parameters, panel + i * PANEL, (run_end - i) * PANEL);
+                panel_gradient(layer, batch, update, i, run_end, col,
+                               gradient + (i - first) * PANEL);
+            }
             if (update->n_stored)
-                add_stored(update, panel + first * PANEL, (end - first) * PANEL, has_rows,
-                           gradient);
+                add_stored(update, panel + first * PANEL, end - first, n_cols, has_rows, gradient);
             squares += sum_lanes(step_panel(update, parameters, gradient, panel + first * PANEL,
                                             n_weights, n_cols, (real)update->penalty));
             if (end > layer->fan_in)
                 step_panel(update, parameters, gradient + n_weights * PANEL,
                            panel + layer->fan_in * PANEL, 1, n_cols, 0);
-            if (layer->transposed && update->optimiser != FM_GRADIENT_ONLY)
-                refresh_transposed(layer, parameters + panel, first, first + n_weights, col);
+            if (update->optimiser != FM_GRADIENT_ONLY)
+                refresh_copies(layer, parameters + panel, first, first + n_weights, col);
         }
     }
     return squares;

@@ -14,22 +14,33 @@ typedef enum {
     FM_HUBER_LOSS,
 } fm_loss;
 
+/* A batch's values in bfloat16. A product pairs the values along its depth, which is a row's length
+ * in the two passes and the batch's in the gradient, so they are kept both ways. */
+typedef struct {
+    void *along;  /* (batch, along_stride): columns 2 j and 2 j + 1 of a row */
+    void *across; /* rows 2 i and 2 i + 1 of a column, with the strides of a product's B */
+    size_t along_stride, across_stride, panel_stride;
+} fm_rounded;
+
 /* A layer's parameters are a product's B: panels of fan_in rows of weights and one of biases.
  * The gradient and the optimiser's moments have the same layout. */
 typedef struct {
     size_t fan_in, fan_out;
     size_t offset, panel_stride; /* in the packed vectors */
-    /* A network that only predicts may read a layer of a panel or more from the caller's arrays,
+    /* A network that only predicts may read a layer from the caller's arrays,
      * (fan_in, fan_out) and (fan_out), instead. */
     const void *plain_weights, *plain_biases;
     void *transposed; /* the weights as B of the backward product */
-    size_t n_transposed;
     /* (batch, input_stride): the outputs of the layer before. The first layer has none if X is
      * sparse, or if the network only predicts, and so takes the rows in order. */
     const void *inputs;
     size_t input_stride, stride;
     void *outputs, *deltas; /* (batch, stride) */
     void *slopes;           /* of the activation, with dropout; unused by plain ReLU */
+    /* Only for products in bfloat16. The weights have the parameters' strides, and pairs of rows
+     * fill half of each panel. So do pairs of columns in `transposed`. */
+    void *rounded_weights;
+    fm_rounded rounded_inputs, rounded_deltas;
 } fm_layer;
 
 typedef struct {
@@ -37,6 +48,7 @@ typedef struct {
     int activation; /* its place in the vector code's `activation_names` */
     fm_loss loss;
     double huber_delta;
+    bool is_bfloat16; /* its products are; that is for a dense float32 network that learns */
     size_t n_layers;
     fm_layer *layers;
     void *parameters;

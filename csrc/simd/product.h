@@ -19,10 +19,14 @@ typedef enum {
     FM_STORE_TIMES,          /* result * gate */
 } fm_last_step;
 
+/* In the formats of pairs, which are for float32, each element of A and B holds two values that
+ * follow one another in depth, and a term is a0 b0 + a1 b1. */
 typedef enum {
     FM_PRODUCTS,
-    FM_DISTANCES,   /* |a - b| in place of a b */
-    FM_SHORT_PAIRS, /* each float holds two 16-bit integers, and each sum is a 32-bit integer */
+    FM_DISTANCES,    /* |a - b| in place of a b */
+    FM_SHORT_PAIRS,  /* 16-bit integers, whose sums are 32-bit integers */
+    FM_VNNI_PAIRS,   /* the same bits by FM_VNNI; it stands in for FM_SHORT_PAIRS wherever it can */
+    FM_BFLOAT_PAIRS, /* bfloat16, whose sums are float32; needs FM_BF16 */
 } fm_term;
 
 /* out = last_step(first_step + A B), with A (n_rows, depth) and B (depth, n_cols).

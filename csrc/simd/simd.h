@@ -6,6 +6,7 @@
 #include "../runtime/matrix.h"
 #include "../runtime/units.h"
 #include "boxes.h"
+#include "cpu_features.h"
 #include "kernel.h"
 #include "learner.h"
 #include "losses.h"
@@ -70,7 +71,7 @@ typedef struct {
     void (*step_losses)(const fm_losses *losses, fm_smoothing smoothing, const double *changes,
                         double step, double *out);
 
-    /* mlp_passes.h, mlp_update.h */
+    /* mlp_*.h */
     void (*network_forward)(const fm_network *network, const fm_batch *batch, size_t first,
                             size_t end);
     void (*network_loss)(const fm_network *network, const fm_batch *batch, size_t first,
@@ -80,6 +81,7 @@ typedef struct {
     void (*network_output)(const fm_network *network, size_t first, size_t end, void *out);
     void (*network_gradient)(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block);
+    void (*network_refresh)(const fm_layer *layer, const void *parameters);
     double (*network_update)(const fm_network *network, const fm_batch *batch,
                              const fm_update *update, const fm_weight_block *block);
 
@@ -94,7 +96,8 @@ const fm_simd *fm_simd_for(fm_dtype dtype);
 
 /* The instruction sets that this processor has, slowest first; NULL past the last. */
 const char *fm_supported_isa(size_t index);
-/* To be called before any other work. Returns false if the set is not among those. */
+/* To be called before any other work. It turns on the features that go with the set. Returns false
+ * if the set is not among those. */
 bool fm_use_isa(const char *name);
 
 /* Exported, because threadpoolctl recognises the library by this symbol. */

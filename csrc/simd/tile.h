@@ -12,6 +12,10 @@
 #define STRIP_VECTORS 8
 #define STRIP (STRIP_VECTORS * LANES)
 
+FM_INLINE bool has_last_step(fm_term term) {
+    return term == FM_PRODUCTS || term == FM_BFLOAT_PAIRS;
+}
+
 FM_INLINE void finish_tile(const fm_product *p, vec sums[][TILE_VECTORS], size_t at,
                            const int n_rows, const int n_vectors, const fm_last_step last_step) {
     real *out = p->out;
@@ -37,13 +41,9 @@ FM_INLINE void add_terms(vec sums[][TILE_VECTORS], const real *a, size_t a_row, 
         vec right[TILE_VECTORS];
         UNROLL for (int v = 0; v < n_vectors; v++) right[v] = load(b + v * LANES);
         UNROLL for (int r = 0; r < n_rows; r++) {
-            vec left = term == FM_SHORT_PAIRS ? splat_bits(a + r * a_row) : splat(a[r * a_row]);
-            UNROLL for (int v = 0; v < n_vectors; v++) {
-                if (term == FM_DISTANCES) sums[r][v] += vec_abs(left - right[v]);
-                else if (term == FM_SHORT_PAIRS)
-                    sums[r][v] = add_short_pairs(sums[r][v], left, right[v]);
-                else sums[r][v] = multiply_add(left, right[v], sums[r][v]);
-            }
+            const vec left = broadcast_operand(a + r * a_row, term);
+            UNROLL for (int v = 0; v < n_vectors; v++) sums[r][v] =
+                add_term(sums[r][v], left, right[v], term);
         }
     }
 }
@@ -68,7 +68,7 @@ FM_INLINE void tile(const fm_product *p, const real *a, const real *b, size_t at
               term);
 #define FINISH(step)                                                                               \
     case step: finish_tile(p, sums, at, n_rows, n_vectors, step); break
-    switch (term == FM_PRODUCTS ? p->last_step : FM_STORE) {
+    switch (has_last_step(term) ? p->last_step : FM_STORE) {
         FINISH(FM_STORE);
         FINISH(FM_STORE_POSITIVE);
         FINISH(FM_STORE_WHERE_POSITIVE);
@@ -114,9 +114,11 @@ FM_INLINE void all_tiles(const fm_product *p, const fm_term term) {
 static __attribute__((noinline)) void multiply(const fm_product *product) {
     assert(product->n_rows <= 1 || product->out_stride >= fm_round_up(product->n_cols, LANES));
     assert(product->first_step != FM_FROM_BIAS || product->bias);
-    assert(product->last_step == FM_STORE || product->term == FM_PRODUCTS);
+    assert(product->last_step == FM_STORE || has_last_step(product->term));
+    assert(product->term != FM_BFLOAT_PAIRS || (HAS_FEATURES && fm_has_feature(FM_BF16)));
     assert(product->last_step < FM_STORE_WHERE_POSITIVE || product->gate);
     fm_product p = *product; /* a local copy cannot alias the output */
+    if (HAS_FEATURES && p.term == FM_SHORT_PAIRS && fm_has_feature(FM_VNNI)) p.term = FM_VNNI_PAIRS;
     const size_t depth = p.depth;
     const size_t slice = p.b_depth_stride != PANEL && depth > 2 * SLICE_DEPTH ? SLICE_DEPTH : depth;
     for (size_t done = 0;; p.first_step = FM_FROM_OUT) {
@@ -125,6 +127,8 @@ static __attribute__((noinline)) void multiply(const fm_product *product) {
         p.last_step = done == depth ? product->last_step : FM_STORE;
         if (p.term == FM_DISTANCES) all_tiles(&p, FM_DISTANCES);
         else if (p.term == FM_SHORT_PAIRS && HAS_SHORT_PAIRS) all_tiles(&p, FM_SHORT_PAIRS);
+        else if (p.term == FM_VNNI_PAIRS && HAS_FEATURES) all_tiles(&p, FM_VNNI_PAIRS);
+        else if (p.term == FM_BFLOAT_PAIRS && HAS_FEATURES) all_tiles(&p, FM_BFLOAT_PAIRS);
         else all_tiles(&p, FM_PRODUCTS);
         if (done == depth) return;
         p.a = (const real *)p.a + slice * p.a_depth_stride;

@@ -6,6 +6,7 @@
 #include "vector.h"
 
 #include "elementary.h"
+#include "formats.h"
 #include "lists.h"
 #include "tile.h"
 #include "copy.h"
@@ -21,6 +22,7 @@
 #include "linear_losses.h"
 
 #include "mlp_activations.h"
+#include "mlp_bfloat.h"
 #include "mlp_losses.h"
 #include "mlp_passes.h"
 #include "mlp_update.h"
@@ -64,6 +66,7 @@ const fm_simd TABLE = {
     .network_backward = network_backward,
     .network_output = network_output,
     .network_gradient = network_gradient,
+    .network_refresh = network_refresh,
     .network_update = network_update,
     .learn_rows = learn_rows,
     .apply_steps = apply_steps,

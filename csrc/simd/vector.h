@@ -67,6 +67,19 @@ FM_INLINE vec multiply_add(vec a, vec b, vec c) {
 
 FM_INLINE vec load(const real *from) { return *(const loose_vec *)from; }
 FM_INLINE void store(real *to, vec value) { *(loose_vec *)to = value; }
+
+/* The first `count` values, or a whole vector of them, with zeros for the rest. */
+FM_INLINE vec load_first(const real *from, size_t count) {
+    if (count >= LANES) return load(from);
+#if VECTOR_BYTES == 64
+    return NATIVE(maskz_loadu)((1u << count) - 1, from);
+#else
+    vec values = {0};
+    memcpy(&values, from, count * sizeof(real));
+    return values;
+#endif
+}
+
 FM_INLINE void prefetch_to_write(const real *place) {
 #if defined(__x86_64__) && VECTOR_BYTES > 16
     __asm__ volatile("prefetchw %0" : : "m"(*place)); /* the built-in needs one more flag for it */
@@ -109,29 +122,3 @@ FM_INLINE real max_lane(vec a) {
         vec_max(a, swap_lanes(a, distance));
     return a[0];
 }
-
-FM_INLINE vec splat_bits(const real *from) {
-    real_bits bits;
-    memcpy(&bits, from, sizeof bits);
-    return (vec)((mask){0} + bits);
-}
-
-/* sums += a0 b0 + a1 b1 in each lane, which holds two 16-bit integers in `a` and `b` and one of 32
- * bits in `sums`. Only x86 does this faster than it multiplies floats. */
-#if defined(__x86_64__) && REAL_BITS == 32
-#define HAS_SHORT_PAIRS true
-FM_INLINE vec add_short_pairs(vec sums, vec a, vec b) {
-#if VECTOR_BYTES == 64
-    sums = (vec)_mm512_add_epi32((__m512i)sums, _mm512_madd_epi16((__m512i)a, (__m512i)b));
-#elif VECTOR_BYTES == 32
-    sums = (vec)_mm256_add_epi32((__m256i)sums, _mm256_madd_epi16((__m256i)a, (__m256i)b));
-#else
-    sums = (vec)_mm_add_epi32((__m128i)sums, _mm_madd_epi16((__m128i)a, (__m128i)b));
-#endif
-    PIN(sums); /* or GCC gathers all the products first, and runs out of registers */
-    return sums;
-}
-#else
-#define HAS_SHORT_PAIRS false
-#define add_short_pairs(sums, a, b) (sums)
-#endif

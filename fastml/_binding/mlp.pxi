@@ -1,5 +1,7 @@
 # A multilayer perceptron, and one pass of it over the rows.
 
+from libc.string cimport memset
+
 cdef extern from "mlp/trainer.h" nogil:
     ctypedef enum fm_loss:
         FM_SOFTMAX_LOSS, FM_LOGISTIC_LOSS, FM_POISSON_LOSS, FM_SQUARED_LOSS, FM_ABSOLUTE_LOSS
@@ -8,12 +10,16 @@ cdef extern from "mlp/trainer.h" nogil:
         FM_GRADIENT_ONLY, FM_SGD, FM_NESTEROV, FM_ADAM
     ctypedef enum fm_vector:
         FM_PARAMETERS, FM_GRADIENT, FM_FIRST_MOMENTS, FM_SECOND_MOMENTS
+    ctypedef struct fm_layer:
+        size_t fan_in, fan_out
     ctypedef struct fm_network:
         fm_dtype dtype
         int activation
         fm_loss loss
         double huber_delta
+        c_bool is_bfloat16
         size_t n_layers
+        fm_layer *layers
     ctypedef struct fm_batch:
         const fm_matrix *X
         const int32_t *labels
@@ -80,67 +86,124 @@ def weigh_nonzeros(X, weights, columns, size_t n_threads):
     return sums
 
 
+cdef object MAX_UNITS = INT32_MAX
+# Python acts on Ctrl-C between slices.
+cdef double PREDICTING_SLICE_SECONDS = 0.04
+
+
+cdef fm_trainer *new_trainer(fm_network shape, sizes, size_t batch_size, bint sparse, bint learns,
+                             size_t n_threads) except NULL:
+    cdef size_t i, count = len(sizes)
+    cdef int64_t *c_sizes = <int64_t *>calloc(count + 1, sizeof(int64_t))
+    check_memory(c_sizes != NULL)
+    cdef bint is_valid = count > 1 and batch_size > 0
+    try:
+        for i in range(count):
+            c_sizes[i] = sizes[i] if 0 < sizes[i] <= MAX_UNITS else 0
+            is_valid = is_valid and c_sizes[i] > 0
+        if not is_valid:
+            raise ValueError(f"a network's layers need between 1 and {INT32_MAX} units, got {sizes}")
+        shape.n_layers = count - 1
+        trainer = fm_trainer_new(shape, c_sizes, batch_size, sparse, learns, n_threads)
+    finally:
+        free(c_sizes)
+    check_memory(trainer != NULL)
+    return trainer
+
+
+cdef object checked_layer(values, dtype, Py_ssize_t n_rows, Py_ssize_t n_cols, void **start):
+    """A contiguous array of this type and shape, and its address. 0 rows mean a vector."""
+    cdef Py_buffer view
+    array = ascontiguousarray(values, dtype)
+    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
+    cdef bint fits = (view.ndim == (2 if n_rows else 1) and view.shape[view.ndim - 1] == n_cols
+                      and view.shape[0] == (n_rows or n_cols))
+    start[0] = view.buf
+    PyBuffer_Release(&view)
+    if not fits:
+        shape = f"({n_rows}, {n_cols})" if n_rows else f"({n_cols},)"
+        raise ValueError(f"expected weights or biases of shape {shape}, got {array.shape}")
+    return array
+
+
+cdef list copy_layers(fm_trainer *trainer, fm_vector which, weights, biases, bint inwards,
+                      bint may_borrow, size_t n_threads):
+    """Returns the arrays that must be held for as long as the trainer borrows from them."""
+    cdef size_t i, n_layers = trainer.network.n_layers
+    cdef fm_layer *layers = trainer.network.layers
+    cdef void *c_weights
+    cdef void *c_biases
+    if not len(weights) == len(biases) == n_layers:
+        raise ValueError(f"expected weights and biases for {n_layers} layers")
+    dtype, held = FLOAT32 if trainer.network.dtype == FM_FLOAT32 else FLOAT64, []
+    for i in range(n_layers):
+        held.append(checked_layer(weights[i], dtype, layers[i].fan_in, layers[i].fan_out, &c_weights))
+        held.append(checked_layer(biases[i], dtype, 0, layers[i].fan_out, &c_biases))
+        if not (may_borrow and fm_trainer_borrow(trainer, i, c_weights, c_biases)):
+            check_memory(fm_trainer_copy(trainer, which, i, c_weights, c_biases, inwards, n_threads))
+    return held
+
+
+def network_outputs(weights, biases, activation, loss, X, size_t n_threads):
+    """The outputs in the type of X, and whether they are all finite."""
+    cdef fm_matrix view
+    cdef fm_epoch epoch
+    cdef fm_schedule *schedule = NULL
+    cdef fm_status status = FM_RUNNING
+    held = view_of(X, &view)
+    sizes = [len(weights[0])] + [len(values) for values in biases]
+    if sizes[0] != view.n_cols:
+        raise ValueError(f"X has {view.n_cols} features, but the weights are for {sizes[0]}")
+    cdef size_t count = view.n_rows * <size_t>sizes[-1]
+    cdef fm_network shape = fm_network(
+        dtype=view.dtype, activation=ACTIVATIONS[activation], loss=LOSSES[loss], huber_delta=1,
+        is_bfloat16=False, n_layers=0, layers=NULL)
+    memset(&epoch, 0, sizeof(epoch))
+    epoch.data.X, epoch.n_rows, epoch.batch_size = &view, view.n_rows, view.n_rows
+    epoch.trainer = new_trainer(shape, sizes, view.n_rows, view.offsets != NULL, False, n_threads)
+    try:
+        borrowed = copy_layers(epoch.trainer, FM_PARAMETERS, weights, biases, True, True, n_threads)
+        dtype = FLOAT32 if view.dtype == FM_FLOAT32 else FLOAT64
+        outputs = empty((view.n_rows, sizes[-1]), dtype)
+        epoch.outputs = address(outputs, dtype, count, True)
+        schedule = fm_schedule_new(&fm_epoch_solver, &epoch, sizeof(epoch), 1, n_threads, 1)
+        check_memory(schedule != NULL)
+        while status == FM_RUNNING:
+            PyErr_CheckSignals()
+            with nogil:
+                status = fm_schedule_advance(schedule, PREDICTING_SLICE_SECONDS)
+        check_memory(status != FM_NO_MEMORY)
+    finally:
+        fm_schedule_free(schedule)
+        fm_trainer_free(epoch.trainer)
+    return outputs, fm_all_finite(epoch.outputs, view.dtype, count, n_threads)
+
+
 cdef class Network:
+    """One that learns."""
     cdef fm_trainer *trainer
     cdef readonly tuple sizes
     cdef readonly object dtype
-    cdef bint sparse, learns
+    cdef bint sparse
     cdef size_t n_threads
-    cdef list borrowed
 
     def __cinit__(self, tuple sizes, dtype, str activation, str loss, double huber_delta,
-                  size_t batch_size, bint sparse, bint learns, size_t n_threads):
-        if len(sizes) < 2 or min(sizes) < 1 or max(sizes) > INT32_MAX or batch_size < 1:
-            raise ValueError(f"a network's layers need between 1 and {INT32_MAX} units, got {sizes}")
+                  size_t batch_size, bint sparse, size_t n_threads, bint is_bfloat16=False):
+        if is_bfloat16 and not (fm_has_feature(FM_BF16) and dtype == FLOAT32 and not sparse):
+            raise ValueError("bfloat16 needs its instruction and a dense float32 network")
         cdef fm_network shape = fm_network(
             dtype=c_dtype(dtype), activation=ACTIVATIONS[activation], loss=LOSSES[loss],
-            huber_delta=huber_delta, n_layers=len(sizes) - 1)
-        array = np.array(sizes, INT64)
-        self.sizes, self.dtype, self.sparse, self.learns = sizes, dtype, sparse, learns
-        self.n_threads, self.borrowed = n_threads, []
-        self.trainer = fm_trainer_new(
-            shape, <const int64_t *>address(array, INT64, len(sizes)), batch_size, sparse, learns,
-            n_threads)
-        check_memory(self.trainer != NULL)
-
-    cdef object checked(self, values, Py_ssize_t n_rows, Py_ssize_t n_cols, void **start):
-        """A contiguous array of our type and this shape, and its address. 0 rows mean a vector."""
-        cdef Py_buffer view
-        array = ascontiguousarray(values, self.dtype)
-        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS)
-        cdef bint fits = (view.ndim == (2 if n_rows else 1) and view.shape[view.ndim - 1] == n_cols
-                          and view.shape[0] == (n_rows or n_cols))
-        start[0] = view.buf
-        PyBuffer_Release(&view)
-        if not fits:
-            shape = f"({n_rows}, {n_cols})" if n_rows else f"({n_cols},)"
-            raise ValueError(f"expected weights or biases of shape {shape}, got {array.shape}")
-        return array
-
-    cdef copy(self, str vector, weights, biases, bint inwards):
-        cdef size_t layer, n_layers = self.trainer.network.n_layers
-        cdef void *c_weights
-        cdef void *c_biases
-        cdef fm_vector which = VECTORS[vector]
-        if not len(weights) == len(biases) == n_layers:
-            raise ValueError(f"expected weights and biases for {n_layers} layers")
-        for layer in range(n_layers):
-            fan_in, fan_out = self.sizes[layer], self.sizes[layer + 1]
-            arrays = (self.checked(weights[layer], fan_in, fan_out, &c_weights),
-                      self.checked(biases[layer], 0, fan_out, &c_biases))
-            if inwards and not self.learns and fm_trainer_borrow(self.trainer, layer, c_weights, c_biases):
-                self.borrowed.append(arrays)
-            else:
-                check_memory(fm_trainer_copy(
-                    self.trainer, which, layer, c_weights, c_biases, inwards, self.n_threads))
+            huber_delta=huber_delta, is_bfloat16=is_bfloat16, n_layers=0, layers=NULL)
+        self.sizes, self.dtype, self.sparse, self.n_threads = sizes, dtype, sparse, n_threads
+        self.trainer = new_trainer(shape, sizes, batch_size, sparse, True, n_threads)
 
     def write(self, str vector, weights, biases):
-        self.copy(vector, weights, biases, True)
+        copy_layers(self.trainer, VECTORS[vector], weights, biases, True, False, self.n_threads)
 
     def read(self, str vector):
         weights = [empty(shape, self.dtype) for shape in zip(self.sizes, self.sizes[1:])]
         biases = [empty(size, self.dtype) for size in self.sizes[1:]]
-        self.copy(vector, weights, biases, False)
+        copy_layers(self.trainer, VECTORS[vector], weights, biases, False, False, self.n_threads)
         return weights, biases
 
     def __dealloc__(self):
@@ -163,10 +226,10 @@ cdef class Epoch(Solver):
         if (self.X.n_cols != network.sizes[0] or self.X.dtype != network.trainer.network.dtype
                 or (self.X.offsets != NULL) != network.sparse):
             raise ValueError("X is not of the shape, type or layout that the network expects")
-        if ((targets is not None or order is not None) and not network.learns) or (step is not None and targets is None):
-            raise ValueError("a loss or an order needs a learning network, and a step needs targets")
-        if column_units is not None and (network.sparse or not network.learns):
-            raise ValueError("column units need dense rows and a learning network")
+        if step is not None and targets is None:
+            raise ValueError("a step needs targets")
+        if column_units is not None and network.sparse:
+            raise ValueError("column units need dense rows")
         if output_losses is not None and (targets is None or network.trainer.network.loss == FM_SOFTMAX_LOSS):
             raise ValueError("a loss for each output needs a target for each")
         e.trainer, e.data.X, e.data.dropout = network.trainer, &self.X, dropout

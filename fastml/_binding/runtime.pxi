@@ -9,6 +9,11 @@ cdef extern from "simd/simd.h":
     const char *fm_supported_isa(size_t index)
     c_bool fm_use_isa(const char *name)
     const char *fastml_active_isa()
+    ctypedef enum fm_feature:
+        FM_BF16
+    const char *const *fm_feature_names
+    c_bool fm_has_feature(fm_feature)
+    void fm_disable_feature(fm_feature)
 
 cdef extern from "runtime/pool.h":
     enum: FM_MAX_THREADS
@@ -60,6 +65,18 @@ def use_instruction_set(str name):
 
 def active_instruction_set():
     return fastml_active_isa().decode()
+
+
+FEATURES = numbered(fm_feature_names)
+
+
+def active_features():
+    return [name for name, number in FEATURES.items() if fm_has_feature(number)]
+
+
+def disable_feature(str name):
+    """Until the next call of `use_instruction_set`."""
+    fm_disable_feature(FEATURES[name])
 
 
 @cython.no_gc_clear

@@ -17,7 +17,14 @@ from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Seed
 from fastml._validation import check_targets
 from fastml.neural_network._model import NetworkModel, derived, is_stochastic
-from fastml.neural_network._rules import Activation, BatchSize, LayerSizes, RateSchedule, Solver
+from fastml.neural_network._rules import (
+    Activation,
+    BatchSize,
+    LayerSizes,
+    Precision,
+    RateSchedule,
+    Solver,
+)
 
 
 def _has_label_columns(y: Data) -> bool:
@@ -92,6 +99,7 @@ class MLPClassifier(Classifier, NetworkModel):
         max_fun: int = 15000,
         dropout: float = 0.0,
         class_weight: ClassWeight = None,
+        precision: Precision = "auto",
         max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
@@ -135,9 +143,11 @@ class MLPClassifier(Classifier, NetworkModel):
         return "logistic" if self._is_multilabel or len(self.intercepts_[-1]) == 1 else "softmax"
 
     def _check_outputs(self) -> None:
-        super()._check_outputs()
-        n_outputs = len(self.intercepts_[-1])
-        n_classes = len(self.__dict__.get("classes_", range(n_outputs)))
+        state = self.__dict__
+        if "intercepts_" not in state:
+            super()._check_outputs()
+        n_outputs = len(state["intercepts_"][-1])
+        n_classes = len(state["classes_"]) if "classes_" in state else n_outputs
         if n_classes != n_outputs and (n_classes, n_outputs) != (2, 1):
             raise ValueError(
                 f"The last layer has {n_outputs} units, but classes_ has {n_classes} classes."

@@ -107,7 +107,7 @@ def run_epochs(
     """Trains from `layers`, which have seen `n_seen` rows, and brings `optimiser` up to date."""
     batch_size = _AUTO_BATCH_SIZE if settings.batch_size == "auto" else settings.batch_size
     batch_size = min(batch_size, len(rows.used))
-    network = architecture.network(layers, rows.X, rows.X.dtype, batch_size, learns=True)
+    network = architecture.network(layers, rows.X, batch_size)
     for name, moments in optimiser.moments.items():
         network.write(name, *moments)
 

@@ -42,7 +42,7 @@ def minimise(
     max_fun: int,
 ) -> tuple[Layers, int, float, str | None]:
     """The best weights, the iterations, the loss to report and any complaint."""
-    network = architecture.network(layers, rows.X, rows.X.dtype, rows.X.shape[0], learns=True)
+    network = architecture.network(layers, rows.X, rows.X.shape[0])
     complaint = None
     latest = {"loss": np.nan}
     accepted: dict[str, Any] = {"vector": _flatten(network.read("parameters")), "n_iter": 0}

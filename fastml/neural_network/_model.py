@@ -1,5 +1,6 @@
 """What the two multilayer perceptrons share: the steps of a call, and the fitted attributes."""
 
+import warnings
 from collections.abc import Callable
 from math import isnan, nan
 from operator import attrgetter
@@ -8,13 +9,14 @@ from typing import Any, Generic, Self, TypeVar
 import numpy as np
 from sklearn.exceptions import NotFittedError
 
+from fastml import _core
 from fastml._base import Estimator
 from fastml._callbacks import with_callbacks
 from fastml._linear import Then
 from fastml._statistics import validation_split
 from fastml._threads import thread_count
 from fastml._training import Training
-from fastml._typing import Array, Data, Seed
+from fastml._typing import Array, Data, Matrix, Seed
 from fastml._validation import check_samples, check_weights, seed_from
 from fastml.neural_network._epochs import MOMENTS, Optimiser, Run, Settings, run_epochs
 from fastml.neural_network._layers import (
@@ -26,7 +28,7 @@ from fastml.neural_network._layers import (
 )
 from fastml.neural_network._lbfgs import minimise
 from fastml.neural_network._network import LOG_LOSSES, Architecture, Rows, predict
-from fastml.neural_network._rules import MLP_RULES, Activation, LayerSizes, Solver
+from fastml.neural_network._rules import MLP_RULES, Activation, LayerSizes, Precision, Solver
 from fastml.neural_network._saved import assembled, check_state, flattened
 from fastml.neural_network._scaling import Scaling
 
@@ -72,6 +74,7 @@ class NetworkModel(Estimator):
     max_iter: int
     tol: float
     dropout: float
+    precision: Precision
     random_state: Seed
     warm_start: bool
     early_stopping: bool
@@ -209,7 +212,24 @@ class NetworkModel(Estimator):
         return tuple(map(int, sizes if hasattr(sizes, "__len__") else [sizes]))
 
     def _architecture(self, training: Training) -> Architecture:
-        return Architecture(self.activation, *self._loss(), training.n_threads)
+        is_bfloat16 = self.precision == "bfloat16" and "bf16" in _core.active_features()
+        return Architecture(self.activation, *self._loss(), training.n_threads, is_bfloat16)
+
+    def _check_bfloat16(self, training: Training, X: Matrix) -> None:
+        if self.solver == "lbfgs":
+            raise ValueError(
+                "precision='bfloat16' needs the solver 'sgd' or 'adam': lbfgs takes no noisy "
+                "gradient."
+            )
+        if not isinstance(X, np.ndarray):
+            raise ValueError("precision='bfloat16' needs dense X, but X is sparse.")
+        if not self._architecture(training).is_bfloat16:
+            warnings.warn(
+                "precision='bfloat16' needs AVX-512 BF16, which this processor lacks or which is "
+                "turned off. Training is in float32.",
+                UserWarning,
+                stacklevel=2,
+            )
 
     def _rows(
         self, training: Training, X: Data, y: Data, sample_weight: Data, first_call: bool
@@ -236,6 +256,9 @@ class NetworkModel(Estimator):
             if first_call
             else self._resume(training, rows, hidden, whole_fit)
         )
+        if self.precision == "bfloat16":
+            self._check_bfloat16(training, rows.X)
+            dtype = np.dtype(np.float32)
         self._asked_sizes, self._trained_solver = hidden, self.solver
         return layers, self._scaling.units().working_rows(rows, dtype, self._loss()[1])
 
@@ -352,7 +375,7 @@ class NetworkModel(Estimator):
         return flattened(super().__getstate__())
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"precision": "auto"} | state)
         if "coefs_" in state:
             require_finite(self._layers())
             check_state(self.__dict__)

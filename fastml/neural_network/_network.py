@@ -13,13 +13,15 @@ from fastml._linear import Then
 from fastml._statistics import in_row_blocks
 from fastml._typing import Array, Matrix
 from fastml._validation import FLOATS
-from fastml.neural_network._layers import Layers, check_layers, require_finite, sizes_of
+from fastml.neural_network._layers import Layers, cast, check_layers, require_finite, sizes_of
 
 LOG_LOSSES = ("softmax", "logistic")
 OUTPUT_ACTIVATIONS = {"softmax": "softmax", "logistic": "logistic", "poisson": "exp"}
 _LOSS_FOR_OUTPUT = {output: loss for loss, output in OUTPUT_ACTIVATIONS.items()}
 # Values that a block of predictions, or a converted block of X, may take.
 _BLOCK_VALUES = 1 << 20
+# So few rows are always one block.
+_FEW_ROWS = 16
 
 
 class Architecture(NamedTuple):
@@ -29,21 +31,20 @@ class Architecture(NamedTuple):
     loss: str  # the core's name for it
     huber_delta: float
     n_threads: int
+    is_bfloat16: bool = False
 
-    def network(
-        self, layers: Layers, X: Matrix, dtype: Any, batch_size: int, learns: bool = False
-    ) -> _core.Network:
+    def network(self, layers: Layers, X: Matrix, batch_size: int) -> _core.Network:
         is_sparse = not isinstance(X, np.ndarray)
         network = _core.Network(
             sizes_of(layers),
-            dtype,
+            X.dtype,
             self.activation,
             self.loss,
             self.huber_delta,
             batch_size,
             is_sparse,
-            learns,
             self.n_threads,
+            self.is_bfloat16,
         )
         network.write("parameters", *layers)
         return network
@@ -101,40 +102,35 @@ def run_pass(
 
 
 def predict(
-    layers: Layers,
-    activation: str,
-    out_activation: str,
-    X: Matrix,
-    n_threads: int,
-    then: Then,
+    layers: Layers, activation: str, out_activation: str, X: Matrix, n_threads: int, then: Then
 ) -> Array:
     """`then` of the network's outputs, a block of rows at a time."""
     loss = _LOSS_FOR_OUTPUT.get(out_activation, "squared_error")
-    is_single = X.dtype == FLOATS[1] == getattr(layers[0][0], "dtype", FLOATS[0])
-    dtype = FLOATS[is_single]
-    network = Architecture(activation, loss, 1.0, n_threads).network(layers, X, dtype, X.shape[0])
+    dtype = getattr(layers[0][0], "dtype", FLOATS[0])
+    if X.shape[0] <= _FEW_ROWS and X.dtype == dtype:
+        return then(_finite_outputs(layers, activation, loss, X, n_threads), n_threads)
+    dtype = FLOATS[X.dtype == dtype == FLOATS[1]]
+    layers = cast(layers, dtype)
 
     def predict_block(block: Matrix) -> Array:
-        outputs = _outputs(network, block, n_threads)
-        if not _core.all_finite(outputs, n_threads):
-            require_finite(check_layers(*layers))
-            raise ValueError(
-                f"The network's outputs overflow {dtype}: X has values too large for it."
-            )
-        return then(outputs, n_threads)
+        block = block.astype(dtype, copy=False)
+        return then(_finite_outputs(layers, activation, loss, block, n_threads), n_threads)
 
     copied_values = X.shape[1] if X.dtype != dtype and isinstance(X, np.ndarray) else 16
-    return in_row_blocks(predict_block, X, _BLOCK_VALUES / (network.sizes[-1] + copied_values))
+    block_rows = max(_FEW_ROWS, _BLOCK_VALUES / (len(layers[1][-1]) + copied_values))
+    return in_row_blocks(predict_block, X, block_rows)
+
+
+def _finite_outputs(layers: Layers, activation: str, loss: str, X: Matrix, n_threads: int) -> Array:
+    outputs, is_finite = _core.network_outputs(layers[0], layers[1], activation, loss, X, n_threads)
+    if not is_finite:
+        require_finite(check_layers(*layers))
+        raise ValueError(
+            f"The network's outputs overflow {X.dtype}: X has values too large for it."
+        )
+    return outputs
 
 
 def raw_scores(layers: Layers, activation: str, X: Matrix) -> Array:
     """The last layer's values before its activation."""
-    linear = Architecture(activation, "squared_error", 1.0, 1)
-    return _outputs(linear.network(layers, X, X.dtype, X.shape[0]), X, 1)
-
-
-def _outputs(network: _core.Network, X: Matrix, n_threads: int) -> Array:
-    outputs = np.empty((X.shape[0], network.sizes[-1]), network.dtype)
-    X = X.astype(network.dtype, copy=False)
-    Budget(n_threads).run(_core.Epoch(network, X, n_threads, outputs=outputs))
-    return outputs
+    return _core.network_outputs(*layers, activation, "squared_error", X, 1)[0]

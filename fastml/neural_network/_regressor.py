@@ -16,6 +16,7 @@ from fastml.neural_network._rules import (
     Activation,
     BatchSize,
     LayerSizes,
+    Precision,
     RateSchedule,
     RegressionLoss,
     Solver,
@@ -93,6 +94,7 @@ class MLPRegressor(RegressorMixin, NetworkModel):
         max_fun: int = 15000,
         dropout: float = 0.0,
         huber_delta: float = 1.0,
+        precision: Precision = "auto",
         max_time: float | None = None,
         n_jobs: int | None = None,
     ) -> None:

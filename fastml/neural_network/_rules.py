@@ -24,6 +24,7 @@ from fastml._typing import Array
 LayerSizes = int | Sequence[int] | Array
 Activation = Literal["identity", "logistic", "tanh", "relu", "leaky_relu", "gelu"]
 Solver = Literal["adam", "sgd", "lbfgs"]
+Precision = Literal["auto", "bfloat16"]
 BatchSize = int | Literal["auto"]
 RateSchedule = Literal["constant", "invscaling", "adaptive"]
 RegressionLoss = Literal["squared_error", "poisson", "absolute_error", "huber"]
@@ -81,6 +82,10 @@ MLP_RULES = COMMON | {
     "max_fun": _COUNT.means("The most evaluations of the loss by 'lbfgs'."),
     "dropout": number("[)", 0, 1).means(
         "The share of hidden units left out for each training row."
+    ),
+    "precision": one_of(*get_args(Precision)).means(
+        "Of the products in training. 'auto' is the type of X. 'bfloat16' is up to twice as fast "
+        "on wide layers, with weights and sums in float32; it needs dense X and 'sgd' or 'adam'."
     ),
     "class_weight": CLASS_WEIGHT,
     "loss": one_of(*get_args(RegressionLoss)).means(

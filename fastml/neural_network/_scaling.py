@@ -130,7 +130,7 @@ class Scaling:
         self, rows: Rows, architecture: Architecture, solver: str
     ) -> tuple[Array, Array | None]:
         """Adds these rows to the moments. Returns the units that columns and targets call for."""
-        _, loss, huber_delta, n_threads = architecture
+        _, loss, huber_delta, n_threads, _ = architecture
         share = len(rows.used) / (self.n_measured + len(rows.used))
         self.n_measured += len(rows.used)
         measured = self.measured = dict(self.measured)

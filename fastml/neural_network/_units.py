@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastml._statistics import columns_divided, shifted_sparse
+from fastml._statistics import columns_divided, in_row_blocks, shifted_sparse
 from fastml._typing import Array, Matrix
 from fastml.neural_network._layers import Layers, cast
 from fastml.neural_network._network import Rows
 
 # Past these, weights in the user's units would keep too few of float32's digits, or none.
 _MAX_FLOAT32_OFFSET, _MAX_FLOAT32_SCALE = 1e3, 1e25
+_BLOCK_VALUES = 1 << 20
 
 
 def nonzero(scales: Array) -> Array:
@@ -97,9 +98,21 @@ class Units(NamedTuple):
         return (outputs**factors - 1) / nonzero(factors)
 
     def working_rows(self, rows: Rows, dtype: Any, huber_delta: float) -> Rows:
-        """The core converts dense rows as it reads them, so that they need no copy."""
-        X, targets, target_scales = rows.X, rows.targets, None
-        is_dense = isinstance(X, np.ndarray)
+        """The core converts dense rows as it reads them, so that they need no copy.
+
+        Rows that lose digits to `dtype` are converted first, since a shift would uncover the loss.
+        """
+        X, targets, target_scales, column_units = rows.X, rows.targets, None, None
+        if not isinstance(X, np.ndarray):
+            X = self.working_columns(X)
+        elif self.columns is None or np.can_cast(X.dtype, dtype):
+            column_units = self.columns
+        else:
+            X = in_row_blocks(
+                lambda block: self.working_columns(block).astype(dtype),
+                X,
+                _BLOCK_VALUES / X.shape[1],
+            )
         if self.targets is not None:
             target_scales = nonzero(self.targets[1])
             targets = (targets - self.targets[0]) / target_scales
@@ -110,11 +123,11 @@ class Units(NamedTuple):
         # As in scikit-learn, the gradient is of the outputs' sum but their mean is reported.
         is_mean = self.targets is not None and self.loss != "poisson"
         return Rows(
-            (X if is_dense else self.working_columns(X)).astype(dtype, copy=False),
+            X.astype(dtype, copy=False),
             targets if targets.ndim == 1 else targets.astype(dtype, copy=False),
             rows.weights,
             rows.used,
-            self.columns if is_dense else None,
+            column_units,
             target_scales,
             self._loss_factors(huber_delta),
             targets.shape[1] if is_mean else 1,

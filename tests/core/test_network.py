@@ -6,15 +6,17 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from fastml import _core
 from fastml._budget import Budget
+from tests.features import needs_feature
 from tests.neural_network.reference import (
     ACTIVATIONS,
     LOSSES,
     batch_loss,
+    raw_scores,
     relu_squared_error_gradient,
 )
 from tests.support import samples
@@ -27,10 +29,12 @@ def draw_layers(sizes, rng):
     return weights, [rng.normal(size=size) / 3 for size in sizes[1:]]
 
 
-def loss_and_gradient(layers, X, targets, activation, loss, weights=None, **options):
+def loss_and_gradient(
+    layers, X, targets, activation, loss, weights=None, is_bfloat16=False, **options
+):
     sizes = (X.shape[1], *map(len, layers[1]))
     network = _core.Network(
-        sizes, X.dtype, activation, loss, 0.5, X.shape[0], sparse.issparse(X), True, 2
+        sizes, X.dtype, activation, loss, 0.5, X.shape[0], sparse.issparse(X), 2, is_bfloat16
     )
     network.write("parameters", *layers)
     epoch = _core.Epoch(
@@ -95,6 +99,57 @@ def test_gradient_matches_backpropagation_in_numpy(dtype, container, sizes, n_ro
     _, gradient = loss_and_gradient(layers, container(X), y, "relu", "squared_error")
     for found, expected in zip(gradient, relu_squared_error_gradient(*layers, X, y, 0.3)):
         assert_allclose(found, expected, atol=1000 * np.finfo(dtype).eps)
+
+
+def to_bfloat16(values):
+    """To the nearest, and ties to even."""
+    bits = np.ascontiguousarray(values, np.float32).view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000).view(np.float32).astype(np.float64)
+
+
+@needs_feature("bf16")
+@given(st.lists(WIDTHS, min_size=2, max_size=4), st.sampled_from([1, 2, 3, 13, 109, 300, 801]))
+def test_bfloat16_gradient_matches_rounded_products_in_numpy(sizes, n_rows):
+    weights, biases = layers = draw_layers(sizes, np.random.default_rng(1))
+    X, y = (samples(n_rows, sizes[end], 2 + end).astype(np.float32) for end in (0, -1))
+    _, gradient = loss_and_gradient(layers, X, y, "identity", "squared_error", is_bfloat16=True)
+    outputs = [X]
+    for w, b in zip(weights, biases):
+        outputs.append(to_bfloat16(outputs[-1]) @ to_bfloat16(w) + b)
+    deltas = (outputs.pop() - y) / n_rows
+    for i in reversed(range(len(weights))):
+        of_weights = to_bfloat16(outputs[i]).T @ to_bfloat16(deltas) + 0.3 * weights[i] / n_rows
+        for found, expected in (
+            (gradient[i], of_weights),
+            (gradient[len(weights) + i], deltas.sum(0)),
+        ):
+            # A float32 sum may fall on the other side of a rounding, but few do.
+            assert np.linalg.norm(found - expected) <= 3e-4 * np.linalg.norm(expected)
+        deltas = to_bfloat16(deltas) @ to_bfloat16(weights[i]).T
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@given(st.lists(WIDTHS, min_size=2, max_size=4), st.sampled_from([1, 7, 129]))
+def test_outputs_match_numpy_whether_weights_are_borrowed_or_packed(
+    dtype, container, sizes, n_rows
+):
+    layers = draw_layers(sizes, np.random.default_rng(1))
+    X = samples(n_rows, sizes[0], 2, 0.5).astype(dtype)
+    outputs, first = (
+        _core.network_outputs(*layers, "relu", "squared_error", container(rows), 2)[0]
+        for rows in (X, X[:1])
+    )
+    assert_allclose(outputs, raw_scores(*layers, X, "relu"), atol=100 * np.finfo(dtype).eps)
+    assert_array_equal(outputs[:1], first)
+
+
+def test_gradient_of_a_large_layer_matches_numpy():
+    layers = draw_layers((301, 259, 1), np.random.default_rng(1))
+    X, y = samples(20, 301), samples(20, 1, 3)
+    _, gradient = loss_and_gradient(layers, X, y, "relu", "squared_error")
+    for found, expected in zip(gradient, relu_squared_error_gradient(*layers, X, y, 0.3)):
+        assert_allclose(found, expected, atol=1e-13)
 
 
 def test_gradient_under_dropout_belongs_to_the_same_mask():
