@@ -27,6 +27,9 @@ static size_t spread(size_t count, fm_dtype dtype) {
     return fm_round_up(count, line) | line;
 }
 
+/* Rows in bfloat16 take half the room, and half the time. */
+static size_t values_per_element(const fm_trainer *t) { return t->network.is_bfloat16 ? 2 : 1; }
+
 /* Deltas are the gradient's B, which is read fastest in panels. */
 static fm_rounded allocate_rounded(fm_trainer *t, size_t n_cols, bool is_in_panels,
                                    bool has_along) {
@@ -99,7 +102,7 @@ static void allocate_shards(fm_trainer *t) {
         n_weights += (layer->fan_in + 1) * fm_round_up(layer->fan_out, lanes);
     }
     size_t n_shards = t->capacity > 2 * SHARD_ROWS ? FM_MAX_SHARDS : 2;
-    if (n_shards * n_weights > t->capacity * row_values / 2) return;
+    if (n_shards * n_weights > t->capacity * row_values / values_per_element(t)) return;
     t->n_shards = n_shards;
     for (size_t i = 0; i < n_shards; i++)
         t->shard_gradients[i] = fm_zeros(&t->arena, t->n_packed, fm_size_of(t->network.dtype));
@@ -116,10 +119,8 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     double row_cost = 1;
     for (size_t i = sparse; i < shape.n_layers; i++)
         row_cost += (double)sizes[i] * (double)sizes[i + 1];
-    /* Rows in bfloat16 take half the room, and half the time. */
-    const size_t gain = shape.is_bfloat16 ? 2 : 1;
     const size_t most = FM_MAX(MAX_CAPACITY, learns ? 0 : PREDICTING_ROWS * n_threads);
-    size_t limit = gain * (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
+    size_t limit = values_per_element(t) * (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
     t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
     t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
     t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));

@@ -80,8 +80,7 @@ static void gather_inputs(const fm_layer *layer, const fm_batch *batch, size_t f
             const real *next = i + 1 < end ? working_row(layer, batch, i + 1, end) : NULL;
             round_two_rows(&layer->rounded_inputs, i++, row, next, layer->fan_in);
         } else if (row != to) {
-            for (size_t j = 0; j < layer->fan_in; j += LANES)
-                store(to + j, load_first(row + j, layer->fan_in - j));
+            memcpy(to, row, layer->fan_in * sizeof(real));
         }
     }
 }

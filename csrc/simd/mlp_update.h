@@ -167,7 +167,7 @@ static void network_refresh(const fm_layer *layer, const void *parameters) {
 /* The moments of a large layer come from beyond the core's own caches. They are fetched a few rows
  * at a time between the gradient's products, which hides the wait. */
 #define FETCH_ROWS FM_TILE_ROWS
-#define LARGE_BYTES (1 << 19)
+#define LARGE_BYTES (1 << 20)
 
 FM_INLINE bool is_large(const fm_layer *layer) {
     return layer->inputs && layer->fan_out > 1 &&

@@ -86,7 +86,6 @@ def weigh_nonzeros(X, weights, columns, size_t n_threads):
     return sums
 
 
-cdef object MAX_UNITS = INT32_MAX
 # Python acts on Ctrl-C between slices.
 cdef double PREDICTING_SLICE_SECONDS = 0.04
 
@@ -99,12 +98,14 @@ cdef fm_trainer *new_trainer(fm_network shape, sizes, size_t batch_size, bint sp
     cdef bint is_valid = count > 1 and batch_size > 0
     try:
         for i in range(count):
-            c_sizes[i] = sizes[i] if 0 < sizes[i] <= MAX_UNITS else 0
-            is_valid = is_valid and c_sizes[i] > 0
+            c_sizes[i] = sizes[i]
+            is_valid = is_valid and 0 < c_sizes[i] <= INT32_MAX
         if not is_valid:
             raise ValueError(f"a network's layers need between 1 and {INT32_MAX} units, got {sizes}")
         shape.n_layers = count - 1
         trainer = fm_trainer_new(shape, c_sizes, batch_size, sparse, learns, n_threads)
+    except OverflowError:
+        raise ValueError(f"a network's layers are too large: {sizes}") from None
     finally:
         free(c_sizes)
     check_memory(trainer != NULL)
@@ -151,9 +152,12 @@ def network_outputs(weights, biases, activation, loss, X, size_t n_threads):
     cdef fm_schedule *schedule = NULL
     cdef fm_status status = FM_RUNNING
     held = view_of(X, &view)
-    sizes = [len(weights[0])] + [len(values) for values in biases]
-    if sizes[0] != view.n_cols:
-        raise ValueError(f"X has {view.n_cols} features, but the weights are for {sizes[0]}")
+    cdef size_t n_inputs = len(weights[0])
+    if n_inputs != view.n_cols:
+        raise ValueError(f"X has {view.n_cols} features, but the weights are for {n_inputs}")
+    cdef list sizes = [n_inputs]
+    for values in biases:
+        sizes.append(len(values))
     cdef size_t count = view.n_rows * <size_t>sizes[-1]
     cdef fm_network shape = fm_network(
         dtype=view.dtype, activation=ACTIVATIONS[activation], loss=LOSSES[loss], huber_delta=1,
