@@ -120,7 +120,8 @@ fm_trainer *fm_trainer_new(fm_network shape, const int64_t *sizes, size_t batch_
     for (size_t i = sparse; i < shape.n_layers; i++)
         row_cost += (double)sizes[i] * (double)sizes[i + 1];
     const size_t most = FM_MAX(MAX_CAPACITY, learns ? 0 : PREDICTING_ROWS * n_threads);
-    size_t limit = values_per_element(t) * (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
+    size_t limit = values_per_element(t) *
+                   (size_t)fm_clip(MAX_PART_COST / row_cost, FM_TILE_ROWS, (double)most);
     t->capacity = fm_ceil_div(batch_size, fm_ceil_div(batch_size, limit));
     t->network.layers = FM_NEW(&t->arena, fm_layer, shape.n_layers);
     t->row_losses = fm_empty(&t->arena, t->capacity, sizeof(double));
@@ -182,11 +183,9 @@ static void copy_rows(void *context, size_t task, void *scratch) {
 bool fm_trainer_borrow(fm_trainer *t, size_t index, const void *weights, const void *biases) {
     assert(index < t->network.n_layers);
     fm_layer *layer = &t->network.layers[index];
-    const fm_simd *simd = fm_simd_for(t->network.dtype);
-    const bool is_sparse = index == 0 && t->is_sparse,
+    const bool is_worth_packing = (index > 0 || !t->is_sparse) && t->capacity > MAX_BORROWING_ROWS,
+               is_too_narrow = layer->fan_out < fm_simd_for(t->network.dtype)->lanes,
                is_lone_unit = index > 0 && layer->fan_out == 1;
-    const bool is_worth_packing = !is_sparse && t->capacity > MAX_BORROWING_ROWS,
-               is_too_narrow = layer->fan_out < (is_sparse ? simd->panel_cols : simd->lanes);
     if ((is_worth_packing || is_too_narrow) && !is_lone_unit) return false;
     layer->plain_weights = weights, layer->plain_biases = biases;
     return true;

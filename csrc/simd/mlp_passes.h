@@ -48,16 +48,70 @@ FM_INLINE void sparse_forward_strip(const fm_product *p, fm_row row, size_t col,
               p->last_step == FM_STORE_POSITIVE ? vec_max(splat(0), sums[v]) : sums[v]);
 }
 
-/* The product, with the rows of X from `rows` on as its A. */
-static void sparse_multiply(const fm_product *p, const fm_matrix *X, const int32_t *rows) {
-    for (size_t i = 0; i < p->n_rows; i++) {
-        const fm_row row = fm_row_of(X, (size_t)rows[i]);
-        real *out = (real *)p->out + i * p->out_stride;
-        size_t col = 0;
-        for (; col + STRIP - PANEL < p->n_cols; col += STRIP)
-            sparse_forward_strip(p, row, col, out, STRIP_VECTORS);
-        for (; col < p->n_cols; col += PANEL) sparse_forward_strip(p, row, col, out, TILE_VECTORS);
+/* Row i of the product, with `row` as that of A. */
+static void multiply_sparse_row(const fm_product *p, size_t i, fm_row row) {
+    real *out = (real *)p->out + i * p->out_stride;
+    for (size_t col = 0; col < p->n_cols; col += STRIP) {
+#define CASE(n)                                                                                    \
+    case n: sparse_forward_strip(p, row, col, out, n); break
+        switch (FM_MIN(fm_ceil_div(p->n_cols - col, LANES), STRIP_VECTORS)) {
+            CASE(1);
+            CASE(2);
+            CASE(3);
+            CASE(4);
+            CASE(5);
+            CASE(6);
+            CASE(7);
+            CASE(8);
+        }
+#undef CASE
     }
+}
+
+/* Lists a row's non-zeros, and stops soon after `most` of them. The lists need LANES more places.
+ */
+FM_INLINE size_t list_nonzeros(const real *row, size_t n_cols, size_t most, int32_t *columns,
+                               real *values) {
+    size_t count = 0;
+#if VECTOR_BYTES == 64 && REAL_BITS == 32
+    for (size_t j = 0; j < n_cols && count <= most; j += LANES) {
+        const vec some = load_first(row + j, n_cols - j);
+        const __mmask16 kept = _mm512_cmpneq_ps_mask(some, splat(0));
+        store(values + count, _mm512_maskz_compress_ps(kept, some));
+        _mm512_storeu_si512(columns + count, _mm512_maskz_compress_epi32(
+                                                 kept, (__m512i)(lane_numbers() + (int32_t)j)));
+        count += (size_t)__builtin_popcount(kept);
+    }
+#else
+    for (size_t j = 0; j < n_cols && count <= most; j++) {
+        columns[count] = (int32_t)j, values[count] = row[j];
+        count += row[j] != 0;
+    }
+#endif
+    return count;
+}
+
+/* A non-zero costs about this many terms of the tile, which shares each weight among its rows, as
+ * long as the weights stay in the core's caches. */
+#define NONZERO_COST 6
+#define CACHED_WEIGHT_BYTES (1 << 19)
+#define MAX_NONZEROS 1024
+
+/* The product for dense rows, which leaves out their zeros until it meets a row with too few of
+ * those. That changes no bit. A single row shares no weight, so any fair share of zeros pays. */
+static __attribute__((noinline)) void multiply_skipping_zeros(fm_product p) {
+    int32_t columns[MAX_NONZEROS + LANES];
+    real values[MAX_NONZEROS + LANES];
+    const bool is_cached = p.depth * p.n_cols * sizeof(real) <= CACHED_WEIGHT_BYTES;
+    const size_t paying = p.n_rows == 1 ? p.depth * 2 / 3 : is_cached * p.depth / NONZERO_COST,
+                 most = p.n_cols < PANEL / 2 ? 0 : FM_MIN(paying, MAX_NONZEROS);
+    for (; p.n_rows; p.n_rows--) {
+        const size_t count = list_nonzeros(p.a, p.depth, most, columns, values);
+        if (count > most) break;
+        multiply_sparse_row(&p, 0, (fm_row){.count = count, .columns = columns, .values = values});
+        p.a = (const real *)p.a + p.a_row_stride, p.out = (real *)p.out + p.out_stride;
+    }
+    multiply(&p);
 }
 
 /* Row i of the batch in working units: in its place among the inputs, or where X has it. */
@@ -134,19 +188,20 @@ static void forward_columns(const fm_network *network, const fm_layer *layer, co
         if (lone_unit_weights(layer)) multiply_lone_unit(&product, lone_unit_weights(layer));
         else multiply(&product);
     } else if (fm_is_sparse(batch->X)) {
-        sparse_multiply(&product, batch->X, batch->rows + first);
+        for (size_t i = first; i < end; i++)
+            multiply_sparse_row(&product, i - first, fm_row_of(batch->X, (size_t)batch->rows[i]));
     } else {
         product.a = fm_row_of(batch->X, (size_t)batch->rows[first]).values;
         product.a_row_stride = layer->fan_in;
-        multiply(&product);
+        multiply_skipping_zeros(product);
     }
 }
 
-/* Products read `unit` columns at a time, and plain arrays have no padding. So that many of their
- * last columns take a product of their own, which overlaps the first. */
-FM_INLINE size_t count_overlapping(const fm_layer *layer, size_t unit) {
-    if (!layer->plain_weights || layer->fan_out % unit == 0) return 0;
-    return FM_MIN(fm_round_up(layer->fan_out % PANEL, unit), layer->fan_out / unit * unit);
+/* Products read whole vectors, and plain arrays have no padding. So this many of their last columns
+ * take a product of their own, which overlaps the first. */
+FM_INLINE size_t count_overlapping(const fm_layer *layer) {
+    if (!layer->plain_weights || layer->fan_out % LANES == 0) return 0;
+    return FM_MIN(fm_round_up(layer->fan_out % PANEL, LANES), layer->fan_out / LANES * LANES);
 }
 
 static void network_forward(const fm_network *network, const fm_batch *batch, size_t first,
@@ -161,8 +216,7 @@ static void network_forward(const fm_network *network, const fm_batch *batch, si
         if (l > 0 && is_rounded(layer))
             round_rows(&layer->rounded_inputs, layer->inputs, layer->input_stride, first, end,
                        layer->fan_in);
-        const size_t n_last =
-            count_overlapping(layer, !layer->inputs && fm_is_sparse(batch->X) ? PANEL : LANES);
+        const size_t n_last = count_overlapping(layer);
         forward_columns(network, layer, batch, first, end, 0, layer->fan_out - n_last, rectify);
         if (n_last)
             forward_columns(network, layer, batch, first, end, layer->fan_out - n_last, n_last,

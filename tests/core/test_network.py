@@ -144,6 +144,22 @@ def test_outputs_match_numpy_whether_weights_are_borrowed_or_packed(
     assert_array_equal(outputs[:1], first)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("sizes", [(123, 100, 1), (130, 33), (9000, 65, 3)])
+def test_leaving_out_the_zeros_of_dense_rows_changes_no_bit(dtype, sizes):
+    layers = draw_layers(sizes, np.random.default_rng(1))
+    X = samples(40, sizes[0], 2, 0.11).astype(dtype)
+    X[3], X[30] = 0, 1
+
+    def outputs(rows):
+        return _core.network_outputs(*layers, "relu", "squared_error", rows, 1)[0]
+
+    expected = outputs(X[[30, *range(40)]])[1:]  # a full row sends the rest to the tile
+    assert_allclose(expected, raw_scores(*layers, X, "relu"), atol=300 * np.finfo(dtype).eps)
+    assert_array_equal(outputs(X), expected)
+    assert_array_equal(np.vstack([outputs(row[None]) for row in X]), expected)
+
+
 def test_gradient_of_a_large_layer_matches_numpy():
     layers = draw_layers((301, 259, 1), np.random.default_rng(1))
     X, y = samples(20, 301), samples(20, 1, 3)
