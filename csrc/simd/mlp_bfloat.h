@@ -56,10 +56,10 @@ FM_INLINE void use_rounded_columns(fm_product *p, const fm_layer *layer, size_t 
 }
 
 /* Rounds n_rows rows of a panel of weights: in pairs of rows for the forward product and, unless
- * `runs` is NULL, as (n_rows, PANEL / 2) pairs of columns for the backward one. */
+ * `runs` is NULL, in pairs of columns, at the same stride, for the backward one. */
 FM_INLINE void round_weights(const real *weights, size_t n_rows, real *pairs, real *runs) {
     const fm_rounded to = {
-        .along = runs, .along_stride = PANEL / 2, .across = pairs, .across_stride = PANEL};
+        .along = runs, .along_stride = PANEL, .across = pairs, .across_stride = PANEL};
     for (size_t i = 0; i < n_rows; i += 2)
         round_two_rows(&to, i, weights + i * PANEL,
                        i + 1 < n_rows ? weights + (i + 1) * PANEL : NULL, PANEL);

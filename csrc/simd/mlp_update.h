@@ -138,9 +138,9 @@ static vec step_panel(const fm_update *update, real *parameters, const real *gra
 static void refresh_copies(const fm_layer *layer, const real *panel, size_t first, size_t end,
                            size_t col) {
     assert(end - first <= FM_UPDATE_ROWS);
-    _Alignas(64) real runs[HAS_FEATURES ? FM_UPDATE_ROWS * PANEL / 2 : 1];
+    _Alignas(64) real runs[HAS_FEATURES ? FM_UPDATE_ROWS * PANEL : 1];
     const real *from = panel + first * PANEL;
-    const size_t n_together = is_rounded(layer) ? 2 : 1, stride = PANEL / n_together;
+    const size_t n_together = is_rounded(layer) ? 2 : 1;
     if (is_rounded(layer)) {
         real *pairs = (real *)layer->rounded_weights + col / PANEL * layer->panel_stride;
         round_weights(from, end - first, pairs + first / 2 * PANEL,
@@ -151,7 +151,7 @@ static void refresh_copies(const fm_layer *layer, const real *panel, size_t firs
     for (size_t i = first, n_rows; layer->transposed && i < end; i += n_rows) {
         n_rows = FM_MIN(end - i, PANEL - i % PANEL);
         real *to = (real *)layer->transposed + i / PANEL * layer->fan_out * PANEL;
-        transpose(from + (i - first) * stride, stride, to + col / n_together * PANEL + i % PANEL,
+        transpose(from + (i - first) * PANEL, PANEL, to + col / n_together * PANEL + i % PANEL,
                   PANEL, n_rows, n_cols);
     }
 }
