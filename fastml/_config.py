@@ -12,6 +12,10 @@ def choose_instruction_set() -> None:
     wanted = os.environ.get("FASTML_ISA") or supported[-1]
     if not _core.use_instruction_set(wanted):
         raise ImportError(f"FASTML_ISA is {wanted!r}, but this processor has only {supported}.")
+    for name in os.environ.get("FASTML_DISABLE", "").replace(",", " ").split():
+        if name not in _core.FEATURES:
+            raise ImportError(f"FASTML_DISABLE has {name!r}, not one of {list(_core.FEATURES)}.")
+        _core.disable_feature(name)
 
 
 def show_config() -> None:
@@ -19,4 +23,5 @@ def show_config() -> None:
     print(f"fastml {__version__}")
     print(f"instruction set: {_core.active_instruction_set()}")
     print(f"available (set FASTML_ISA): {', '.join(_core.supported_instruction_sets())}")
+    print(f"features (set FASTML_DISABLE): {', '.join(_core.active_features()) or 'none'}")
     print(f"threads: {thread_count(None)}")

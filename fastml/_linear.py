@@ -53,7 +53,7 @@ def linear_scores(
 
 def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
     """The class of each row's highest score. A lone score above `threshold` is for the second."""
-    if scores.size >= _MANY_SCORES and classes.dtype.kind in "biufSU":
+    if (scores.size >= _MANY_SCORES or scores.shape[1] == 1) and classes.dtype.kind in "biufSU":
         return _core.best_classes(scores, classes, threshold, n_threads)
     return classes.take(scores[:, 0] > threshold if scores.shape[1] == 1 else scores.argmax(1))
 

@@ -165,6 +165,8 @@ def draw_case(seed: int) -> Case:
         y[:12] = np.arange(12) % (y.max() + 1)  # cross-validation needs a few rows of each class
     weights, about_weights = data.draw_weights(rng, y)
     params = _draw_params(rng, name, y, weights)
+    if name.startswith("MLP") and container != "sparse" and rng.random() < 0.3:
+        params["precision"] = "bfloat16"
     case = Case(name, params, X, y, weights, words + about_y + about_weights, container)
     if name in STOCHASTIC or name in SEARCHES:
         return case

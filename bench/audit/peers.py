@@ -18,9 +18,8 @@ _ITERATIONS_PER_ROW, _MOST_VISITS = 20, 1_000_000
 def twin(case: Case, model: Any) -> Any:
     """Unfitted, or None if scikit-learn has no such estimator."""
     name = case.estimator
-    params = {
-        key: value for key, value in case.params.items() if key not in ("max_time", "max_iter")
-    }
+    ours_only = ("max_time", "max_iter", "precision")
+    params = {key: value for key, value in case.params.items() if key not in ours_only}
     if name.startswith("Linear"):
         # Crammer and Singer's solver ignores max_iter there, and may run for hours.
         is_endless = params.get("multi_class") == "crammer_singer"
