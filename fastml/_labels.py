@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.utils import assert_all_finite, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 
+from fastml._statistics import largest, smallest
 from fastml._typing import Array, Data
 from fastml._validation import check_length, require_targets
 
@@ -90,17 +91,17 @@ def check_labels(y: Data, n_rows: int) -> Array:
 
 def find_classes(y: Array) -> tuple[Array, Array]:
     """The sorted classes, and each label's place among them."""
-    if y.dtype.kind in "iu" and len(y) > 256:
-        lowest, highest = int(y.min()), int(y.max())
+    if y.dtype.kind in "iu" and len(y):
+        lowest, highest = int(smallest(y)), int(largest(y))
         if highest - lowest == 1:
             return np.array([lowest, highest], y.dtype), (y == highest).astype(np.int32)
-        if highest - lowest < _MAX_COUNTED_RANGE and highest < 2**62:
+        if highest - lowest < min(len(y), _MAX_COUNTED_RANGE) and highest < 2**62:
             offsets = y.astype(np.intp, copy=False) - lowest
             present = np.bincount(offsets) > 0
             places = np.cumsum(present, dtype=np.int32) - 1
             return (np.flatnonzero(present) + lowest).astype(y.dtype), places.take(offsets)
     classes = np.unique(y)
-    return classes, np.searchsorted(classes, y).astype(np.int32)
+    return classes, classes.searchsorted(y).astype(np.int32)
 
 
 def require_two_classes(classes: Array, qualifier: str = "") -> None:
@@ -200,7 +201,7 @@ def weigh_numbered(
 ) -> tuple[Array, Array, Array]:
     """`weigh_classes`, for labels that are places among the classes."""
     factors = class_factors(class_weight, classes, labels, weights)
-    if weights is None and factors.all():
+    if weights is None and (class_weight is None or factors.all()):
         return classes, factors, labels
     is_present = (factors > 0) & (np.bincount(labels, weights, len(classes)) > 0)
     require_two_classes(classes[is_present], " whose weight is not zero")

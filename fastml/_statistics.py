@@ -1,6 +1,7 @@
 """Column statistics, row blocks and splits, alike for dense and sparse samples."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -17,6 +18,15 @@ def dense(X: Matrix) -> Array:
     return X.toarray() if type(X) is not np.ndarray and sparse.issparse(X) else X
 
 
+def largest(values: Array) -> float:
+    """Of a vector; NaN if any is. On a short one, `max` takes several times as long."""
+    return values.item(values.argmax())
+
+
+def smallest(values: Array) -> float:
+    return values.item(values.argmin())
+
+
 def stacked(parts: Sequence[Matrix]) -> Matrix:
     """One below the other, sparse if any is."""
     if all(isinstance(part, np.ndarray) for part in parts):
@@ -28,19 +38,27 @@ def stored_per_row(X: Matrix) -> float:
     return X.shape[1] if isinstance(X, np.ndarray) else X.nnz / max(X.shape[0], 1)
 
 
+@lru_cache(maxsize=16)
+def _evenly_spaced(size: int, count: int) -> Array:
+    return np.arange(size) * count // size
+
+
 def sample_rows(X: Matrix, rows: Array | None = None) -> Matrix:
     """A few evenly spaced rows, from among `rows` if given."""
     count = X.shape[0] if rows is None else len(rows)
     size = min(count, _SAMPLE_ROWS if stored_per_row(X) < _LONG_ROW_VALUES else _LONG_SAMPLE_ROWS)
-    picks = np.arange(size) * count // size
-    return X[picks if rows is None else rows[picks]]
+    picks = _evenly_spaced(size, count)
+    picks = picks if rows is None else rows[picks]
+    return X.take(picks, 0) if isinstance(X, np.ndarray) else X[picks]
 
 
 def column_medians(sample: Matrix) -> Array:
     """A value of each column itself, so that subtracting it is exact and leaves zeros."""
     middle = sample.shape[0] // 2
     if isinstance(sample, np.ndarray):
-        return np.sort(sample, axis=0)[middle].astype(np.float64)
+        columns = sample.T.copy()
+        columns.sort()
+        return columns[:, middle].astype(np.float64)
     medians = np.zeros(sample.shape[1])
     columns, counts = np.unique(sample.indices, return_counts=True)
     mostly_stored = columns[counts > middle]
@@ -55,15 +73,10 @@ def column_mean_and_variance(
     total = X.shape[0] if weights is None else weights.sum()
     # Summing about a typical value keeps a large offset from swamping the variance.
     shift = column_medians(sample_rows(X, None if weights is None else np.flatnonzero(weights)))
-    sums, squares, stored = _core.column_moments(X, weights, shift, n_threads)
-    with np.errstate(over="ignore", invalid="ignore"):
-        if sparse.issparse(X):
-            missing = np.where(total - stored > 1e-12 * total, total - stored, 0)
-            sums, squares = sums - missing * shift, squares + missing * shift**2
-        variances = np.maximum(squares / total - (sums / total) ** 2, 0)
-    if not np.isfinite(variances).all():
+    moments = _core.column_moments(X, weights, total, shift, n_threads)
+    if not _core.all_finite(moments, 1):
         raise ValueError("X has values too large to square in float64; scale it first.")
-    return shift + sums / total, variances
+    return moments[0], moments[1]
 
 
 def sparing_shift(mean: Array, variance: Array) -> Array:

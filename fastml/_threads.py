@@ -20,19 +20,19 @@ _limits: dict[int, int] = {}
 
 
 @lru_cache(maxsize=1)
-def _cores(process: int, second: int) -> tuple[int, int]:
-    """Under the affinity and the quota, and then OMP_NUM_THREADS. The arguments age the cache."""
+def _cores(second: int) -> tuple[int, int]:
+    """Under the affinity and the quota, and then OMP_NUM_THREADS. The argument ages the cache."""
     cores = joblib.cpu_count()
     requested = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
     return cores, max(1, min(cores, int(requested))) if requested.isdecimal() else cores
 
 
 def machine_cores() -> int:
-    return _cores(os.getpid(), int(time.monotonic()))[0]
+    return _cores(int(time.monotonic()))[0]
 
 
 def usable_cores() -> int:
-    return _cores(os.getpid(), int(time.monotonic()))[1]
+    return _cores(int(time.monotonic()))[1]
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -40,8 +40,9 @@ def thread_count(n_jobs: int | None) -> int:
         n_jobs = usable_cores()
     elif n_jobs < 0:
         n_jobs += usable_cores() + 1
-    latest_limit = [_core.MAX_THREADS, *_limits.values()][-1]
-    return max(1, min(n_jobs, latest_limit, _core.MAX_THREADS))
+    if _limits:
+        n_jobs = min(n_jobs, [n_jobs, *_limits.values()][-1])  # another thread may empty them
+    return 1 if n_jobs < 1 else n_jobs if n_jobs < _core.MAX_THREADS else _core.MAX_THREADS
 
 
 class _Reading(int):
@@ -167,6 +168,7 @@ def _after_fork_in_child() -> None:
     """Only the thread that forked lives on."""
     global _blas_lock
     _blas_lock = threading.RLock()
+    _cores.cache_clear()
     for hold in _holds.values():
         hold.holders = [thread for thread in hold.holders if thread == threading.get_ident()]
     _restore_unheld_blas()

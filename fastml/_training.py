@@ -11,6 +11,7 @@ from tqdm import TqdmWarning
 
 from fastml._base import Estimator
 from fastml._budget import Budget
+from fastml._callbacks import has_callbacks
 from fastml._threads import thread_count
 from fastml._typing import Data
 
@@ -36,7 +37,9 @@ class Training(Budget):
         self.stopped_model = "usable but not the best"
         self.complaint: str | None = None
         self._task = None
-        if data is not None:
+        self._stack_level = 3 if data is None else 4
+        if data is not None and has_callbacks(estimator):
+            self._stack_level += 1
             X, y, sample_weight = data
             metadata = None if sample_weight is None else {"sample_weight": sample_weight}
             self._data = {"estimator": estimator, "X": X, "y": y, "metadata": metadata}
@@ -66,7 +69,7 @@ class Training(Budget):
             )
         if self.complaint:
             message = f"{type(self.estimator).__name__} {self.complaint}"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3 if self._task is None else 4)
+            warnings.warn(message, ConvergenceWarning, stacklevel=self._stack_level)
         if self._task is not None:
             self._task.call_on_fit_task_end(**self._data, reconstruction_attributes={})
 

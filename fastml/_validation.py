@@ -27,7 +27,8 @@ _FRAME_BLOCK_VALUES = 1 << 20
 
 def plain_array(values: Any, dtype: Any = None) -> Array:
     """The values as the core can address them, copied only if need be."""
-    return np.require(values, dtype, ("C", "A", "E"))
+    array = np.asarray(values, dtype, order="C")
+    return array if array.flags.aligned else array.copy()
 
 
 def canonical(X: Matrix, n_threads: int = 1) -> Matrix:

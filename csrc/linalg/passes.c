@@ -198,7 +198,7 @@ static void visit_moments(pass *p, size_t first, size_t end, size_t part) {
     p->simd->add_moments(p->X, first, end, p->per_row, p->per_column, sums_of_part(p, part));
 }
 
-bool fm_column_moments(const fm_matrix *X, const double *weights, const double *shift,
+bool fm_column_moments(const fm_matrix *X, const double *weights, double total, const double *shift,
                        double *moments, size_t n_threads) {
     pass p = {.visit = visit_moments,
               .count = X->n_rows,
@@ -207,5 +207,15 @@ bool fm_column_moments(const fm_matrix *X, const double *weights, const double *
               .per_column = shift,
               .out = moments,
               .n_sums = 3 * X->n_cols};
-    return run_summing(&p, n_threads);
+    if (!run_summing(&p, n_threads)) return false;
+    double *sums = moments, *squares = sums + X->n_cols, *stored = squares + X->n_cols;
+    for (size_t j = 0; j < X->n_cols; j++) {
+        const double unstored = fm_is_sparse(X) ? total - stored[j] : 0;
+        const double zeros = unstored > 1e-12 * total ? unstored * shift[j] : 0;
+        const double mean = (sums[j] - zeros) / total;
+        const double variance = (squares[j] + zeros * shift[j]) / total - mean * mean;
+        sums[j] = shift[j] + mean;
+        squares[j] = variance < 0 ? 0 : variance;
+    }
+    return true;
 }

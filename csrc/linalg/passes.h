@@ -29,9 +29,10 @@ void fm_dot_rows(const fm_matrix *X, const int32_t *rows, size_t count, const do
 bool fm_add_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *factors,
                  double *w, size_t n_threads);
 
-/* Adds the weighted column sums of x - shift, of its square and (if sparse) of 1, over the stored
- * values, to `moments` (3, n_cols). `weights` may be NULL. Returns false if memory is short. */
-bool fm_column_moments(const fm_matrix *X, const double *weights, const double *shift,
+/* The columns' weighted means and variances, summed about `shift`, in the first two rows of
+ * `moments` (3, n_cols), which starts as zeros. `weights` may be NULL, and add up to `total`.
+ * Returns false if memory is short. */
+bool fm_column_moments(const fm_matrix *X, const double *weights, double total, const double *shift,
                        double *moments, size_t n_threads);
 
 #endif

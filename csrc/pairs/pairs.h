@@ -12,6 +12,17 @@ FM_INLINE size_t fm_pair_index(size_t n_classes, size_t i, size_t j) {
     return i * (2 * n_classes - i - 1) / 2 + j - i - 1;
 }
 
+typedef struct {
+    size_t n_lines, n_rows;
+    double *coef;  /* (n_lines, n_rows) */
+    bool *is_used; /* (n_rows) */
+} fm_dual_coef;
+
+/* coef[lines[i], rows[i]] = sign * values[i] for each value that is not 0, whose row is then
+ * marked as used. Returns false if such a place is out of range. */
+bool fm_place_coefficients(const double *values, const int64_t *lines, const int32_t *rows,
+                           size_t count, double sign, fm_dual_coef out);
+
 /* scores (n_rows, n_classes) = votes + s / (3 (|s| + 1)), where s sums the values in the class's
  * favour, and labels their argmax. With `errors` (n_pairs), a row whose label could change if its
  * values were that far off gets the label -1. Returns false if memory is short. */

@@ -5,21 +5,26 @@ cdef extern from "runtime/common.h":
         FM_FLOAT32, FM_FLOAT64
 
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
-cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64)
+cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64), BOOL = np.dtype(np.bool_)
 cdef object empty = np.empty, zeros = np.zeros, ascontiguousarray = np.ascontiguousarray
 
 
 cdef fm_dtype c_dtype(dtype) except *:
-    if dtype != FLOAT32 and dtype != FLOAT64:
+    if dtype is FLOAT32:
+        return FM_FLOAT32
+    if dtype is FLOAT64 or dtype == FLOAT64:
+        return FM_FLOAT64
+    if dtype != FLOAT32:
         raise TypeError(f"expected float32 or float64, got {dtype}")
-    return FM_FLOAT32 if dtype == FLOAT32 else FM_FLOAT64
+    return FM_FLOAT32
 
 
 cdef void *address(array, dtype, size_t count, bint writable=False) except? NULL:
     """Of a C-contiguous array of `count` values of `dtype`. None gives NULL."""
     if array is None:
         return NULL
-    if array.dtype != dtype or array.size != count:
+    kind = array.dtype
+    if (kind is not dtype and kind != dtype) or <size_t>array.size != count:
         raise ValueError(
             f"expected an array of {count} values of type {dtype}, "
             f"got one of shape {array.shape} and type {array.dtype}"

@@ -14,7 +14,7 @@ cdef extern from "linalg/passes.h" nogil:
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
     c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
-    c_bool fm_column_moments(const fm_matrix *, const double *, const double *, double *, size_t)
+    c_bool fm_column_moments(const fm_matrix *, const double *, double, const double *, double *, size_t)
 
 cdef extern from "linalg/compression.h" nogil:
     ctypedef struct fm_compression:
@@ -177,7 +177,7 @@ def combine_rows(X, factors, size_t n_threads):
     return total
 
 
-def column_moments(X, weights, shift, size_t n_threads):
+def column_moments(X, weights, double total, shift, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
     moments = zeros((3, view.n_cols))
@@ -185,6 +185,6 @@ def column_moments(X, weights, shift, size_t n_threads):
     cdef const double *c_shift = doubles(shift, view.n_cols)
     cdef double *c_moments = writable_doubles(moments, 3 * view.n_cols)
     with nogil:
-        enough = fm_column_moments(&view, c_weights, c_shift, c_moments, n_threads)
+        enough = fm_column_moments(&view, c_weights, total, c_shift, c_moments, n_threads)
     check_memory(enough)
     return moments

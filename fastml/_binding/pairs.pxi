@@ -2,6 +2,12 @@
 
 cdef extern from "pairs/pairs.h" nogil:
     size_t fm_pair_count(size_t n_classes)
+    ctypedef struct fm_dual_coef:
+        size_t n_lines, n_rows
+        double *coef
+        c_bool *is_used
+    c_bool fm_place_coefficients(const double *, const int64_t *, const int32_t *, size_t, double,
+                                 fm_dual_coef)
     c_bool fm_vote(const double *, size_t, size_t, const double *, double *, int64_t *, size_t)
     ctypedef struct fm_contest:
         const void *scores
@@ -15,6 +21,21 @@ cdef extern from "pairs/pairs.h" nogil:
     c_bool fm_couple(const double *, size_t, size_t, const double *, const double *,
                      double *, size_t)
     void fm_fit_sigmoid(const double *, const double *, size_t, double *, double *)
+
+
+def place_coefficients(values, lines, rows, double sign, coef, is_used):
+    cdef size_t count = len(values)
+    cdef fm_dual_coef out
+    out.n_lines, out.n_rows = coef.shape
+    out.coef = writable_doubles(coef, out.n_lines * out.n_rows)
+    out.is_used = <c_bool *>address(is_used, BOOL, out.n_rows, True)
+    cdef const double *c_values = doubles(values, count)
+    cdef const int64_t *c_lines = <const int64_t *>address(lines, INT64, count)
+    cdef const int32_t *c_rows = <const int32_t *>address(rows, INT32, count)
+    with nogil:
+        is_valid = fm_place_coefficients(c_values, c_lines, c_rows, count, sign, out)
+    if not is_valid:
+        raise ValueError(f"a coefficient's place is not within {coef.shape}")
 
 
 def vote(values, size_t n_classes, errors=None, size_t n_threads=1):

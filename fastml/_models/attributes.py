@@ -51,7 +51,7 @@ def _sources(attributes: Attributes) -> tuple[object, ...]:
 def _read_only(values: Matrix) -> Matrix:
     if isinstance(values, np.ndarray):
         view = values.view()
-        view.flags.writeable = False
+        view.setflags(False)
         return view
     view = copy(values)
     view.data, view.indices, view.indptr = map(_read_only, (view.data, view.indices, view.indptr))

@@ -9,7 +9,7 @@ The dual has a coefficient for each row, and w is the sum of the rows times thei
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -18,7 +18,7 @@ import numpy as np
 from fastml import _core
 from fastml._budget import Budget
 from fastml._lazy import lazy
-from fastml._statistics import stacked
+from fastml._statistics import largest, stacked
 from fastml._typing import Array, Matrix
 
 if TYPE_CHECKING:
@@ -97,6 +97,15 @@ class Problems:
     def sizes(self) -> Array:
         return self.starts[1:] - self.starts[:-1]
 
+    @lazy
+    def totals(self) -> Array:
+        """Each problem's sum of its costs."""
+        return self.sums(self.costs)
+
+    @lazy
+    def largest_size(self) -> int:
+        return int(largest(self.sizes))
+
     @property
     def listed_rows(self) -> Array:
         if self.rows is not None:
@@ -121,6 +130,12 @@ class Problems:
         starts = np.append(0, self.sizes[chosen].cumsum())
         return self._at(self.places(chosen), starts, self.units[chosen])
 
+    def with_units(self, units: Array) -> "Problems":
+        """They share all else, and what has been worked out from it."""
+        problems = object.__new__(Problems)
+        vars(problems).update(vars(self), units=units)
+        return problems
+
     def part(self, places: Array) -> "Problems":
         """The same problems at some of their places, which ascend."""
         return self._at(places, places.searchsorted(self.starts), self.units)
@@ -134,13 +149,14 @@ class Problems:
         """A value for each row, at each of the row's terms."""
         if self.objective.loss is not Loss.TUBE:
             return values
-        return values.reshape(len(self), 1, -1).repeat(2, axis=1).ravel()
+        return values.reshape(len(self), -1).repeat(2, 0).ravel()
 
     def per_row(self, values: Array) -> Array:
         """Each row's sum of a value for every term."""
         if self.objective.loss is not Loss.TUBE:
             return values
-        return values.reshape(len(self), 2, -1).sum(1).ravel()
+        sides = values.reshape(len(self), 2, -1)
+        return (sides[:, 0] + sides[:, 1]).ravel()
 
     @lazy
     def terms(self) -> Terms:
@@ -153,17 +169,17 @@ class Problems:
     def bounds(self) -> tuple[Array, Array]:
         """Below and above each term's dual variable."""
         signed = self.terms.signs * self.terms.costs
-        return np.minimum(signed, 0), np.maximum(signed, 0, out=signed)
+        return np.minimum(signed, 0.0), np.maximum(signed, 0.0, out=signed)
 
     def feasible_terms(self, coef: Array) -> Array:
         """A dual variable for each term, as near to the coefficients as the constraints allow."""
         wanted, (lower, upper), nu = self.per_term(coef), self.bounds, self.objective.nu
-        totals = np.zeros(len(self)) if nu is None else nu * self.sums(self.costs)
+        totals = np.zeros(len(self)) if nu is None else nu * self.totals
         if not self.objective.learns_margin:
             return _core.feasible(wanted, lower, upper, self.starts, totals)
-        zeros = np.zeros(len(wanted))
-        positive = _core.feasible(wanted, zeros, upper, self.starts, totals / 2)
-        return positive + _core.feasible(wanted, lower, zeros, self.starts, -totals / 2)
+        zeros, halves = np.zeros(len(wanted)), 0.5 * totals
+        positive = _core.feasible(wanted, zeros, upper, self.starts, halves)
+        return positive + _core.feasible(wanted, lower, zeros, self.starts, -halves)
 
     def slack(self, scores: Array, margins: Array | float) -> Array:
         """Each row's, for scores that include the intercept."""
@@ -177,14 +193,15 @@ def as_folds(folds: Sequence[Problems]) -> Problems:
     first, count = folds[0], len(folds)
     if count == 1:
         return first
-    return replace(
-        first,
-        starts=np.append(0, np.tile(first.sizes, count).cumsum()),
-        rows=None if first.rows is None else np.tile(first.rows, count),
-        targets=np.tile(first.targets, count),
-        costs=np.concatenate([fold.costs for fold in folds]),
-        units=np.concatenate([fold.units for fold in folds]),
-        n_folds=count,
+    return Problems(
+        first.objective,
+        np.concatenate([[0], *[first.sizes] * count]).cumsum(),
+        None if first.rows is None else np.concatenate([first.rows] * count),
+        np.concatenate([first.targets] * count),
+        np.concatenate([fold.costs for fold in folds]),
+        first.tol,
+        np.concatenate([fold.units for fold in folds]),
+        count,
     )
 
 
@@ -239,6 +256,12 @@ class Solutions(NamedTuple):
     def are(self, status: Status) -> Array:
         return self.status == int(status)  # NumPy is slow to convert an enum
 
+    def any_is(self, status: Status) -> bool:
+        return status in self.status.tolist()  # NumPy's `any` takes as long as 50 items do here
+
+    def all_are(self, status: Status) -> bool:
+        return self.status.tolist().count(status) == len(self.status)
+
     def part(self, places: Array) -> "Solutions":
         return self._replace(coef=self.coef[places], scores=self.scores[places])
 
@@ -283,14 +306,14 @@ def in_batches(
     for first in range(0, len(problems), size):
         chosen = numbers[first : first + size]
         parts.append(solve(problems.take(chosen), start.take(problems, chosen)))
-        if budget.timed_out or parts[-1].are(Status.INFEASIBLE).any():
+        if budget.timed_out or parts[-1].any_is(Status.INFEASIBLE):
             break
     return start.replaced(problems, numbers[: chosen[-1] + 1], joined(parts))
 
 
 def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
     """One class's scores have no scale of their own. Where they are huge, `tol` grows with them."""
-    if problems.objective.loss is not Loss.ONE_CLASS:
+    if problems.objective.loss is not Loss.ONE_CLASS or not solutions.any_is(Status.STALLED):
         return solutions
     allowed = problems.tol * np.abs(solutions.intercepts) / LARGEST_PLAIN_SCORE
     is_near = solutions.are(Status.STALLED) & (solutions.violation <= allowed)
@@ -300,7 +323,7 @@ def accepting_rounding(problems: Problems, solutions: Solutions) -> Solutions:
 def beyond_margin(problems: Problems, solutions: Solutions) -> Array:
     """Each term's slack, or if negative how far it is from having any."""
     outputs = problems.per_term(solutions.scores + problems.spread(solutions.intercepts))
-    margins = problems.spread(solutions.margins) + 0 * solutions.scores
+    margins = problems.spread(solutions.margins) + 0.0 * solutions.scores
     return problems.terms.signs * (problems.terms.values - outputs) + problems.per_term(margins)
 
 
@@ -310,8 +333,17 @@ def measured_with_weights(problems: Problems, solutions: Solutions) -> Solutions
     For v near w, |v|^2 / 2 is v @ w - |w|^2 / 2 to first order.
     """
     solutions, squared_norm = measured(problems, solutions), (solutions.weights**2).sum(1)
-    objective = solutions.objective + (solutions.squared_norm - squared_norm) / 2
-    return solutions._replace(objective=objective, squared_norm=squared_norm)
+    objective = solutions.objective + 0.5 * (solutions.squared_norm - squared_norm)
+    return Solutions(*solutions[:-3], objective, solutions.gap, squared_norm)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def _hard_gap(problems: Problems, solutions: Solutions, dual: Array) -> Array:
+    """Divided by its least margin, the model meets every constraint."""
+    outputs = solutions.scores + problems.spread(solutions.intercepts)
+    margins = np.where(problems.costs > 0.0, problems.targets * outputs, 1.0)
+    least = np.minimum.reduceat(margins, problems.starts[:-1]).clip(0.0, 2.0)
+    return np.abs(dual * (1.0 - least * least))
 
 
 def measured(problems: Problems, solutions: Solutions) -> Solutions:
@@ -321,13 +353,10 @@ def measured(problems: Problems, solutions: Solutions) -> Solutions:
     """
     objective, intercepts = problems.objective, np.ascontiguousarray(solutions.intercepts)
     per_row = problems.targets, problems.costs, solutions.coef, solutions.scores
-    squared_norm, size, linear, gap = _core.dual_sums(
-        problems.starts, *per_row, intercepts, solutions.margins, objective.loss is Loss.TUBE
+    is_tube = objective.loss is Loss.TUBE
+    dual, gap, squared_norm = _core.dual_sums(
+        problems.starts, *per_row, intercepts, solutions.margins, objective.fixed_margin, is_tube
     )
-    dual = squared_norm / 2 - linear - objective.fixed_margin * size
     if objective.is_hard:
-        # Divided by its least margin, the model meets every constraint.
-        outputs = solutions.scores + problems.spread(intercepts)
-        least = np.where(problems.costs > 0, problems.targets * outputs, 1).clip(0, 2)
-        gap = np.abs(dual * (1 - np.minimum.reduceat(least, problems.starts[:-1]) ** 2))
-    return solutions._replace(objective=dual, gap=np.maximum(gap, 0), squared_norm=squared_norm)
+        gap = _hard_gap(problems, solutions, dual)
+    return Solutions(*solutions[:-3], dual, gap, squared_norm)

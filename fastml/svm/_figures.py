@@ -9,21 +9,27 @@ from fastml._solvers.rows import Rows
 NAMES = ("objective_", "duality_gap_", "margin_")
 
 
+@np.errstate(divide="ignore")
+def margins_of(squared_norms: np.ndarray) -> np.ndarray:
+    return squared_norms**-0.5
+
+
 class Figures:
-    """Scores from float32 would show in these. Making them exact can take half as long as the fit,
-    so that waits until they are wanted, and needs only the support vectors."""
+    """They are worked out when they are first wanted. Scores from float32 would show in them, and
+    making those exact, from the support vectors, can take half as long as the fit."""
 
     def __init__(self, n_problems: int) -> None:
         #: The dual objective, the gap and the squared norm of each problem.
-        self.sums = np.full((3, n_problems), np.nan)
+        self.sums = np.empty((3, n_problems))
+        self.sums.fill(np.nan)
         self.rough: list[tuple[slice, Problems, Solutions]] = []
 
     def add(self, numbers: slice, problems: Problems, solutions: Solutions) -> None:
         self.sums[:, numbers] = solutions[-3:]
-        if not solutions.noise.any():
+        if not np.count_nonzero(solutions.noise):
             return
         self.sums[:2, numbers][:, solutions.noise == np.inf] = np.nan
-        is_kept = solutions.coef != 0
+        is_kept = solutions.coef != 0.0
         is_kept[problems.starts[:-1]] = True  # no problem may be left empty
         places = np.flatnonzero(is_kept)
         self.rough.append((numbers, problems.part(places), solutions.part(places)))
@@ -46,9 +52,8 @@ class Figures:
 
     def attributes(self, fitted: Attributes, n_threads: int) -> Attributes:
         sums = self.sums + self._corrections(fitted, n_threads) if self.rough else self.sums
-        objective, gap = sums[0], np.maximum(sums[1], 0)
+        objective, gap = sums[0], np.maximum(sums[1], 0.0)
         gap = gap / (np.abs(objective) + gap + 1e-300)
         if "classes_" not in fitted:
             return {"objective_": objective.item(), "duality_gap_": gap.item()}
-        with np.errstate(divide="ignore"):
-            return dict(zip(NAMES, (objective, gap, np.fmax(sums[2], 0) ** -0.5)))
+        return dict(zip(NAMES, (objective, gap, margins_of(np.fmax(sums[2], 0.0)))))

@@ -91,19 +91,19 @@ def _warm_start(
 def _as_soft_margin(task: KernelTask, solved: Solved, training: Training) -> Solved:
     """A nu classifier's solutions as those of SVC, whose free support vectors score 1 and -1."""
     pairs, problems, solutions = solved
-    factors = 1 / np.where(solutions.margins > 0, solutions.margins, 1)
-    is_flat = solutions.are(Status.NO_MARGIN)
-    factors[is_flat] = (problems.sizes / problems.sums(problems.costs))[is_flat]
+    factors = 1.0 / np.where(solutions.margins > 0.0, solutions.margins, 1.0)
+    if len(flat := solutions.are(Status.NO_MARGIN).nonzero()[0]):
+        factors[flat] = (problems.sizes / problems.totals)[flat]
     each, objective = problems.spread(factors), problems.objective._replace(nu=None)
     problems = replace(problems, objective=objective, costs=problems.costs * each)
-    problems = replace(problems, units=score_units(problems, task.rows.kernel_bound))
+    problems = problems.with_units(score_units(problems, task.rows.kernel_bound))
     solutions = solutions.scaled(problems, factors)
     solutions = solutions._replace(
         margins=np.ones(len(factors)),
         objective=solutions.squared_norm / 2 - problems.sums(np.abs(solutions.coef)),
         gap=solutions.gap * factors**2,
     )
-    if len(flat := np.flatnonzero(is_flat)):
+    if len(flat):
         training.complain(
             f"found no margin between two of the classes: nu={task.settings.nu} is below the share "
             "of their rows that overlap. They were given the machine of SVC(C=1) instead. Raise nu."
@@ -119,13 +119,12 @@ def _enclosing(solved: Solved) -> Solved:
     Left to rounding, half of them would be outliers, and more than a share nu in all.
     """
     pairs, problem, solution = solved
-    if not solution.are(Status.CONVERGED):
+    if not solution.all_are(Status.CONVERGED):
         return solved
-    lowest = solution.scores.min(
-        initial=-solution.intercepts[0], where=solution.coef < problem.costs
-    )
-    unit = np.clip(abs(lowest), problem.units / 1000, problem.units)
-    intercepts = problem.tol * unit / 20 + 1e-14 * abs(lowest) - lowest
+    level, unit = -solution.intercepts.item(), problem.units.item()
+    lowest = float(np.minimum.reduce(solution.scores[solution.coef < problem.costs], initial=level))
+    unit = min(max(abs(lowest), unit / 1000), unit)
+    intercepts = np.array([problem.tol * unit / 20 + 1e-14 * abs(lowest) - lowest])
     return Solved(pairs, problem, solution._replace(intercepts=intercepts))
 
 
@@ -161,7 +160,7 @@ def _fitted(
 ) -> Attributes:
     """The attributes of the task's machine, with probabilities unless `seed` is None."""
     C, loss, n_pairs = task.settings.C, task.objective.loss, len(task.pairing)
-    sigmoids = np.tile([[-1.0], [0.0]], 0 if seed is None else n_pairs)
+    sigmoids = {} if seed is None else {"probA_": -np.ones(n_pairs), "probB_": np.zeros(n_pairs)}
     shortfalls: list[Shortfall] = [NO_SHORTFALL]
 
     def batches() -> Iterator[Solved]:
@@ -178,14 +177,15 @@ def _fitted(
             elif task.objective.seeks_margin:
                 solved = _as_soft_margin(task, solved, training)
             if seed is not None:
-                sigmoids[:, pairs.numbers] = fit_sigmoids(task, solved, seed, training)
+                for kept, found in zip(sigmoids.values(), fit_sigmoids(task, solved, seed, training)):
+                    kept[pairs.numbers] = found
             yield solved
             if training.timed_out:
                 return
 
     attributes = task.keep(C, batches())
     training.complain(max(shortfalls, key=lambda each: each.distance).complaint)
-    return attributes | ({} if seed is None else {"probA_": sigmoids[0], "probB_": sigmoids[1]})
+    return attributes | sigmoids
 
 
 def _in_time(task: KernelTask, training: Training, seed: int | None) -> Attributes:
@@ -198,9 +198,7 @@ def _in_time(task: KernelTask, training: Training, seed: int | None) -> Attribut
     if stand_in.attributes is None or not stand_in.is_better():
         return attributes
     training.stopped_model = f"that of a subsample of {stand_in.n_rows:,} rows"
-    unknown = _figures.Figures(len(task.pairing)).attributes(stand_in.attributes, 1)
-    stand_in.attributes.pop("_figures", None)
-    return stand_in.attributes | unknown | {"fit_status_": 1}
+    return stand_in.attributes | {"_figures": _figures.Figures(len(task.pairing)), "fit_status_": 1}
 
 
 def fit_machine(
@@ -233,6 +231,6 @@ def fit_machine(
         attributes = _in_time(task, training, seed)
     else:
         attributes = _fitted(task, training, earlier, seed)
-    for name in (*_figures.NAMES, "_figures", "_training_objects"):
+    for name in (*_figures.NAMES, "_training_objects"):
         state.pop(name, None)
     state.update(attributes | objects)

@@ -18,6 +18,7 @@ from fastml._solvers.routes import Options
 from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
 from fastml._validation import check_samples, check_targets, check_weights, seed_from
+from fastml.svm._figures import margins_of
 from fastml.svm._linear_cluster import fit_classes, fit_targets
 from fastml.svm._linear_task import Earlier, OneVsRest, fit_linear
 from fastml.svm._rules import KERNEL_RULES, LINEAR_RULES
@@ -166,10 +167,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
             else:
                 self._fit_in_memory(training, X, y, sample_weight, objective)
             intercept_weights = self.intercept_ / (self.intercept_scaling or np.inf)
-            with np.errstate(divide="ignore"):
-                self.margin_ = (
-                    np.einsum("ij,ij->i", self.coef_, self.coef_) + intercept_weights**2
-                ) ** -0.5
+            squared_norms = np.einsum("ij,ij->i", self.coef_, self.coef_)
+            self.margin_ = margins_of(squared_norms + intercept_weights**2)
         return self
 
     def decision_function(self, X: Data) -> Array:

@@ -31,7 +31,7 @@ class Pairing:
         order = labels.astype(np.int16).argsort(kind="stable")  # short integers sort by counting
         #: Grouped by class, in these sizes and from these places.
         self.rows, self.sizes = order[counts[0] :].astype(np.int32), counts[1:]
-        self.starts, self.batch_rows = self.sizes.cumsum() - self.sizes, batch_rows
+        self.starts, self.batch_rows = np.add.accumulate(self.sizes) - self.sizes, batch_rows
         #: If one batch has all the pairs, it is kept, as a search asks for it at every C.
         self._whole: Pairs | None = None
 

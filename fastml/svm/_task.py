@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from copy import copy
-from dataclasses import replace
+from itertools import repeat
+from math import sqrt
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
+from fastml import _core
 from fastml._budget import Budget
 from fastml._labels import weigh_classes
 from fastml._models.attributes import Attributes, with_model
@@ -21,6 +22,7 @@ from fastml._solvers.starts import cold_start
 from fastml._statistics import (
     column_mean_and_variance,
     dense,
+    largest,
     picked_rows,
     stacked,
     stored_per_row,
@@ -61,7 +63,7 @@ class Settings(NamedTuple):
 
     @classmethod
     def of(cls, machine: object) -> "Settings":
-        return cls._make(getattr(machine, *each) for each in cls._field_defaults.items())
+        return cls._make(map(getattr, repeat(machine), cls._fields, cls._field_defaults.values()))
 
 
 class Solved(NamedTuple):
@@ -70,14 +72,14 @@ class Solved(NamedTuple):
     solutions: Solutions
 
 
+@np.errstate(over="ignore")
 def scale_gamma(X: Matrix, weights: Array | None, n_threads: int) -> float:
     """1 / (n_features * the variance of all entries), with rows counted by their weights."""
     means, variances = column_mean_and_variance(Columns(X).narrowed(X), weights, n_threads)
-    with np.errstate(over="ignore"):
-        mean, n_unused = means.sum() / X.shape[1], X.shape[1] - len(means)
-        total = variances.sum() + np.square(means - mean).sum() + (n_unused and n_unused * mean**2)
+    mean, n_unused = float(np.add.reduce(means)) / X.shape[1], X.shape[1] - len(means)
+    total = float(np.add.reduce(variances + np.square(means - mean))) + n_unused * mean * mean
     # A spread of a few roundings is that of a constant.
-    return float(1 / total) if np.sqrt(total / X.shape[1]) > 1e-15 * abs(mean) + 1e-150 else 1.0
+    return 1 / total if sqrt(total / X.shape[1]) > 1e-15 * abs(mean) + 1e-150 else 1.0
 
 
 class KernelTask:
@@ -174,18 +176,18 @@ class KernelTask:
             return np.full(len(self.labels), UNBOUNDED)
         costs = costs_of_rows(C, weights, len(self.labels))
         # Of a classifier with a nu, only their ratios matter.
-        return costs / costs.max() if self.objective.seeks_margin else costs
+        return costs / largest(costs) if self.objective.seeks_margin else costs
 
     def pose(self, C: float, weights: Array | None) -> Iterator[tuple[Pairs, Problems]]:
         costs, objective, tol = self._costs(C, weights), self.objective, self.settings.tol
         for pairs in self.pairing:
             targets = (
-                self.y[pairs.rows] - self.level if objective.loss is Loss.TUBE else pairs.signs
+                self.y.take(pairs.rows) - self.level if objective.loss is Loss.TUBE else pairs.signs
             )
             problems = Problems(
-                objective, pairs.starts, pairs.rows, targets, costs[pairs.rows], tol, np.empty(0)
+                objective, pairs.starts, pairs.rows, targets, costs.take(pairs.rows), tol, np.empty(0)
             )
-            yield pairs, replace(problems, units=score_units(problems, self.rows.kernel_bound))
+            yield pairs, problems.with_units(score_units(problems, self.rows.kernel_bound))
 
     def solve(
         self, pairs: Pairs, problems: Problems, start: Solutions | None, budget: Budget
@@ -193,7 +195,8 @@ class KernelTask:
         """From `start`, or from nothing. Raises the proof that a hard margin does not exist."""
         start = start or cold_start(self.rows, problems)
         solutions = driver.solve(self.rows, problems, start, budget, self.options)
-        for number in np.flatnonzero(solutions.are(Status.INFEASIBLE))[:1, None]:
+        if solutions.any_is(Status.INFEASIBLE):
+            number = np.flatnonzero(solutions.are(Status.INFEASIBLE))[:1]
             proof, classes = np.zeros(self.X.shape[0]), self.classes[pairs.classes[number[0]]]
             proof[problems.take(number).rows] = np.abs(solutions.take(problems, number).coef)
             raise NotSeparableError(
@@ -228,39 +231,39 @@ class KernelTask:
         X, pairing, n_pairs = self.X, self.pairing, len(self.pairing)
         coef = np.zeros((max(len(self.classes) - 1, 1), X.shape[0]))
         is_used, figures, weights = np.zeros(X.shape[0], bool), Figures(n_pairs), []
-        intercepts, (n_iter, status) = np.zeros(n_pairs), np.zeros((2, n_pairs), np.int64)
+        intercepts, n_iter, n_converged = np.zeros(n_pairs), np.zeros(n_pairs, np.int64), 0
         for pairs, problems, solutions in batches:
-            at, used = pairs.numbers, solutions.coef.nonzero()[0]
-            coef[pairs.lines[used], pairs.rows[used]] = self.sign * solutions.coef[used]
-            is_used[pairs.rows[used]] = True
-            own_weights, intercepts[at] = self.rows.outwards(
-                solutions.weights, solutions.intercepts
+            at = pairs.numbers
+            _core.place_coefficients(
+                solutions.coef, pairs.lines, pairs.rows, self.sign, coef, is_used
             )
-            n_iter[at], status[at] = solutions.n_iter, solutions.status
-            weights.append(self.sign * own_weights)
+            intercepts[at], n_iter[at] = solutions.intercepts, solutions.n_iter
+            if self.rows.is_linear:
+                own, intercepts[at] = self.rows.outwards(solutions.weights, solutions.intercepts)
+                weights.append(self.sign * own)
+            n_converged += len(problems) * solutions.all_are(Status.CONVERGED)
             figures.add(at, problems, solutions)
-        is_used = is_used[pairing.rows]
+        is_used = is_used.take(pairing.rows)
         support = pairing.rows[is_used]
-        coef = coef.take(support, axis=1)
+        coef = coef.take(support, 1)
         attributes = {
             "support_": support,
             "n_support_": np.add.reduceat(is_used, pairing.starts, dtype=np.int32),
             "support_vectors_": np.empty((0, 0))
             if self.kernel[0] == "precomputed"
             else picked_rows(X, support),
-            "dual_coef_": type(X)(coef) if sparse.issparse(X) else coef,
+            "dual_coef_": coef if isinstance(X, np.ndarray) else type(X)(coef),
             "intercept_": self.sign * intercepts + self.level,
             "n_iter_": n_iter if len(self.classes) > 1 else n_iter.item(),
-            "fit_status_": int((status != int(Status.CONVERGED)).any()),
+            "fit_status_": int(n_converged < n_pairs),
             "shape_fit_": X.shape,
             "_gamma": self.kernel[1],
             "_fitted_kernel": self.kernel,
+            "_figures": figures,
             "_fitted_cost": float(C),
             "_linear_coef": self._linear_coef(weights) if self.rows.is_linear else None,
         }
         if len(self.classes) > 1:
             attributes |= {"classes_": self.classes, "class_weight_": self.class_factors}
             attributes |= {"probA_": np.empty(0), "probB_": np.empty(0)}
-        return with_model(attributes) | (
-            {"_figures": figures} if figures.rough else figures.attributes(attributes, 1)
-        )
+        return with_model(attributes)
