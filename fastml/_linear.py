@@ -1,7 +1,8 @@
 """Prediction for every model that is a `coef_` and an `intercept_`."""
 
 from collections.abc import Callable
-from typing import Any, Self
+from functools import partial
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from scipy import sparse
@@ -26,6 +27,8 @@ _GATHER_COST = 50
 # From this many scores on, the core finds the best classes sooner than NumPy.
 _MANY_SCORES = 1000
 
+_FLOAT64 = np.dtype(np.float64)
+
 #: What becomes of a block of scores, given the number of threads.
 Then = Callable[[Array, int], Array]
 
@@ -34,18 +37,30 @@ def unchanged(scores: Array, n_threads: int) -> Array:
     return scores
 
 
+def _refuse_scores(X: Matrix, owner: Estimator | None) -> NoReturn:
+    """A value of X that is not finite shows in its scores, so X is only checked now."""
+    check_matrix(X, estimator=owner)
+    raise ValueError("The scores overflow: X has values too large for this model.")
+
+
 def linear_scores(
-    X: Matrix, coef: Matrix, intercepts: Array, n_threads: int, then: Then = unchanged
+    X: Matrix,
+    coef: Matrix,
+    intercepts: Array,
+    n_threads: int,
+    then: Then = unchanged,
+    owner: Estimator | None = None,
 ) -> Array:
     """`then` of X @ coef.T + intercepts, a block of rows at a time."""
 
     def scores_of(block: Matrix) -> Array:
         if isinstance(coef, np.ndarray):
             scores = _core.linear_scores(block, coef, intercepts, n_threads)
-        else:
+        else:  # whose product skips some of the values
+            block = check_matrix(block, n_threads=n_threads, estimator=owner)
             scores = np.add(dense(block @ coef.T), intercepts, order="C")
         if not _core.all_finite(scores, n_threads):
-            raise ValueError("The scores overflow: X has values too large for this model.")
+            _refuse_scores(block, owner)
         return then(scores, n_threads)
 
     return in_row_blocks(scores_of, X, _BLOCK_COST / (len(intercepts) * (stored_per_row(X) + 8)))
@@ -56,6 +71,10 @@ def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int
     if scores.size >= _MANY_SCORES and classes.dtype.kind in "biufSU":
         return _core.best_classes(scores, classes, threshold, n_threads)
     return classes.take(scores[:, 0] > threshold if scores.shape[1] == 1 else scores.argmax(1))
+
+
+def _labels(classes: Array, scores: Array, n_threads: int) -> Array:
+    return best_classes(scores, classes, 0, n_threads)
 
 
 def _checked_sparse(coef: Any) -> Matrix:
@@ -92,21 +111,20 @@ class LinearModel(Estimator):
         return coef if coef.ndim == 2 else coef[None]
 
     def _intercepts(self, n_units: int) -> Array:
-        if "intercept_" not in vars(self):
+        if "intercept_" not in self.__dict__:
             if not self.fit_intercept:
                 return np.zeros(n_units)
             check_is_fitted(self, "intercept_")
-        intercepts = np.empty(n_units)
         try:
-            intercepts[:] = self.intercept_
+            intercepts = np.ascontiguousarray(self.intercept_, _FLOAT64)
+            return intercepts if intercepts.shape == (n_units,) else np.full(n_units, intercepts)
         except (ValueError, TypeError) as error:
             raise ValueError(f"intercept_ does not suit {n_units} units: {error}") from error
-        return intercepts
 
     def _weights(self) -> tuple[Array, Array]:
         """The coefficients, a row for each unit, and the intercepts, both float64."""
         coef = np.ascontiguousarray(dense(self._coef_rows()), np.float64)
-        return coef, self._intercepts(len(coef))
+        return coef, self._intercepts(len(coef)).copy()
 
     def _check_width(self, n_weights: int, n_features: int) -> None:
         if n_weights != n_features:
@@ -115,23 +133,28 @@ class LinearModel(Estimator):
                 f"{n_weights}; they are expected to be equal."
             )
 
-    def _scores(self, X: Data, then: Then = unchanged) -> Array:
-        n_threads, state = thread_count(self.n_jobs), vars(self)
+    def _operands(self, X: Data) -> tuple[Matrix, Matrix, Array, int]:
+        """X, which may not be finite, the coefficients, the intercepts and the threads to use."""
+        n_threads, state = thread_count(self.n_jobs), self.__dict__
         if "coef_" not in state:
             check_is_fitted(self, "coef_")
         if "n_features_in_" in state:
-            X = check_samples(self, X, n_threads)
+            X = check_samples(self, X, n_threads, checks_values=False)
         else:
             X = check_matrix(X, n_threads=n_threads)
         coef = self._coef_rows()
-        self._check_width(coef.shape[1], X.shape[1])
-        if not isinstance(coef, np.ndarray):
-            coef = coef.toarray() if coef.shape[0] * coef.shape[1] <= _SMALL else coef
-        elif coef.dtype != np.float64 or not coef.flags.c_contiguous:
-            if not isinstance(X, np.ndarray) and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
+        n_units, n_weights = coef.shape
+        self._check_width(n_weights, X.shape[1])
+        if type(coef) is not np.ndarray:
+            coef = coef.toarray() if n_units * n_weights <= _SMALL else coef
+        else:
+            if type(X) is not np.ndarray and _gathers(X, coef):
                 X, coef = _on_stored_columns(X, coef)
-            coef = np.ascontiguousarray(coef, np.float64)
-        return linear_scores(X, coef, self._intercepts(coef.shape[0]), n_threads, then)
+            coef = np.ascontiguousarray(coef, _FLOAT64)
+        return X, coef, self._intercepts(n_units), n_threads
+
+    def _scores(self, X: Data) -> Array:
+        return linear_scores(*self._operands(X), owner=self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -176,6 +199,12 @@ class LinearModel(Estimator):
         return np.ndim(coef) == 1 or (was_flat and coef.shape[0] == 1)
 
 
+def _gathers(X: Matrix, coef: Array) -> bool:
+    """Whether picking the weights that sparse rows need spares a dearer copy of them all."""
+    needs_copy = coef.dtype != _FLOAT64 or not coef.flags.c_contiguous
+    return needs_copy and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL
+
+
 def _on_stored_columns(X: Matrix, coef: Array) -> tuple[Matrix, Array]:
     """The same product, without the columns in which X stores nothing."""
     columns, places = np.unique(X.indices, return_inverse=True)
@@ -184,7 +213,7 @@ def _on_stored_columns(X: Matrix, coef: Array) -> tuple[Matrix, Array]:
 
 
 def _check_classes(classes: Array, n_units: int) -> None:
-    if classes.shape != (max(2, n_units),):
+    if classes.shape != (n_units if n_units > 1 else 2,):
         raise ValueError(
             f"classes_ has shape {classes.shape}, but {max(2, n_units)} classes are expected for "
             f"the {n_units} rows of coef_."
@@ -201,14 +230,15 @@ class LinearClassifier(Classifier, LinearModel):
 
     def predict(self, X: Data) -> Array:
         """For X (n_samples, n_features), the classes (n_samples,) with the highest scores."""
-        return self._scores(X, self._labels_of)
-
-    def _labels_of(self, scores: Array, n_threads: int) -> Array:
-        if "classes_" not in vars(self):
+        X, coef, intercepts, n_threads = self._operands(X)
+        if "classes_" not in self.__dict__:
             check_is_fitted(self, "classes_")
         classes = np.asarray(self.classes_)
-        _check_classes(classes, scores.shape[1])
-        return best_classes(scores, classes, 0, n_threads)
+        _check_classes(classes, len(intercepts))
+        if type(coef) is not np.ndarray:
+            return linear_scores(X, coef, intercepts, n_threads, partial(_labels, classes), self)
+        places = _core.linear_places(X, coef, intercepts, n_threads)
+        return _refuse_scores(X, self) if places is None else classes[places]
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

@@ -106,9 +106,10 @@ def columns_divided(X: Matrix, sizes: Array) -> Matrix:
 
 def in_row_blocks(function: Callable[[Matrix], Array], X: Matrix, block_rows: float) -> Array:
     """`function(X)` a block at a time, which bounds its memory and lets Ctrl-C in."""
-    n_rows, size = X.shape[0], max(1, int(block_rows))
-    if n_rows <= size:
+    n_rows = X.shape[0]
+    if n_rows <= block_rows or n_rows == 1:
         return function(X)
+    size = max(1, int(block_rows))
     first = function(X[:size])
     result = np.empty((n_rows, *first.shape[1:]), first.dtype)
     result[:size] = first

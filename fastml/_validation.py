@@ -19,6 +19,7 @@ from fastml._statistics import in_row_blocks
 from fastml._typing import Array, Data, Matrix
 
 FLOATS = (np.dtype(np.float64), np.dtype(np.float32))
+_FLOAT_SET = frozenset(FLOATS)  # comparing two types takes longer than finding one
 CSR_TYPES = (sparse.csr_array, sparse.csr_matrix)
 _ARRAY_OPTIONS: dict[str, Any] = {"accept_sparse": "csr", "dtype": FLOATS, "order": "C"}
 # Values of a frame that are converted at a time.
@@ -43,14 +44,17 @@ def canonical(X: Matrix, n_threads: int = 1) -> Matrix:
     return X
 
 
-def _plain_samples(X: Data, n_threads: int) -> Matrix | None:
+def _plain_samples(X: Data, n_threads: int, checks_values: bool = True) -> Matrix | None:
     """X in checked form, if that takes no more than a cast."""
     if type(X) is np.ndarray:
-        if X.ndim != 2 or X.size == 0 or X.dtype.kind not in "fiub":
+        if X.ndim != 2 or X.size == 0:
             return None
-        if X.dtype not in FLOATS or not X.flags.c_contiguous or not X.flags.aligned:
-            X = np.array(X, X.dtype if X.dtype in FLOATS else np.float64, order="C")
-        return X if _core.all_finite(X, n_threads) else None
+        is_float, flags = X.dtype in _FLOAT_SET, X.flags
+        if not (is_float and flags.c_contiguous and flags.aligned):
+            if X.dtype.kind not in "fiub":
+                return None
+            X = np.array(X, X.dtype if is_float else np.float64, order="C")
+        return X if not checks_values or _core.all_finite(X, n_threads) else None
     if type(X) in CSR_TYPES and X.ndim == 2 and 0 not in X.shape and X.dtype in FLOATS:
         X = canonical(X, n_threads)
         return X if _core.all_finite(np.ascontiguousarray(X.data), n_threads) else None
@@ -62,6 +66,8 @@ def _pandas_values(frame: Any) -> Array:
     types = set(frame.dtypes.tolist())
     if len(types) == 1 and isinstance(next(iter(types)), np.dtype):
         return frame.to_numpy()
+    if all(kind.name.startswith("Sparse") for kind in types):
+        raise TypeError("The frame is a sparse matrix.")
     types = {kind.categories.dtype if kind.name == "category" else kind for kind in types}
     types = {getattr(kind, "numpy_dtype", kind) for kind in types}
     if any(kind.kind not in "fiubO" for kind in types):
@@ -77,16 +83,16 @@ def _pandas_values(frame: Any) -> Array:
 
 def _polars_values(frame: Any) -> Array:
     """polars finds a common type for its columns, but boxes decimals."""
-    decimals = {name: float for name, kind in frame.schema.items() if kind.is_decimal()}
-    return np.asarray(frame.cast(decimals) if decimals else frame)
+    decimals = {kind: float for kind in set(frame.dtypes) if kind.is_decimal()}
+    return (frame.cast(decimals) if decimals else frame).to_numpy()
 
 
 def _frame_values(X: Data) -> Array | None:
     """The numbers in a dense frame. None for anything else, which scikit-learn will judge."""
-    if not hasattr(X, "columns") or hasattr(X, "sparse") or 0 in getattr(X, "shape", [0]):
+    if not hasattr(X, "columns") or 0 in getattr(X, "shape", [0]):
         return None
     read = {"pandas": _pandas_values, "polars": _polars_values}
-    library = "pandas" if hasattr(X, "iloc") else type(X).__module__.partition(".")[0]
+    library = "pandas" if hasattr(type(X), "iloc") else type(X).__module__.partition(".")[0]
     try:
         values = read.get(library, np.asarray)(X)
     except (TypeError, ValueError):
@@ -104,19 +110,40 @@ def check_matrix(X: Data, name: str = "X", n_threads: int = 1, **options: Any) -
     return canonical(check_array(X, input_name=name, **_ARRAY_OPTIONS, **options))
 
 
-def check_samples(estimator: Estimator, X: Data, n_threads: int, *, reset: bool = False) -> Matrix:
-    """Samples for an estimator. `reset` records their features; otherwise they must match."""
+def _has_fitted_names(frame: Any, state: dict[str, Any]) -> bool:
+    """Whether scikit-learn's check of the names, which is slow, would have nothing to say."""
+    columns = frame.columns
+    names = columns.tolist() if hasattr(columns, "tolist") else list(columns)
+    if "feature_names_in_" in state:
+        return names == np.asarray(state["feature_names_in_"]).tolist()
+    return names == list(range(len(names)))
+
+
+def check_samples(
+    estimator: Estimator,
+    X: Data,
+    n_threads: int,
+    *,
+    reset: bool = False,
+    checks_values: bool = True,
+) -> Matrix:
+    """Samples for an estimator. `reset` records their features; otherwise they must match.
+
+    Without `checks_values` they may not be finite, which the caller must find out.
+    """
+    state = estimator.__dict__
     n_features = None if reset else getattr(estimator, "n_features_in_", None)
     if not reset and n_features is None:
         check_is_fitted(estimator, "n_features_in_")
-    plain = None if "feature_names_in_" in vars(estimator) else _plain_samples(X, n_threads)
+    plain = None if "feature_names_in_" in state else _plain_samples(X, n_threads, checks_values)
     if plain is not None and (reset or plain.shape[1] == n_features):
         if reset:
             estimator.n_features_in_ = plain.shape[1]
         return plain
     if (values := _frame_values(X)) is None:
         return canonical(validate_data(estimator, X, reset=reset, **_ARRAY_OPTIONS))
-    validate_data(estimator, X, reset=reset, skip_check_array=True)
+    if reset or values.shape[1:] != (n_features,) or not _has_fitted_names(X, state):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
     return check_matrix(values, n_threads=n_threads, estimator=estimator)
 
 

@@ -12,9 +12,6 @@
 #define TASK_VALUES 32768
 /* A sum over rows is cut into at most this many parts, each with a vector of its own. */
 #define MAX_PARTS 8
-/* At least this many rows share the reading of the weights. */
-#define SHARED_ROWS 12
-#define MANY_UNITS 8
 #define CHECKED_ROWS 256
 
 typedef struct pass pass;
@@ -25,7 +22,6 @@ struct pass {
     const fm_matrix *X;
     const int32_t *rows;
     const double *per_row, *per_column;
-    fm_units units;
     double *out, *partial_sums;
     size_t n_sums, n_stored;
     bool absolute;
@@ -127,43 +123,6 @@ static void visit_lengths(pass *p, size_t first, size_t end, size_t part) {
 void fm_row_lengths(const fm_matrix *X, double *lengths, size_t n_threads) {
     pass p = {.visit = visit_lengths, .count = X->n_rows, .X = X, .out = lengths};
     run(&p, rows_per_task(X), n_threads);
-}
-
-static void visit_scores(pass *p, size_t first, size_t end, size_t part) {
-    (void)part;
-    p->simd->score_rows(p->X, first, end, &p->units, p->per_column, p->out);
-}
-
-/* For many units, widening a float32 row once is cheaper than widening it for each. */
-static void visit_widened_scores(pass *p, size_t first, size_t end, size_t part) {
-    (void)part;
-    fm_arena arena = {0};
-    const size_t n_cols = p->X->n_cols, count = (end - first) * n_cols;
-    const float *narrow = fm_row_of(p->X, first).values;
-    double *widened = fm_empty(&arena, count, sizeof(double));
-    if (!widened) {
-        atomic_store(&p->found, true);
-        return;
-    }
-    for (size_t i = 0; i < count; i++) widened[i] = narrow[i];
-    const fm_matrix rows = {end - first, n_cols, FM_FLOAT64, widened, NULL, NULL};
-    fm_simd_for(FM_FLOAT64)
-        ->score_rows(&rows, 0, end - first, &p->units, p->per_column,
-                     p->out + first * p->units.count);
-    fm_arena_free(&arena);
-}
-
-bool fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
-                      size_t n_units, double *scores, size_t n_threads) {
-    const bool widens = X->dtype == FM_FLOAT32 && !fm_is_sparse(X) && n_units >= MANY_UNITS;
-    pass p = {.visit = widens ? visit_widened_scores : visit_scores,
-              .count = X->n_rows,
-              .X = X,
-              .per_column = intercepts,
-              .units = {n_units, (double *)coef, X->n_cols, 1},
-              .out = scores};
-    run(&p, fm_round_up(rows_per_task(X) / n_units + 1, SHARED_ROWS), n_threads);
-    return !atomic_load(&p.found);
 }
 
 static void visit_dots(pass *p, size_t first, size_t end, size_t part) {

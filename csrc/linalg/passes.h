@@ -16,11 +16,6 @@ void fm_row_norms(const fm_matrix *X, const double *shift, bool absolute, double
 /* lengths[i] = |x_i|. */
 void fm_row_lengths(const fm_matrix *X, double *lengths, size_t n_threads);
 
-/* scores (n_rows, n_units) = X coef' + intercepts, for coef (n_units, n_cols). Returns false if
- * memory is short. */
-bool fm_linear_scores(const fm_matrix *X, const double *coef, const double *intercepts,
-                      size_t n_units, double *scores, size_t n_threads);
-
 /* out[i] = x . w for the i-th of `rows`. */
 void fm_dot_rows(const fm_matrix *X, const int32_t *rows, size_t count, const double *w,
                  double *out, size_t n_threads);

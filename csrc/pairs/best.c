@@ -1,6 +1,7 @@
 /* Looks up the label of each row's highest score. */
 #include <string.h>
 
+#include "../linalg/scores.h"
 #include "../runtime/pool.h"
 #include "pairs.h"
 
@@ -9,25 +10,13 @@
 
 static size_t rows_per_task(const fm_contest *c) { return TASK_SCORES / c->n_scores + 1; }
 
-static size_t best_of_row(const fm_contest *c, size_t row) {
-    const size_t at = row * c->n_scores;
-    double highest = fm_get(c->scores, c->dtype, at);
-    if (c->n_scores == 1) return highest > c->threshold;
-    size_t best = 0;
-    for (size_t j = 1; j < c->n_scores; j++) {
-        const double score = fm_get(c->scores, c->dtype, at + j);
-        best = score > highest ? j : best;
-        highest = FM_MAX(highest, score);
-    }
-    return best;
-}
-
 static void label_rows(void *context, size_t task, void *scratch) {
     (void)scratch;
     const fm_contest c = *(const fm_contest *)context;
     const size_t first = task * rows_per_task(&c), size = c.label_bytes;
     for (size_t row = first, end = FM_MIN(c.n_rows, first + rows_per_task(&c)); row < end; row++) {
-        const char *label = c.classes + best_of_row(&c, row) * size;
+        const size_t best = fm_best_place(c.scores, c.dtype, row, c.n_scores, c.threshold);
+        const char *label = c.classes + best * size;
         /* The usual size, as a constant, spares a call. */
         if (size == sizeof(int64_t)) memcpy(c.labels + row * size, label, sizeof(int64_t));
         else memcpy(c.labels + row * size, label, size);

@@ -29,7 +29,7 @@ bool fm_place_coefficients(const double *values, const int64_t *lines, const int
 bool fm_vote(const double *values, size_t n_rows, size_t n_classes, const double *errors,
              double *scores, int64_t *labels, size_t n_threads);
 
-/* labels[i] = classes[argmax scores[i]], or with one score a row, classes[score > threshold]. */
+/* labels[i] = the class at row i's fm_best_place. */
 typedef struct {
     const void *scores; /* (n_rows, n_scores), finite */
     fm_dtype dtype;

@@ -23,17 +23,20 @@ cdef void *address(array, dtype, size_t count, bint writable=False) except? NULL
     """Of a C-contiguous array of `count` values of `dtype`. None gives NULL."""
     if array is None:
         return NULL
-    kind = array.dtype
-    if (kind is not dtype and kind != dtype) or <size_t>array.size != count:
-        raise ValueError(
-            f"expected an array of {count} values of type {dtype}, "
-            f"got one of shape {array.shape} and type {array.dtype}"
-        )
     cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0))
-    cdef void *start = view.buf
-    PyBuffer_Release(&view)
-    return start
+    cdef void *start
+    cdef bint has_count
+    kind = array.dtype
+    if kind is dtype or kind == dtype:
+        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0))
+        start, has_count = view.buf, <size_t>view.len == count * view.itemsize
+        PyBuffer_Release(&view)
+        if has_count:
+            return start
+    raise ValueError(
+        f"expected an array of {count} values of type {dtype}, "
+        f"got one of shape {array.shape} and type {array.dtype}"
+    )
 
 
 cdef const double *doubles(array, size_t count) except? NULL:

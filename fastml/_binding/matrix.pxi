@@ -7,14 +7,23 @@ cdef extern from "linalg/passes.h" nogil:
         const void *values
         const int32_t *columns
         const int64_t *offsets
+    fm_matrix fm_rows_from(const fm_matrix *, size_t)
+    size_t fm_mean_row_size(const fm_matrix *)
     size_t fm_widest_row(const fm_matrix *)
     c_bool fm_all_canonical(const fm_matrix *, size_t n_stored, size_t)
     void fm_row_lengths(const fm_matrix *, double *, size_t)
     c_bool fm_all_finite(const void *, fm_dtype, size_t, size_t)
     void fm_row_norms(const fm_matrix *, const double *, c_bool, double *, size_t)
-    c_bool fm_linear_scores(const fm_matrix *, const double *, const double *, size_t, double *, size_t)
     c_bool fm_add_rows(const fm_matrix *, const int32_t *, size_t, const double *, double *, size_t)
     c_bool fm_column_moments(const fm_matrix *, const double *, double, const double *, double *, size_t)
+
+cdef extern from "linalg/scores.h" nogil:
+    ctypedef struct fm_linear_model:
+        size_t n_units
+        const double *coef
+        const double *intercepts
+    void fm_linear_scores(const fm_matrix *, fm_linear_model, double *, size_t)
+    fm_status fm_linear_places(const fm_matrix *, fm_linear_model, int64_t *, size_t)
 
 cdef extern from "linalg/compression.h" nogil:
     ctypedef struct fm_compression:
@@ -33,6 +42,8 @@ cdef extern from "linalg/fills.h" nogil:
     void fm_look_up(const double *, size_t, size_t, const int32_t *, size_t, double *, size_t)
 
 cdef object ndarray = np.ndarray
+# Multiply-adds between two chances for Ctrl-C.
+cdef size_t BLOCK_COST = 500_000_000
 
 
 cdef object view_of(X, fm_matrix *view):
@@ -150,19 +161,43 @@ def row_lengths(X, size_t n_threads):
     return lengths
 
 
-def linear_scores(X, coef, intercepts, size_t n_threads):
+cdef fm_linear_model linear_model(coef, intercepts, size_t n_cols) except *:
+    cdef size_t n_units = len(coef)
+    return fm_linear_model(n_units, doubles(coef, n_units * n_cols), doubles(intercepts, n_units))
+
+
+def linear_scores(X, coef not None, intercepts not None, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
-    cdef size_t n_units = len(coef)
-    scores = empty((view.n_rows, n_units))
-    cdef const double *c_coef = doubles(coef, n_units * view.n_cols)
-    cdef const double *c_intercepts = doubles(intercepts, n_units)
-    cdef double *c_scores = writable_doubles(scores, view.n_rows * n_units)
-    if n_units:
-        with nogil:
-            enough = fm_linear_scores(&view, c_coef, c_intercepts, n_units, c_scores, n_threads)
-        check_memory(enough)
+    cdef fm_linear_model model = linear_model(coef, intercepts, view.n_cols)
+    scores = empty((view.n_rows, model.n_units))
+    cdef double *c_scores = writable_doubles(scores, view.n_rows * model.n_units)
+    with nogil:
+        fm_linear_scores(&view, model, c_scores, n_threads)
     return scores
+
+
+def linear_places(X, coef not None, intercepts not None, size_t n_threads):
+    cdef fm_matrix view
+    held = view_of(X, &view)
+    cdef fm_linear_model model = linear_model(coef, intercepts, view.n_cols)
+    if model.n_units == 0:
+        raise ValueError("expected a row of coef for each unit, and at least one")
+    places = empty(view.n_rows, INT64)
+    cdef int64_t *c_places = <int64_t *>address(places, INT64, view.n_rows, True)
+    cdef size_t first = 0, row_cost = model.n_units * (fm_mean_row_size(&view) + 16)
+    cdef fm_matrix block
+    while first < view.n_rows:
+        block = fm_rows_from(&view, first)
+        block.n_rows = min(block.n_rows, BLOCK_COST // row_cost + 64)
+        with nogil:
+            status = fm_linear_places(&block, model, c_places + first, n_threads)
+        check_memory(status != FM_NO_MEMORY)
+        if status == FM_DIVERGED:
+            return None
+        PyErr_CheckSignals()
+        first += block.n_rows
+    return places
 
 
 def combine_rows(X, factors, size_t n_threads):

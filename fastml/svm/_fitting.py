@@ -177,7 +177,9 @@ def _fitted(
             elif task.objective.seeks_margin:
                 solved = _as_soft_margin(task, solved, training)
             if seed is not None:
-                for kept, found in zip(sigmoids.values(), fit_sigmoids(task, solved, seed, training)):
+                for kept, found in zip(
+                    sigmoids.values(), fit_sigmoids(task, solved, seed, training)
+                ):
                     kept[pairs.numbers] = found
             yield solved
             if training.timed_out:

@@ -185,7 +185,13 @@ class KernelTask:
                 self.y.take(pairs.rows) - self.level if objective.loss is Loss.TUBE else pairs.signs
             )
             problems = Problems(
-                objective, pairs.starts, pairs.rows, targets, costs.take(pairs.rows), tol, np.empty(0)
+                objective,
+                pairs.starts,
+                pairs.rows,
+                targets,
+                costs.take(pairs.rows),
+                tol,
+                np.empty(0),
             )
             yield pairs, problems.with_units(score_units(problems, self.rows.kernel_bound))
 
