@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from math import inf
-from time import perf_counter
+from time import perf_counter, time
+from typing import NamedTuple
 
 from tqdm import tqdm
 
@@ -11,6 +12,13 @@ from fastml import _core
 #: Python acts on Ctrl-C between slices. Where a slice ends never changes a result.
 SLICE_SECONDS = 0.04
 _ALLOWED_OVERRUN_SECONDS = 0.05
+
+
+class Allowance(NamedTuple):
+    """When a part of the work must stop, in a form that can go to another thread or machine."""
+
+    deadline: float  # on the wall clock
+    stop_requests: list[bool]
 
 
 class Budget:
@@ -24,7 +32,8 @@ class Budget:
         self.bar: tqdm | None = None
         #: Shown beside a solver's distance from it.
         self.tol: float | None = None
-        #: A rough share of the work that is done, if `begin_part` has said what the work is.
+        #: A rough share of the work that is done, if there is a deadline or a bar, and `begin_part`
+        #: has said what the work is.
         self.share_done = 0.0
         #: Called between slices.
         self.on_slice: Callable[[], None] | None = None
@@ -37,6 +46,13 @@ class Budget:
     def has_time(self) -> bool:
         self.timed_out = perf_counter() >= self.deadline or bool(self.stop_requests)
         return not self.timed_out
+
+    def allowance(self, seconds_kept: float = 0.0) -> Allowance:
+        return Allowance(time() + self.deadline - seconds_kept - perf_counter(), self.stop_requests)
+
+    def keep_within(self, allowance: Allowance) -> None:
+        self.deadline = perf_counter() + allowance.deadline - time()
+        self.stop_requests = allowance.stop_requests
 
     def begin_part(self, low: float, high: float) -> tuple[float, float]:
         """The next solvers take the work from share `low` to `high`. Returns the span before."""
@@ -74,7 +90,7 @@ class Budget:
 
     def _show(self, solver: _core.Solver, measure: str) -> int:
         has_bar = self.bar is not None and not self._counts_own_steps
-        if not has_bar and self.on_slice is None:
+        if not has_bar and self.deadline == inf:
             return 0
         n_finished, n_problems, iterations, distance, share = solver.progress()
         if self._span is not None:

@@ -38,6 +38,14 @@ def stored_per_row(X: Matrix) -> float:
     return X.shape[1] if isinstance(X, np.ndarray) else X.nnz / max(X.shape[0], 1)
 
 
+def take(X: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
+    """X[rows][:, columns]. For an array, its own `take` is faster than indexing."""
+    part = X.take(rows, 0) if isinstance(X, np.ndarray) else X[rows]
+    if columns is None:
+        return part
+    return part.take(columns, 1) if isinstance(part, np.ndarray) else part[:, columns]
+
+
 @lru_cache(maxsize=16)
 def _evenly_spaced(size: int, count: int) -> Array:
     return np.arange(size) * count // size
@@ -48,8 +56,7 @@ def sample_rows(X: Matrix, rows: Array | None = None) -> Matrix:
     count = X.shape[0] if rows is None else len(rows)
     size = min(count, _SAMPLE_ROWS if stored_per_row(X) < _LONG_ROW_VALUES else _LONG_SAMPLE_ROWS)
     picks = _evenly_spaced(size, count)
-    picks = picks if rows is None else rows[picks]
-    return X.take(picks, 0) if isinstance(X, np.ndarray) else X[picks]
+    return take(X, picks if rows is None else rows[picks])
 
 
 def column_medians(sample: Matrix) -> Array:

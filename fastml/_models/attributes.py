@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from fastml._models.decision import KernelDecision, LinearDecision, pair_matrix
+from fastml._models.decision import Decision, KernelDecision, LinearDecision, pair_matrix
 from fastml._solvers.kernels import KERNELS, Kernel
 from fastml._statistics import dense
 from fastml._typing import Array, Matrix
@@ -22,7 +22,7 @@ _PACKED = ("dual_coef_", "support_vectors_", "n_support_", "support_")
 
 
 class Model(NamedTuple):
-    decision: KernelDecision | LinearDecision
+    decision: Decision
     #: The very objects that it was made from.
     sources: tuple[object, ...]
 
@@ -51,7 +51,7 @@ def _sources(attributes: Attributes) -> tuple[object, ...]:
 def _read_only(values: Matrix) -> Matrix:
     if isinstance(values, np.ndarray):
         view = values.view()
-        view.setflags(False)
+        view.setflags(write=False)
         return view
     view = copy(values)
     view.data, view.indices, view.indptr = map(_read_only, (view.data, view.indices, view.indptr))
@@ -62,7 +62,7 @@ def with_model(attributes: Attributes) -> Attributes:
     """Sound attributes, protected, and with their `_model`."""
     kept = attributes | {name: _read_only(attributes[name]) for name in _PACKED}
     coef, vectors, n_support, support = (kept[name] for name in _PACKED)
-    decision: KernelDecision | LinearDecision
+    decision: Decision
     if kept["_linear_coef"] is not None:
         decision = LinearDecision(kept["_linear_coef"], kept["intercept_"], len(n_support))
     else:

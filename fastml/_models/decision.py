@@ -6,6 +6,7 @@ for the second, and with more for the first of each pair.
 
 from collections.abc import Callable
 from itertools import chain, repeat
+from typing import Protocol
 
 import numpy as np
 from scipy import sparse
@@ -61,6 +62,14 @@ def pair_matrix(coef: Array, n_support: Array) -> Matrix:
 def votes(values: Array, n_groups: int, n_threads: int, errors: Array | None = None) -> Array:
     """The class numbers that the values vote for, or -1 where `errors` leave that in doubt."""
     return _core.vote(-values if n_groups == 2 else values, max(n_groups, 2), errors, n_threads)[1]
+
+
+class Decision(Protocol):
+    def values(self, X: Matrix, n_threads: int, then: Then = unchanged) -> Array:
+        """`then` of the values (n_rows, n_pairs), in float64, a block at a time."""
+
+    def labels(self, X: Matrix, n_threads: int) -> Array:
+        """The class numbers that those values vote for."""
 
 
 class LinearDecision:
@@ -166,13 +175,11 @@ class KernelDecision:
         return in_row_blocks(function, X, min(_BLOCK_INPUTS / (stored_per_row(X) + 16), most_rows))
 
     def values(self, X: Matrix, n_threads: int, then: Then = unchanged) -> Array:
-        """`then` of the values (n_rows, n_pairs), in float64, a block at a time."""
         return self._in_blocks(
             lambda block: then(self._exact_values(block, n_threads), n_threads), X
         )
 
     def labels(self, X: Matrix, n_threads: int) -> Array:
-        """The class numbers that the values in float64 vote for."""
         is_first = chain([True], repeat(False))
         return self._in_blocks(lambda block: self._labels(block, n_threads, next(is_first)), X)
 

@@ -3,7 +3,8 @@
 from typing import Literal
 
 from fastml._typing import ClassWeight, Seed
-from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier, Precision, ScoreShape
+from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier, Precision
+from fastml.svm._one_against_one import ScoreShape
 
 
 class SVC(KernelClassifier):

@@ -55,7 +55,6 @@ def dispatch(
     count: int,
     arguments: Callable[[int], tuple[Any, ...] | None],
     receive: Callable[[int, Any], None],
-    stop_requests: list[bool],
 ) -> None:
     """Calls `receive(i, function(*arguments(i)))` for each i below `count`, as the tasks end.
 
@@ -73,5 +72,5 @@ def dispatch(
             if not attempts_left:
                 raise
         except BaseException:
-            stop_requests.append(True)  # threads would otherwise carry on after Ctrl-C
+            training.stop_requests.append(True)  # threads would otherwise carry on after Ctrl-C
             raise

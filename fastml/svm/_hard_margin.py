@@ -3,7 +3,8 @@
 from math import inf
 
 from fastml._parameters import NONE, POSITIVE
-from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier, ScoreShape
+from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier
+from fastml.svm._one_against_one import ScoreShape
 from fastml.svm._rules import KERNEL_RULES
 
 

@@ -1,33 +1,29 @@
-"""What the kernel machines share, and what their classifiers add to that."""
+"""What the kernel machines share."""
 
 from collections.abc import Callable
 from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastml import _core
 from fastml._base import Estimator
 from fastml._callbacks import with_callbacks
-from fastml._classifier import Classifier
 from fastml._lazy import lazy
 from fastml._models.attributes import checked, refreshed, with_model
-from fastml._models.decision import KernelDecision, LinearDecision
+from fastml._models.decision import Decision
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
-from fastml.svm._fitting import calibrates, fit_machine, kernel_input
+from fastml.svm._fitting import fit_machine, kernel_input
+from fastml.svm._one_against_one import OneAgainstOne
 from fastml.svm._rules import KERNEL_RULES
 
 KernelName: TypeAlias = Literal["rbf", "laplacian", "linear", "poly", "sigmoid"]
 KernelChoice: TypeAlias = KernelName | Literal["precomputed"] | Callable[[Data, Data], Data]
 Gamma: TypeAlias = float | Literal["scale", "auto"]
 Precision: TypeAlias = Literal["auto", "float32", "float64"]
-ScoreShape: TypeAlias = Literal["ovr", "ovo"]
 
 
 class KernelMachine(Estimator):
@@ -82,7 +78,7 @@ class KernelMachine(Estimator):
             state.update(current)
         return state
 
-    def _prepared(self, X: Data) -> tuple[KernelDecision | LinearDecision, Matrix, int]:
+    def _prepared(self, X: Data) -> tuple[Decision, Matrix, int]:
         """The decision function, the checked samples, and the threads to use."""
         state, n_threads = self._current_state(), thread_count(self.n_jobs)
         X = kernel_input(self, X, state.get("_training_objects"), n_threads)
@@ -138,7 +134,7 @@ class KernelMachine(Estimator):
             self.__dict__.update(with_model(checked(self.__dict__)))
 
 
-class KernelClassifier(Classifier, KernelMachine):
+class KernelClassifier(OneAgainstOne, KernelMachine):
     """Has a machine for each pair of classes."""
 
     _attributes = """
@@ -169,63 +165,7 @@ class KernelClassifier(Classifier, KernelMachine):
         The shape of X, its columns, and their names if it had any.
     """
 
-    decision_function_shape: ScoreShape
-    break_ties: bool
-    classes_: Array
-    class_weight_: Array
-    probA_: Array
-    probB_: Array
-
     @lazy
     def margin_(self) -> Array:
         """``1 / |w|``, for each pair."""
         return self._figure("margin_")
-
-    def _has_probabilities(self) -> bool:
-        if not calibrates(self):
-            raise AttributeError("predict_proba is not available when probability=False")
-        return True
-
-    def decision_function(self, X: Data) -> Array:
-        """Scores (n_samples, n_classes), or (n_samples, n_pairs) with the shape 'ovo'.
-
-        For two classes they are (n_samples,), and positive for the second.
-        """
-        decision, X, n_threads = self._prepared(X)
-        n_classes = len(self.classes_)
-        if n_classes == 2:
-            return decision.values(X, n_threads)[:, 0]
-        if self.decision_function_shape == "ovo":
-            return decision.values(X, n_threads)
-        return decision.values(
-            X, n_threads, lambda values, n: _core.vote(values, n_classes, None, n)[0]
-        )
-
-    def predict(self, X: Data) -> Array:
-        """For X (n_samples, n_features), the classes (n_samples,) with the highest 'ovr' score."""
-        decision, X, n_threads = self._prepared(X)
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_.take(decision.labels(X, n_threads))
-
-    @available_if(_has_probabilities)
-    def predict_proba(self, X: Data) -> Array:
-        """Calibrated probabilities (n_samples, n_classes). The likeliest need not be the label."""
-        decision, X, n_threads = self._prepared(X)
-        if len(self.probA_) == 0:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
-        n_classes, sigmoids = len(self.classes_), np.array([self.probA_, self.probB_], np.float64)
-
-        def probabilities(values: Array, n_threads: int) -> Array:
-            values = -values if n_classes == 2 else values
-            return _core.couple(values, n_classes, sigmoids[0], sigmoids[1], n_threads)
-
-        return decision.values(X, n_threads, probabilities)
-
-    @available_if(_has_probabilities)
-    def predict_log_proba(self, X: Data) -> Array:
-        """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))

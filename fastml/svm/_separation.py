@@ -1,5 +1,7 @@
 """The error that says that there is no hard margin."""
 
+import numpy as np
+
 from fastml._typing import Array
 
 
@@ -30,3 +32,18 @@ class NotSeparableError(ValueError):
     ) -> None:
         super().__init__(message)
         self.weights, self.classes = weights, classes
+
+
+def not_separable(
+    n_rows: int, rows: Array, weights: Array | None, classes: Array
+) -> NotSeparableError:
+    """The error for a proof that weighs some of the rows."""
+    proof = np.zeros(n_rows)
+    proof[rows] = weights
+    return NotSeparableError(
+        f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable: their convex "
+        "hulls meet, at the point that this error's `weights` give. Use SVC with a finite C, or "
+        "another kernel.",
+        proof,
+        classes,
+    )

@@ -32,7 +32,7 @@ from fastml._validation import check_targets
 from fastml.svm._figures import Figures
 from fastml.svm._pairs import Pairing, Pairs
 from fastml.svm._scales import costs_of_rows, level_of, score_units
-from fastml.svm._separation import NotSeparableError
+from fastml.svm._separation import not_separable
 
 #: The pairs of classes, and with them the time and the memory, grow with the square of this.
 MAX_CLASSES = 2000
@@ -141,10 +141,8 @@ class KernelTask:
         """The same task on some of the rows, with gamma and the class weights of them all."""
         task, is_pairwise = copy(self), self.kernel[0] == "precomputed"
         task.X = self.X[np.ix_(rows, rows)] if is_pairwise else self.X[rows]
-        task.labels, task.weights = (
-            self.labels[rows],
-            None if self.weights is None else self.weights[rows],
-        )
+        task.labels = self.labels[rows]
+        task.weights = None if self.weights is None else self.weights[rows]
         task.y = self.y[rows] if self.objective.loss is Loss.TUBE else None
         task.pairing = Pairing(task.labels, len(self.classes), self.pairing.batch_rows)
         task.rows = driver.lay_out(
@@ -203,14 +201,12 @@ class KernelTask:
         solutions = driver.solve(self.rows, problems, start, budget, self.options)
         if solutions.any_is(Status.INFEASIBLE):
             number = np.flatnonzero(solutions.are(Status.INFEASIBLE))[:1]
-            proof, classes = np.zeros(self.X.shape[0]), self.classes[pairs.classes[number[0]]]
-            proof[problems.take(number).rows] = np.abs(solutions.take(problems, number).coef)
-            raise NotSeparableError(
-                f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable: their "
-                "convex hulls meet, at the point that this error's `weights` give. Use SVC with a "
-                "finite C, or another kernel.",
-                proof,
-                classes,
+            rows, weights = (
+                problems.take(number).listed_rows,
+                np.abs(solutions.take(problems, number).coef),
+            )
+            raise not_separable(
+                len(self.labels), rows, weights, self.classes[pairs.classes[number[0]]]
             )
         return Solved(pairs, problems, solutions)
 
@@ -221,10 +217,8 @@ class KernelTask:
         """Pairs that time did not reach get zeros."""
         n_missing = len(self.pairing) - sum(part.shape[0] for part in parts)
         if n_missing:
-            parts = [
-                *parts,
-                self.rows.outwards(self.rows.zero_weights(n_missing), np.zeros(n_missing))[0],
-            ]
+            zeros = self.rows.outwards(self.rows.zero_weights(n_missing), np.zeros(n_missing))[0]
+            parts = [*parts, zeros]
         weights = parts[0] if len(parts) == 1 else stacked(parts)
         is_dense = (
             isinstance(self.X, np.ndarray)

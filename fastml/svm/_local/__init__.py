@@ -4,15 +4,11 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from sklearn.base import RegressorMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from fastml import _core
 from fastml._base import Estimator
 from fastml._callbacks import with_callbacks
-from fastml._classifier import Classifier
-from fastml._linear import Then, unchanged
+from fastml._models.decision import Decision
 from fastml._parameters import CALLABLE, RANDOM_STATE, integer, one_of
 from fastml._solvers.kernels import KERNELS
 from fastml._threads import thread_count
@@ -23,8 +19,9 @@ from fastml.svm._classifiers import SVC
 from fastml.svm._local.fitting import fit_local
 from fastml.svm._local.machines import Fitter
 from fastml.svm._local.tree import Tree
-from fastml.svm._local.values import local_values
-from fastml.svm._machine import Gamma, KernelChoice, KernelClassifier, Precision, ScoreShape
+from fastml.svm._local.values import LocalDecision
+from fastml.svm._machine import Gamma, KernelChoice, Precision
+from fastml.svm._one_against_one import OneAgainstOne, ScoreShape
 from fastml.svm._regressors import SVR
 from fastml.svm._rules import KERNEL_RULES
 
@@ -84,18 +81,16 @@ class LocalMachine(Estimator):
                 self.__dict__.update(classes_=fitter.classes, class_weight_=fitter.class_factors)
         return self
 
-    def _checked(self, X: Data) -> Matrix:
+    def _prepared(self, X: Data) -> tuple[Decision, Matrix, int]:
         if "_tree" not in vars(self):
             check_is_fitted(self, "_tree")
-        return check_samples(self, X, thread_count(self.n_jobs))
-
-    def _values(self, X: Matrix, then: Then = unchanged) -> Array:
         n_classes, n_threads = len(vars(self).get("classes_", ())), thread_count(self.n_jobs)
-        return local_values(Tree(*self._tree), self.estimators_, X, n_classes, n_threads, then)
+        decision = LocalDecision(Tree(*self._tree), self.estimators_, n_classes)
+        return decision, check_samples(self, X, n_threads), n_threads
 
     def apply(self, X: Data) -> Array:
         """For X (n_samples, n_features), each row's cell (n_samples,): a place in `estimators_`."""
-        X = self._checked(X)
+        X = self._prepared(X)[1]
         cells = np.empty(X.shape[0], np.intp)
         for cell, rows in Tree(*self._tree).groups(X):
             cells[rows] = cell
@@ -107,11 +102,12 @@ class LocalMachine(Estimator):
             Tree(*self._tree).check(len(self.estimators_))
 
 
-class LocalSVC(Classifier, LocalMachine):
+class LocalSVC(OneAgainstOne, LocalMachine):
     """An `SVC` for each of many overlapping cells, for data too large for a single one.
 
     The cells come from a tree of k-means splits, and a row is classified by the machine of the
-    cell that it falls in. At a given `cell_size` the time grows linearly with the rows.
+    cell that it falls in. At a given `cell_size` the time grows linearly with the rows. In
+    `decision_function`, a class that a cell lacks loses there by 3 to each class that it has.
 
     {parameters}
 
@@ -139,12 +135,6 @@ class LocalSVC(Classifier, LocalMachine):
     _kind = SVC
 
     C: float
-    decision_function_shape: ScoreShape
-    break_ties: bool
-    classes_: Array
-    class_weight_: Array
-    probA_: Array
-    probB_: Array
 
     def __init__(
         self,
@@ -171,43 +161,6 @@ class LocalSVC(Classifier, LocalMachine):
         cell_size: int | Literal["auto"] = "auto",
     ) -> None:
         self._keep_parameters(locals())
-
-    def decision_function(self, X: Data) -> Array:
-        """Scores (n_samples, n_classes), or (n_samples, n_pairs) with the shape 'ovo'.
-
-        For two classes they are (n_samples,), and positive for the second. A class that a cell
-        lacks loses there by 3 to each class that it has.
-        """
-        X, k = self._checked(X), len(self.classes_)
-        if k == 2:
-            return -self._values(X)[:, 0]
-        if self.decision_function_shape == "ovo":
-            return self._values(X)
-        return self._values(X, lambda values, n: _core.vote(values, k, None, n)[0])
-
-    def predict(self, X: Data) -> Array:
-        """For X (n_samples, n_features), the classes (n_samples,) with the highest 'ovr' score."""
-        X, k = self._checked(X), len(self.classes_)
-        if self.break_ties and self.decision_function_shape == "ovo":
-            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        return self.classes_.take(self._values(X, lambda v, n: _core.vote(v, k, None, n)[1]))
-
-    @available_if(KernelClassifier._has_probabilities)
-    def predict_proba(self, X: Data) -> Array:
-        """Calibrated probabilities (n_samples, n_classes). The likeliest need not be the label."""
-        X, k = self._checked(X), len(self.classes_)
-        if len(self.probA_) == 0:
-            raise NotFittedError(
-                "predict_proba is not available when fitted with probability=False"
-            )
-        slopes, offsets = np.array([self.probA_, self.probB_], np.float64)
-        return self._values(X, lambda values, n: _core.couple(values, k, slopes, offsets, n))
-
-    @available_if(KernelClassifier._has_probabilities)
-    def predict_log_proba(self, X: Data) -> Array:
-        """The logarithm of `predict_proba`."""
-        with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
 
 
 class LocalSVR(RegressorMixin, LocalMachine):
@@ -263,4 +216,5 @@ class LocalSVR(RegressorMixin, LocalMachine):
 
     def predict(self, X: Data) -> Array:
         """For X (n_samples, n_features), the predicted values (n_samples,)."""
-        return self._values(self._checked(X))[:, 0]
+        decision, X, n_threads = self._prepared(X)
+        return decision.values(X, n_threads)[:, 0]

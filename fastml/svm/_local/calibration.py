@@ -40,6 +40,7 @@ def calibrate(
             held.append(rows)
             found.append(machine_values(machine, fitter.X, rows, k, training.n_threads))
     rows, values, sigmoids = np.concatenate(held), np.concatenate(found), sigmoids.copy()
+    values = -values if k == 2 else values  # positive for each pair's first class
     weights = fitter.weights_of(rows) / shares[y[rows]] * _HELD_SHARE
     members = [np.flatnonzero(y[rows] == number) for number in range(k)]
     for pair, (first, second) in enumerate(combinations(members, 2)):

@@ -8,11 +8,11 @@ from math import ceil
 import numpy as np
 
 from fastml._budget import SLICE_SECONDS, Budget
-from fastml._statistics import column_mean_and_variance, dense
+from fastml._statistics import column_mean_and_variance, dense, take
 from fastml._threads import single_threaded_blas
 from fastml._typing import Array, Matrix
 from fastml.svm._local.splits import Split, choose_split
-from fastml.svm._local.tree import Tree, split_scores, take
+from fastml.svm._local.tree import Tree, split_scores
 
 #: A cell borrows this many rows from beyond its border for each of its own. More makes neighbours
 #: agree better, and the time grows with the square of the total.

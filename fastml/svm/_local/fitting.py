@@ -15,35 +15,35 @@ from fastml.svm._local.calibration import calibrate
 from fastml.svm._local.cells import Partition
 from fastml.svm._local.machines import Fitter, Machine
 from fastml.svm._local.tree import Tree
+from fastml.svm._pairs import Pairing
 from fastml.svm._regressors import SVR
+from fastml.svm._subsamples import grow, subsample
 
 # Rows of the first sample, which takes some hundredths of a second.
 _SAMPLE_ROWS = 2000
 # Up to this product of the rows and their support vectors, one machine takes about a second.
 _EXACT_WORK = 1e9
-# Under max_time the sample doubles, which makes a better stand-in for the cells that time does not
+# Under max_time the sample grows, which makes a better stand-in for the cells that time does not
 # reach. It may have this share of the time, and that share of the rows.
 _SAMPLE_TIME, _SAMPLE_SHARE = 1 / 4, 1 / 32
 
 
 def _fit_sample(fitter: Fitter, rng: np.random.Generator, **options: Any) -> SVC | SVR:
-    """A machine for random rows, with at least one of each class."""
-    rows, training, count = fitter.rows, fitter.training, _SAMPLE_ROWS
-    end = perf_counter() + _SAMPLE_TIME * (training.deadline - perf_counter())
-    best = None
-    while True:
-        started, sample = perf_counter(), rng.choice(rows, min(count, len(rows)), replace=False)
-        if missing := set(range(len(fitter.classes))).difference(fitter.y[sample].tolist()):
-            members = np.empty(len(fitter.classes), rows.dtype)
-            members[fitter.y[rows]] = rows
-            sample = np.append(sample, members[sorted(missing)])
-        machine = fitter.fit_one(np.sort(sample), **options)[0]
-        if training.timed_out:
-            return best or machine
-        best, count, now = machine, 2 * count, perf_counter()
-        # Twice the rows take four times as long.
-        if not now + 4 * (now - started) < end < np.inf or count > _SAMPLE_SHARE * len(rows):
-            return best
+    """A machine for random rows of every class."""
+    training, labels = fitter.training, np.full(len(fitter.y), -1)
+    labels[fitter.rows] = fitter.y[fitter.rows] if len(fitter.classes) else 0
+    pairing, machines = Pairing(labels, max(len(fitter.classes), 1), 0), list[SVC | SVR]()
+
+    def fit(size: int) -> None:
+        machine = fitter.fit_one(subsample(pairing, size, rng), **options)[0]
+        if not (machines and training.timed_out):
+            machines.append(machine)
+
+    if (seconds := _SAMPLE_TIME * (training.deadline - perf_counter())) < np.inf:
+        grow(fit, _SAMPLE_ROWS, int(_SAMPLE_SHARE * len(fitter.rows)), seconds, training)
+    if not machines:
+        fit(_SAMPLE_ROWS)
+    return machines[-1]
 
 
 def _attributes(tree: Tree, machines: Sequence[Machine], size: int, stopped: bool) -> Attributes:

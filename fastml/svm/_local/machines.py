@@ -1,22 +1,22 @@
 """Fits an exact machine to each of several sets of rows."""
 
-import time
 from collections.abc import Sequence
 from copy import copy
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from fastml._budget import Allowance
 from fastml._labels import weigh_classes
+from fastml._statistics import take
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets
 from fastml.svm._classifiers import SVC
 from fastml.svm._dispatch import dispatch, runs_in_process
 from fastml.svm._fitting import fit_machine
-from fastml.svm._local.tree import take
 from fastml.svm._regressors import SVR
-from fastml.svm._separation import NotSeparableError
+from fastml.svm._separation import NotSeparableError, not_separable
 from fastml.svm._task import scale_gamma
 
 #: Rows of a single class need no machine, and get that class's number.
@@ -24,15 +24,11 @@ Machine: TypeAlias = SVC | SVR | int
 
 
 def _fit_cell(
-    machine: SVC | SVR,
-    data: tuple[Matrix, Array, Array | None],
-    deadline: float,
-    stop_requests: list[bool],
+    machine: SVC | SVR, data: tuple[Matrix, Array, Array | None], allowance: Allowance
 ) -> tuple[SVC | SVR | NotSeparableError | None, str | None]:
-    """The machine, unless it was stopped, and its complaint. `deadline` is on the wall clock."""
+    """The machine, unless it was stopped, and its complaint."""
     training = Training(machine)
-    training.deadline = time.perf_counter() + deadline - time.time()
-    training.stop_requests = stop_requests
+    training.keep_within(allowance)
     try:
         if training.has_time():
             fit_machine(machine, training, *data, wants_unfinished=False)
@@ -83,11 +79,8 @@ class Fitter:
     def _data(self, rows: Array) -> tuple[Matrix, Array, Array | None]:
         if len(rows) == self.X.shape[0]:
             return self.X, self.y, self.weights
-        return (
-            take(self.X, rows),
-            self.y[rows],
-            None if self.weights is None else self.weights[rows],
-        )
+        weights = None if self.weights is None else self.weights[rows]
+        return take(self.X, rows), self.y[rows], weights
 
     def _machine(self, earlier: Machine | None, **changes: Any) -> SVC | SVR:
         machine = copy(earlier) if isinstance(earlier, (SVC, SVR)) else self.kind()
@@ -95,15 +88,7 @@ class Fitter:
         return machine
 
     def _among_all_rows(self, error: NotSeparableError, rows: Array) -> NotSeparableError:
-        proof = np.zeros(self.X.shape[0])
-        proof[rows] = error.weights
-        classes = self.classes[error.classes]
-        return NotSeparableError(
-            f"The classes {' and '.join(map(repr, classes.tolist()))} are not separable, as "
-            "this error's `weights` prove. Use a finite C, or another kernel.",
-            proof,
-            classes,
-        )
+        return not_separable(self.X.shape[0], rows, error.weights, self.classes[error.classes])
 
     def _restart_bar(self, total: int | None, unit: str) -> None:
         if (bar := self.training.bar) is not None:
@@ -131,12 +116,11 @@ class Fitter:
         """Side by side, the largest first. Those that time cuts short are None."""
         training, machines = self.training, list[Machine | None]([None] * len(row_sets))
         order = np.argsort([-len(rows) for rows in row_sets], kind="stable")
-        deadline = time.time() + training.deadline - time.perf_counter()
         n_jobs = training.n_threads if runs_in_process() else 1
         self._restart_bar(len(order), "cell")
 
         def arguments(turn: int) -> tuple[Any, ...] | None:
-            if time.time() >= deadline:
+            if not training.has_time():
                 return None
             number = order[turn]
             rows = row_sets[number]
@@ -145,7 +129,7 @@ class Fitter:
                 training.report()
                 return None
             machine = self._machine(earlier[number] if earlier else None, n_jobs=n_jobs)
-            return machine, self._data(rows), deadline, training.stop_requests
+            return machine, self._data(rows), training.allowance()
 
         def receive(turn: int, result: tuple[Any, str | None]) -> None:
             (machine, complaint), number = result, order[turn]
@@ -155,6 +139,6 @@ class Fitter:
             training.report()
             training.complain(complaint and f"had a cell that {complaint}")
 
-        dispatch(training, _fit_cell, len(order), arguments, receive, training.stop_requests)
+        dispatch(training, _fit_cell, len(order), arguments, receive)
         training.timed_out = None in machines
         return machines

@@ -6,19 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fastml import _core
-from fastml._statistics import stored_per_row
+from fastml._statistics import stored_per_row, take
 from fastml._typing import Array, Matrix
 from fastml.svm._local.splits import Split
 
 # Values of X that are copied out at a time: enough to outweigh the calls, yet within the cache.
 _BLOCK_VALUES = 1 << 18
-
-
-def take(X: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
-    part = X.take(rows, 0) if isinstance(X, np.ndarray) else X[rows]
-    if columns is None:
-        return part
-    return part.take(columns, 1) if isinstance(part, np.ndarray) else part[:, columns]
 
 
 def split_scores(

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastml import _core
+from fastml._models.decision import votes
 from fastml._typing import Array
 from fastml.svm._local.cells import Cell
 from fastml.svm._local.machines import Fitter, Machine
@@ -70,7 +70,7 @@ class Trials:
         k, y, losses = len(fitter.classes), fitter.y[rows], fitter.weights_of(rows)
 
         def outputs(values: Array, n_threads: int) -> Array:
-            return _core.vote(values, k, None, n_threads)[1] if k else values[:, 0]
+            return votes(values, k, n_threads) if k else values[:, 0]
 
         for first in range(0, len(rows), _SCORED_ROWS):
             if machine is None or not fitter.training.has_time():

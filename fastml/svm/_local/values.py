@@ -1,15 +1,17 @@
 """What a cell's machine says of some rows, in terms of all the classes."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from fastml._linear import Then, unchanged
-from fastml._statistics import in_row_blocks, stored_per_row
+from fastml._models.decision import votes
+from fastml._statistics import in_row_blocks, stored_per_row, take
 from fastml._typing import Array, Matrix
 from fastml.svm._fitting import kernel_input
 from fastml.svm._local.machines import Machine
-from fastml.svm._local.tree import Tree, take
+from fastml.svm._local.tree import Tree
 
 #: A class that a cell has beats one that it lacks by this value: well beyond the margin, so that
 #: it reads as near certain, yet not so far as to sway the slope of a sigmoid.
@@ -26,22 +28,18 @@ def _pair_values(machine: Machine, X: Matrix, n_classes: int, n_threads: int) ->
         if callable(machine.kernel):
             X = kernel_input(machine, X, state["_training_objects"], n_threads)
         present, own = state.get("classes_", ()), state["_model"].decision.values(X, n_threads)
-        own = -own if len(present) == 2 else own
     if len(present) == n_classes:
         return own
     first, second = np.isin(np.triu_indices(n_classes, 1), present)
     values = np.tile(WALKOVER * first - WALKOVER * second, (X.shape[0], 1))
-    values[:, first & second] = own
-    return values
+    values[:, first & second] = -own if len(present) == 2 else own
+    return -values if n_classes == 2 else values
 
 
 def machine_values(
     machine: Machine, X: Matrix, rows: Array, n_classes: int, n_threads: int, then: Then = unchanged
 ) -> Array:
-    """`then` of the rows' values (n_rows, n_pairs), each positive for its pair's first class.
-
-    A regressor has no classes, and one value.
-    """
+    """`then` of the rows' values (n_rows, n_pairs), signed as any `Decision`'s are."""
     return in_row_blocks(
         lambda block: then(_pair_values(machine, take(X, block), n_classes, n_threads), n_threads),
         rows,
@@ -49,19 +47,21 @@ def machine_values(
     )
 
 
-def local_values(
-    tree: Tree,
-    machines: Sequence[Machine],
-    X: Matrix,
-    n_classes: int,
-    n_threads: int,
-    then: Then = unchanged,
-) -> Array:
-    """`machine_values` for all of X, each row from the machine of its cell."""
-    result = np.empty(0)
-    for cell, rows in tree.groups(X):
-        found = machine_values(machines[cell], X, rows, n_classes, n_threads, then)
-        if not len(result):
-            result = np.empty((X.shape[0], *found.shape[1:]), found.dtype)
-        result[rows] = found
-    return result
+class LocalDecision(NamedTuple):
+    """Each row's values come from the machine of its cell. A regressor has no classes."""
+
+    tree: Tree
+    machines: Sequence[Machine]
+    n_classes: int
+
+    def values(self, X: Matrix, n_threads: int, then: Then = unchanged) -> Array:
+        result = np.empty(0)
+        for cell, rows in self.tree.groups(X):
+            found = machine_values(self.machines[cell], X, rows, self.n_classes, n_threads, then)
+            if not len(result):
+                result = np.empty((X.shape[0], *found.shape[1:]), found.dtype)
+            result[rows] = found
+        return result
+
+    def labels(self, X: Matrix, n_threads: int) -> Array:
+        return self.values(X, n_threads, lambda values, n: votes(values, self.n_classes, n))

@@ -13,7 +13,8 @@ from fastml._solvers.problems import LARGEST_PLAIN_SCORE
 from fastml._statistics import column_mean_and_variance
 from fastml._typing import Array, ClassWeight, Data, Seed
 from fastml.svm._classifiers import SVC
-from fastml.svm._machine import KernelName, Precision, ScoreShape
+from fastml.svm._machine import KernelName, Precision
+from fastml.svm._one_against_one import ScoreShape
 from fastml.svm._regressors import SVR
 from fastml.svm._search.base import Search, refits
 

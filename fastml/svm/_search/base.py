@@ -187,11 +187,11 @@ class Search(Estimator):
             machine.probability = bool(machine.probability) and may_ask
         if has_several(self.scoring):
             self._deciding_metric(list(scorers))  # refuse a wrong `refit` before any work
-        now = time.perf_counter()
-        seconds = (1 - _REFIT_SHARE * bool(self.refit)) * (training.deadline - now)
-        deadline = time.time() + seconds - _PREPARATIONS_KEPT * (now - training.started)
+        spent = time.perf_counter() - training.started
+        for_refit = _REFIT_SHARE * bool(self.refit) * (training.deadline - training.started - spent)
+        kept = for_refit + _PREPARATIONS_KEPT * spent if training.deadline < np.inf else 0.0
         is_pairwise, raises = get_tags(self).input_tags.pairwise, self.error_score == "raise"
-        return Plan(machine, preparation, is_pairwise, scorers, raises, deadline, [])
+        return Plan(machine, preparation, is_pairwise, scorers, raises, training.allowance(kept))
 
     def _batches(
         self, plan: Plan, folds: list[Fold], y: Array, weights: Array | None

@@ -1,8 +1,6 @@
 """Divides a search into tasks."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from itertools import product
 from typing import Any
 
@@ -17,14 +15,6 @@ from fastml.svm._search.grid import Candidate
 from fastml.svm._search.trials import Plan, Trials, run_trials
 
 
-@contextmanager
-def _keeping_warning_filters() -> Iterator[None]:
-    """scikit-learn's steps swap the filters in and out, and on threads can leave the wrong ones."""
-    with warnings.catch_warnings():
-        yield
-
-
-@_keeping_warning_filters()
 def run_tasks(
     training: Training,
     plan: Plan,
@@ -39,7 +29,7 @@ def run_tasks(
     gammas: list[Any] = list({candidate.gamma for candidate in candidates})
     paths = [
         [candidate for candidate in dict.fromkeys(candidates) if candidate.gamma == gamma]
-        for gamma in sorted(gammas, reverse=plan.deadline == np.inf)
+        for gamma in sorted(gammas, reverse=training.deadline == np.inf)
     ]
     if not runs_in_process():
         plan = plan._replace(machine=clone(plan.machine).set_params(n_jobs=1))
@@ -54,5 +44,7 @@ def run_tasks(
             where = "" if gamma is None else f" at gamma={gamma:g}"
             training.complain(f"had a fit{where} that {complaint}")
 
-    dispatch(training, run_trials, len(tasks), tasks.__getitem__, receive, plan.stop_requests)
+    # scikit-learn's steps swap the filters in and out, and on threads can leave the wrong ones.
+    with warnings.catch_warnings():
+        dispatch(training, run_trials, len(tasks), tasks.__getitem__, receive)
     return trials

@@ -11,6 +11,7 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.utils import _safe_indexing  # public, despite its name
 
+from fastml._budget import Allowance
 from fastml._labels import check_labels
 from fastml._lazy import lazy
 from fastml._training import Training
@@ -33,8 +34,7 @@ class Plan(NamedTuple):
     is_pairwise: bool  # X has a column for each of its rows
     scorers: dict[str, Scorer]
     raises: bool  # a failure ends the search
-    deadline: float  # on the wall clock, which other machines share
-    stop_requests: list[bool]
+    allowance: Allowance
 
     def calibrates(self) -> bool:
         return getattr(self.machine, "probability", False)
@@ -157,8 +157,7 @@ def run_trials(
     """The trials of candidates with one gamma, and the solver's complaint if it has one."""
     training = Training(copy(plan.machine))
     training.estimator.__dict__.update(candidates[0].parameters())
-    training.deadline = time.perf_counter() + plan.deadline - time.time()
-    training.stop_requests = plan.stop_requests
+    training.keep_within(plan.allowance)
     trials: Trials = {}
     fitter: _Fitter | None = None
     examiners: list[_Examiner] = []
