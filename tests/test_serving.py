@@ -32,7 +32,7 @@ def assert_labels_follow_scores(model, X):
 
 
 @each_type
-@pytest.mark.parametrize("n_units", [1, 2, 3, 4, 5, 6, 7, 8, 16, 17, 33])
+@pytest.mark.parametrize("n_units", [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 16, 17, 33])
 def test_every_shape_of_tile_gives_the_same_bits(dtype, n_units):
     for n_columns in [*range(1, 35), 100, 785]:
         X, coef = samples(59, n_columns).astype(dtype), samples(n_units, n_columns, 1)
@@ -47,23 +47,23 @@ def test_every_shape_of_tile_gives_the_same_bits(dtype, n_units):
 @pytest.mark.parametrize("gap", [0, 1e-15, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4])
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_near_ties_are_settled_in_float64(n_columns, gap, offset):
-    coef = samples(1, n_columns, 1) + gap * samples(5, n_columns, 2)
+    coef = samples(1, n_columns, 1) + gap * samples(9, n_columns, 2)
     X = (samples(400, n_columns) + offset).astype(np.float32)
     assert_labels_follow_scores(linear(coef, -offset * coef.sum(1)), X)
-    assert_labels_follow_scores(linear(np.abs(coef), 1e6 + np.arange(5) * gap), np.abs(X))
+    assert_labels_follow_scores(linear(np.abs(coef), 1e6 + np.arange(9) * gap), np.abs(X))
 
 
 @pytest.mark.parametrize("x_size", [1e-44, 1e-38, 1e-22, 1, 1e19, 1e37])
 @pytest.mark.parametrize("w_size", [1e-200, 1e-44, 1e-38, 1e-22, 1, 1e19, 1e38, 1e200])
 def test_sizes_that_float32_cannot_hold_change_no_label(x_size, w_size):
-    X, coef = (x_size * samples(300, 20)).astype(np.float32), w_size * samples(6, 20, 1)
-    for intercepts in (np.zeros(6), x_size * w_size * np.arange(6)):
+    X, coef = (x_size * samples(300, 20)).astype(np.float32), w_size * samples(9, 20, 1)
+    for intercepts in (np.zeros(9), x_size * w_size * np.arange(9)):
         assert_labels_follow_scores(linear(coef, intercepts), X)
 
 
 @each_type
 @pytest.mark.parametrize(("bad", "name"), [(np.nan, "NaN"), (np.inf, "inf"), (-np.inf, "inf")])
-@pytest.mark.parametrize("n_units", [1, 5])
+@pytest.mark.parametrize("n_units", [1, 9])
 @pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
 def test_a_bad_value_is_named_even_where_its_weights_are_zero(dtype, bad, name, n_units, form):
     coef = np.zeros((n_units, 19 if form is np.asarray else 100_003))
@@ -79,18 +79,18 @@ def test_a_bad_value_is_named_even_where_its_weights_are_zero(dtype, bad, name, 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e308])
 def test_scores_that_are_not_finite_give_no_labels(bad):
-    coef = samples(5, 7)
+    coef = samples(9, 7)
     coef[3, 2] = bad
     with pytest.raises(ValueError, match="overflow"):
-        linear(coef, np.zeros(5)).predict(np.full((50, 7), -9, np.float32))
+        linear(coef, np.zeros(9)).predict(np.full((50, 7), -9, np.float32))
 
 
 def test_weights_that_are_edited_in_place_count_at_once():
     X = samples(100, 9).astype(np.float32)
-    model = pickle.loads(pickle.dumps(linear(samples(4, 9, 1), np.zeros(4))))
+    model = pickle.loads(pickle.dumps(linear(samples(10, 9, 1), np.zeros(10))))
     before = model.predict(X)
     model.coef_[:] = model.coef_[::-1].copy()
-    assert_array_equal(model.predict(X), 3 - before)
+    assert_array_equal(model.predict(X), 9 - before)
     model.intercept_[2] = 1e3
     assert (model.predict(X) == 2).all()
 

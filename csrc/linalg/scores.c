@@ -14,7 +14,7 @@
 /* From this many rows and units on, float32 repays converting the weights and bounding its error.
  */
 #define MIN_SCREENED_ROWS 24
-#define MIN_SCREENED_UNITS 3
+#define MIN_SCREENED_UNITS 8
 
 typedef struct {
     const fm_matrix *X;

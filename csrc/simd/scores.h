@@ -3,6 +3,7 @@
 
 #define SCORE_ROWS (TILE_VECTORS == 4 ? 6 : 3)
 #define SCORE_UNITS (LANES < 4 ? LANES : 4)
+#define FETCHING_UNITS 12
 
 /* out (n_rows, n_units) = x weights' + intercepts, for rows of `n` values. */
 typedef struct {
@@ -72,14 +73,15 @@ FM_INLINE vec sum_each(const vec *sums, const int count) {
 FM_INLINE void add_columns(const scoring *s, vec sums[][SCORE_UNITS], size_t row, size_t unit,
                            size_t j, int count, const int n_rows, const int n_units,
                            const reading how) {
+    /* The first units fetch the next tile's rows: left to the hardware, memory would idle. */
+    const size_t ahead = unit < FETCHING_UNITS ? n_rows * s->n : 0;
     vec x[SCORE_ROWS];
     UNROLL for (int r = 0; r < n_rows; r++) {
         const size_t at = (row + r) * s->n + j,
                      size = how == WIDENED ? sizeof(float) : sizeof(real);
         x[r] = read_values(s->x, at, count, how);
         PIN(x[r]); /* or GCC loads it again for each unit */
-        /* The next tile's rows: left to the hardware, memory would idle during this one's sums. */
-        if (n_rows > 1) __builtin_prefetch((void *)((uintptr_t)s->x + (at + n_rows * s->n) * size));
+        if (n_rows > 1) __builtin_prefetch((void *)((uintptr_t)s->x + (at + ahead) * size));
     }
     UNROLL for (int u = 0; u < n_units; u++) {
         vec w = read_values(s->weights, (unit + u) * s->n + j, count, AS_STORED);
