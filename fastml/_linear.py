@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, NoReturn, Self
 
 import numpy as np
+from numpy import asarray, ascontiguousarray, ndarray  # one row's call feels each look-up in np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import RegressorMixin
@@ -54,7 +55,7 @@ def linear_scores(
     """`then` of X @ coef.T + intercepts, a block of rows at a time."""
 
     def scores_of(block: Matrix) -> Array:
-        if isinstance(coef, np.ndarray):
+        if isinstance(coef, ndarray):
             scores = _core.linear_scores(block, coef, intercepts, n_threads)
         else:  # whose product skips some of the values
             block = check_matrix(block, n_threads=n_threads, estimator=owner)
@@ -102,13 +103,14 @@ class LinearModel(Estimator):
     def _coef_rows(self) -> Matrix:
         """A row for each unit, without a copy of dense weights."""
         coef = self.coef_
-        if type(coef) is not np.ndarray:
+        if type(coef) is not ndarray:
             if sparse.issparse(coef):
                 return _checked_sparse(coef)
-            coef = np.asarray(coef, np.float64)
-        if coef.ndim not in (1, 2) or coef.size == 0:
+            coef = asarray(coef, np.float64)
+        ndim = coef.ndim
+        if ndim not in (1, 2) or coef.size == 0:
             raise ValueError(f"coef_ has shape {coef.shape}; expected a vector or a row per unit.")
-        return coef if coef.ndim == 2 else coef[None]
+        return coef if ndim == 2 else coef[None]
 
     def _intercepts(self, n_units: int) -> Array:
         if "intercept_" not in self.__dict__:
@@ -116,14 +118,14 @@ class LinearModel(Estimator):
                 return np.zeros(n_units)
             check_is_fitted(self, "intercept_")
         try:
-            intercepts = np.ascontiguousarray(self.intercept_, _FLOAT64)
+            intercepts = ascontiguousarray(self.intercept_, _FLOAT64)
             return intercepts if intercepts.shape == (n_units,) else np.full(n_units, intercepts)
         except (ValueError, TypeError) as error:
             raise ValueError(f"intercept_ does not suit {n_units} units: {error}") from error
 
     def _weights(self) -> tuple[Array, Array]:
         """The coefficients, a row for each unit, and the intercepts, both float64."""
-        coef = np.ascontiguousarray(dense(self._coef_rows()), np.float64)
+        coef = ascontiguousarray(dense(self._coef_rows()), np.float64)
         return coef, self._intercepts(len(coef)).copy()
 
     def _check_width(self, n_weights: int, n_features: int) -> None:
@@ -145,12 +147,12 @@ class LinearModel(Estimator):
         coef = self._coef_rows()
         n_units, n_weights = coef.shape
         self._check_width(n_weights, X.shape[1])
-        if type(coef) is not np.ndarray:
+        if type(coef) is not ndarray:
             coef = coef.toarray() if n_units * n_weights <= _SMALL else coef
         else:
-            if type(X) is not np.ndarray and _gathers(X, coef):
+            if type(X) is not ndarray and _gathers(X, coef):
                 X, coef = _on_stored_columns(X, coef)
-            coef = np.ascontiguousarray(coef, _FLOAT64)
+            coef = ascontiguousarray(coef, _FLOAT64)
         return X, coef, self._intercepts(n_units), n_threads
 
     def _scores(self, X: Data) -> Array:
@@ -169,13 +171,13 @@ class LinearModel(Estimator):
             if "intercept_" in state:
                 self._intercepts(n_units)
             if "classes_" in state:
-                _check_classes(np.asarray(state["classes_"]), n_units)
+                _check_classes(asarray(state["classes_"]), n_units)
 
     def sparsify(self) -> Self:
         """Store `coef_` as a sparse matrix, which is smaller if most of it is zero."""
         check_is_fitted(self, "coef_")
         as_array = get_config().get("sparse_interface") == "sparray"
-        coef = self.coef_ if sparse.issparse(self.coef_) else np.asarray(self.coef_)
+        coef = self.coef_ if sparse.issparse(self.coef_) else asarray(self.coef_)
         self._has_flat_coef = self._is_flat()
         self.coef_ = (sparse.csr_array if as_array else sparse.csr_matrix)(
             coef.reshape(-1, coef.shape[-1])
@@ -193,7 +195,7 @@ class LinearModel(Estimator):
     def _is_flat(self) -> bool:
         """Whether `coef_` is a vector, or was one before `sparsify` made it a row."""
         coef = self.coef_
-        if type(coef) is np.ndarray:
+        if type(coef) is ndarray:
             return coef.ndim == 1
         was_flat = sparse.issparse(coef) and vars(self).get("_has_flat_coef", False)
         return np.ndim(coef) == 1 or (was_flat and coef.shape[0] == 1)
@@ -233,9 +235,9 @@ class LinearClassifier(Classifier, LinearModel):
         X, coef, intercepts, n_threads = self._operands(X)
         if "classes_" not in self.__dict__:
             check_is_fitted(self, "classes_")
-        classes = np.asarray(self.classes_)
+        classes = asarray(self.classes_)
         _check_classes(classes, len(intercepts))
-        if type(coef) is not np.ndarray:
+        if type(coef) is not ndarray:
             return linear_scores(X, coef, intercepts, n_threads, partial(_labels, classes), self)
         places = _core.linear_places(X, coef, intercepts, n_threads)
         return _refuse_scores(X, self) if places is None else classes[places]

@@ -8,6 +8,7 @@ from collections.abc import Sized
 from typing import Any
 
 import numpy as np
+from numpy import ndarray
 from scipy import sparse
 from sklearn.utils import check_array, check_random_state, column_or_1d
 from sklearn.utils.validation import check_is_fitted, validate_data
@@ -46,7 +47,7 @@ def canonical(X: Matrix, n_threads: int = 1) -> Matrix:
 
 def _plain_samples(X: Data, n_threads: int, checks_values: bool = True) -> Matrix | None:
     """X in checked form, if that takes no more than a cast."""
-    if type(X) is np.ndarray:
+    if type(X) is ndarray:
         if X.ndim != 2 or X.size == 0:
             return None
         is_float, flags = X.dtype in _FLOAT_SET, X.flags

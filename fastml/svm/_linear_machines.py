@@ -180,7 +180,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
 
     def predict(self, X: Data) -> Array:
         """The classes (n_samples,) with the highest scores; lazy for a Dask array or frame."""
-        return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
+        is_lazy = type(X) is not np.ndarray and is_dask(X)
+        return lazily(self, "predict", X) if is_lazy else LinearClassifier.predict(self, X)
 
     def score(self, X: Data, y: Data, sample_weight: Data = None) -> float:
         """The accuracy of `predict(X)`, for any labels y that `fit` takes."""
