@@ -23,12 +23,20 @@ def looked_up(tables: Array, places: Array, n_threads: int) -> Array:
 def row_lengths(X: Matrix, n_threads: int) -> Array: ...
 def squared_row_norms(X: Matrix, n_threads: int) -> Array: ...
 def linear_scores(X: Matrix, coef: Array, intercepts: Array, n_threads: int) -> Array: ...
+def linear_places(X: Matrix, coef: Array, intercepts: Array, n_threads: int) -> Array | None:
+    """The place of each row's class, or None if a score is not finite."""
+
 def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
     """factors @ X."""
 
-def column_moments(X: Matrix, weights: Array | None, shift: Array, n_threads: int) -> Array: ...
+def column_moments(
+    X: Matrix, weights: Array | None, total: float, shift: Array, n_threads: int
+) -> Array: ...
 
 # From the values of pairs of classes to classes.
+def place_coefficients(
+    values: Array, lines: Array, rows: Array, sign: float, coef: Array, is_used: Array
+) -> None: ...
 def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array: ...
 def vote(
     values: Array, n_classes: int, errors: Array | None = None, n_threads: int = 1
@@ -101,9 +109,10 @@ def dual_sums(
     scores: Array,
     intercepts: Array,
     margins: Array,
+    fixed_margin: float,
     is_tube: bool,
-) -> Array:
-    """Each problem's sums of coef * score, of |coef|, of coef * value, and the gap."""
+) -> tuple[Array, Array, Array]:
+    """Each problem's dual objective, gap and squared norm."""
 
 class Smo(Solver):
     def __init__(

@@ -242,58 +242,6 @@ static void dot_and_add_spans(const fm_matrix *X, const fm_span *spans, size_t m
     }
 }
 
-enum { DOT_TILE_ROWS = 3, DOT_TILE_UNITS = 4 };
-
-/* Dense rows against units, with each load used several times. Rows of `out` are `stride` apart. */
-FM_INLINE void dot_tile(const real *x, size_t n, const double *w, const double *intercepts,
-                        double *out, size_t stride) {
-    wide sums[DOT_TILE_ROWS][DOT_TILE_UNITS] = {{{0}}};
-    size_t j = 0;
-    for (; j + WIDE_LANES <= n; j += WIDE_LANES) {
-        wide values[DOT_TILE_ROWS];
-        UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) values[r] = load_wide(x + r * n + j);
-        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) {
-            wide weights = *(const wide *)(w + u * n + j);
-            PIN(weights);
-            UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) sums[r][u] += values[r] * weights;
-        }
-    }
-    UNROLL for (size_t r = 0; r < DOT_TILE_ROWS; r++) {
-        double dots[DOT_TILE_UNITS];
-        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) dots[u] = sum_wide(sums[r][u]);
-        FOR_LAST_COLUMNS(k, j, n)
-            UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) dots[u] +=
-                x[r * n + k] * w[u * n + k];
-        UNROLL for (size_t u = 0; u < DOT_TILE_UNITS; u++) out[r * stride + u] =
-            dots[u] + intercepts[u];
-    }
-}
-
-/* The units lie one after another. The last tiles overlap those before. Widening float32 would
- * leave a tile too few registers. */
-static void score_rows(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
-                       const double *intercepts, double *out) {
-    assert(X->dtype == DTYPE && first <= end && end <= X->n_rows);
-    const size_t n = X->n_cols, count = units->count;
-    if (REAL_BITS == 64 && !fm_is_sparse(X) && count >= DOT_TILE_UNITS &&
-        end - first >= DOT_TILE_ROWS) {
-        for (size_t unit = 0; unit < count; unit += DOT_TILE_UNITS) {
-            for (size_t row = first; row < end; row += DOT_TILE_ROWS) {
-                const size_t u = FM_MIN(unit, count - DOT_TILE_UNITS),
-                             i = FM_MIN(row, end - DOT_TILE_ROWS);
-                dot_tile((const real *)X->values + i * n, n, units->weights + u * n, intercepts + u,
-                         out + i * count + u, count);
-            }
-        }
-        return;
-    }
-    for (size_t i = first; i < end; i++) {
-        double *scores = out + i * count;
-        unit_dots(fm_row_of(X, i), NULL, units, scores);
-        for (size_t u = 0; u < count; u++) scores[u] += intercepts[u];
-    }
-}
-
 /* Columns [first, first + width) of dense rows that end with an extra 1, as they are and times
  * their weights. Both outputs are (count, width), and what lies past the 1 is left alone. */
 static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights,

@@ -11,6 +11,7 @@
 #include "losses.h"
 #include "network.h"
 #include "product.h"
+#include "screen.h"
 #include "subproblem.h"
 
 /* A range of a sparse matrix's stored values. */
@@ -45,10 +46,14 @@ typedef struct {
     void (*dot_and_add_spans)(const fm_matrix *X, const fm_span *spans, size_t mean_size,
                               const double *factors, size_t count, double limit, double *w,
                               double *dots);
-    void (*score_rows)(const fm_matrix *X, size_t first, size_t end, const fm_units *units,
-                       const double *intercepts, double *out);
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
                         const double *shift, double *moments);
+
+    /* scores.h; the first is in the table of float64 only, and the second in that of float32 */
+    void (*score_rows)(const fm_matrix *X, const double *coef, const double *intercepts,
+                       size_t n_units, double *scores);
+    void (*screen_rows)(const fm_matrix *X, const fm_screen *screen, float *scores,
+                        int64_t *places);
 
     /* kernel_*.h, box_distances.h, smo_subproblem.h */
     void (*quantise_rows)(const fm_kernel *kernel, const fm_kernel_rows *data, size_t first,

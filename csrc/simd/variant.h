@@ -10,6 +10,7 @@
 #include "tile.h"
 #include "copy.h"
 #include "rows.h"
+#include "scores.h"
 
 #include "kernel_functions.h"
 #include "kernel_block.h"
@@ -46,7 +47,8 @@ const fm_simd TABLE = {
     .dot_rows = dot_rows,
     .add_rows = add_rows,
     .dot_and_add_spans = dot_and_add_spans,
-    .score_rows = score_rows,
+    .score_rows = BY_DTYPE(NULL, score_rows),
+    .screen_rows = BY_DTYPE(screen_rows, NULL),
     .add_moments = add_moments,
     .quantise_rows = quantise_rows,
     .pack_dense = pack_dense,

@@ -4,7 +4,7 @@ cdef extern from "kernel/scorer.h":
     enum: FM_MAX_FOLDS
     c_bool fm_scorer_wants_cache(const fm_kernel *, const fm_kernel_rows *)
 
-cdef extern from "smo/smo.h":
+cdef extern from "smo/smo.h" nogil:
     ctypedef struct fm_smo_options:
         const fm_kernel *kernel
         const fm_kernel_rows *data
@@ -60,13 +60,15 @@ def feasible(wanted, lower, upper, starts, totals):
     cdef const double *c_lower = doubles(lower, n)
     cdef const double *c_upper = doubles(upper, n)
     cdef const double *c_totals = doubles(totals, count)
-    for i in range(count):
-        fm_make_feasible(c_beta + at[i] * n_sides, c_lower + at[i] * n_sides, c_upper + at[i] * n_sides,
-                         (at[i + 1] - at[i]) * n_sides, c_totals[i])
+    with nogil:
+        for i in range(count):
+            fm_make_feasible(c_beta + at[i] * n_sides, c_lower + at[i] * n_sides,
+                             c_upper + at[i] * n_sides, (at[i + 1] - at[i]) * n_sides, c_totals[i])
     return beta
 
 
-def dual_sums(starts, targets, costs, coef, scores, intercepts, margins, bint is_tube):
+def dual_sums(starts, targets, costs, coef, scores, intercepts, margins, double fixed_margin,
+              bint is_tube):
     cdef size_t i, n_sides, n = len(coef), count = len(starts) - 1
     cdef const int64_t *at = checked_starts(starts, n, &n_sides)
     cdef const double *c_targets = doubles(targets, n)
@@ -75,12 +77,16 @@ def dual_sums(starts, targets, costs, coef, scores, intercepts, margins, bint is
     cdef const double *c_scores = doubles(scores, n)
     cdef const double *c_intercepts = doubles(intercepts, count)
     cdef const double *c_margins = doubles(margins, count)
-    sums = empty((count, 4))
-    cdef fm_dual_sums *out = <fm_dual_sums *>writable_doubles(sums, 4 * count)
-    for i in range(count):
-        out[i] = fm_sum_dual(at[i + 1] - at[i], c_targets + at[i], c_costs + at[i], c_coef + at[i],
-                             c_scores + at[i], c_intercepts[i], c_margins[i], is_tube)
-    return sums.T
+    figures = empty((3, count))
+    cdef double *out = writable_doubles(figures, 3 * count)
+    cdef fm_dual_sums sums
+    with nogil:
+        for i in range(count):
+            sums = fm_sum_dual(at[i + 1] - at[i], c_targets + at[i], c_costs + at[i], c_coef + at[i],
+                               c_scores + at[i], c_intercepts[i], c_margins[i], is_tube)
+            out[i] = sums.squared_norm / 2 - sums.linear - fixed_margin * sums.size
+            out[count + i], out[2 * count + i] = 0 if sums.gap < 0 else sums.gap, sums.squared_norm
+    return figures[0], figures[1], figures[2]
 
 
 cdef class Smo(Solver):

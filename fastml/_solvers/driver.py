@@ -21,6 +21,7 @@ from fastml._solvers.problems import (
 from fastml._solvers.routes import Options
 from fastml._solvers.rows import Rows
 from fastml._solvers.starts import warm_start
+from fastml._statistics import largest, smallest
 from fastml._typing import Array, Matrix
 
 # Classes have no margin if their reduced hulls' squared distance is below this share of the largest
@@ -65,7 +66,7 @@ def _follow_route(
     first, *others = routes.route(rows, problems, options)
     solutions = accepting_rounding(problems, first.solve(rows, problems, start, budget))
     for stage in others:
-        if solutions.are(Status.CONVERGED).all():
+        if solutions.all_are(Status.CONVERGED):
             break
         is_left = ~solutions.are(Status.CONVERGED) & (solutions.n_iter < options.max_iter)
         if budget.timed_out or not is_left.any() or solutions.are(Status.INFEASIBLE).any():
@@ -93,20 +94,20 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     """What the solutions themselves show to be needed, where that is less than was asked for."""
     objective, tol, violation = problems.objective, problems.tol, solutions.violation
     if objective.loss is Loss.ONE_CLASS:
-        level = np.abs(solutions.intercepts)
-        lowest = _LOWEST_LEVEL * np.minimum(problems.units, problems.costs.mean())
+        level, costs = abs(solutions.intercepts.item()), problems.costs
+        lowest = _LOWEST_LEVEL * min(problems.units.item(), problems.totals.item() / len(costs))
         if level < lowest:
             return tol * lowest
         # A constant in the kernel raises the level, but not the differences that rank the rows.
-        scores = solutions.scores[(solutions.coef == 0) | (solutions.coef == problems.costs)]
-        spread = np.ptp(scores) if len(scores) > 1 else np.inf
-        return tol * np.clip(_SPREADS * spread, _FINEST_SPREAD * level, level)
+        scores = solutions.scores[(solutions.coef == 0.0) | (solutions.coef == costs)]
+        spread = largest(scores) - smallest(scores) if len(scores) > 1 else np.inf
+        return tol * min(max(_SPREADS * spread, _FINEST_SPREAD * level), level)
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.
         return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf
     primal = solutions.gap - solutions.objective
     is_loose = solutions.gap > tol * primal * (1 if rows.is_linear else 0.5)
-    if objective.is_hard or not is_loose.any():
+    if objective.is_hard or not np.count_nonzero(is_loose):
         return np.inf
     if not rows.is_linear:
         # Errors of `tol` in many rows can add up to more than a rare class's whole loss.
@@ -122,7 +123,7 @@ def _without_flat(rows: Rows, problems: Problems, solutions: Solutions) -> Solut
     if rows.is_linear:
         most = (solutions.weights**2).sum(1)
     is_flat = (most <= share * rows.kernel_bound * size**2) & (~solutions.are(Status.UNFINISHED))
-    return solutions._replace(status=np.where(is_flat, Status.NO_MARGIN, solutions.status))
+    return solutions._replace(status=np.where(is_flat, int(Status.NO_MARGIN), solutions.status))
 
 
 def _seek_margin(
@@ -151,7 +152,7 @@ def _tighten(
         solutions = _without_flat(rows, problems, solutions) if seeks_margin else solutions
         needed = _needed_violation(rows, problems, solutions)
         is_loose = solutions.are(Status.CONVERGED) & ~(solutions.violation < needed)
-        if not is_loose.any():
+        if not np.count_nonzero(is_loose):
             break
         is_unseen = is_loose & seeks_margin & (solutions.margins <= solutions.violation)
         if not (rounds_left and budget.has_time()):
@@ -179,7 +180,7 @@ def _without_spare_size(
 
     The rest lies on both sides of the rows, where its rounding can swamp them. Without nu it goes.
     """
-    size = (problem.objective.nu or 0) * problem.costs.sum()
+    size = (problem.objective.nu or 0) * problem.totals.item()
     is_swamped = _ROUNDING * size * rows.kernel_bound > problem.tol * problem.units[0]
     if not is_swamped or np.abs(solution.coef).sum() > size / 2 or budget.timed_out:
         return solution
@@ -212,7 +213,7 @@ def solve(
     weights = (
         solutions.weights if isinstance(solutions.weights, np.ndarray) else solutions.weights.data
     )
-    if solutions.are(Status.DIVERGED).any() or not np.isfinite(weights).all():
+    if solutions.any_is(Status.DIVERGED) or np.count_nonzero(np.isfinite(weights)) < weights.size:
         raise ValueError("The solver overflowed: C, the weights or the data are too large.")
     return with_suitable_intercepts(rows, problems, solutions, budget)
 
@@ -228,9 +229,9 @@ NO_SHORTFALL = Shortfall(-np.inf, None)
 
 
 def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Options) -> Shortfall:
-    is_short = solutions.are(Status.MAX_ITER) | solutions.are(Status.STALLED)
-    if not is_short.any():
+    if not (solutions.any_is(Status.MAX_ITER) or solutions.any_is(Status.STALLED)):
         return NO_SHORTFALL
+    is_short = solutions.are(Status.MAX_ITER) | solutions.are(Status.STALLED)
     units = problems.units
     if problems.objective.seeks_margin:
         units = np.where(solutions.margins > 0, solutions.margins, units)

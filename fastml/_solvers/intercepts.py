@@ -79,7 +79,7 @@ def _suitable_intercept(rows: Rows, problem: Problems, solution: Solutions, cost
 def with_suitable_intercepts(
     rows: Rows, problems: Problems, solutions: Solutions, budget: Budget
 ) -> Solutions:
-    if solutions.are(Status.CONVERGED).all():
+    if solutions.all_are(Status.CONVERGED):
         return solutions
     objective = problems.objective
     is_short = np.isin(solutions.status, [Status.UNFINISHED, Status.MAX_ITER, Status.STALLED])

@@ -82,7 +82,7 @@ def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bo
 
 
 def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
-    n_rows = problems.sizes.max()
+    n_rows = problems.largest_size
     is_small = options.precision == "auto" and n_rows < MIN_FLOAT32_ROWS
     precision = (
         "float64"
@@ -99,7 +99,7 @@ def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
 
 
 def _kernel_solver(rows: Rows, problems: Problems, options: Options) -> Solver:
-    smo, n_rows = _smo(rows, problems, options), problems.sizes.max()
+    smo, n_rows = _smo(rows, problems, options), problems.largest_size
     if n_rows < MIN_SKIPPING_ROWS or not rows.can_skip:
         return smo
     may_split = problems.objective.nu is None and options.max_iter == NO_LIMIT
@@ -109,14 +109,14 @@ def _kernel_solver(rows: Rows, problems: Problems, options: Options) -> Solver:
 def _trial(
     rows: Rows, problems: Problems, options: Options, aim: float, limit: float = np.inf
 ) -> SmoTrial:
-    n_rows, (least, most) = problems.sizes.max(), TRIAL_ITERATIONS_PER_ROW
+    n_rows, (least, most) = problems.largest_size, TRIAL_ITERATIONS_PER_ROW
     per_row = min(max(least, n_rows / 10, rows.row_size / 3), most)
     smo = replace(_smo(rows, problems, options), aim=aim, precision="float64")
     return SmoTrial(smo, min(limit, per_row * n_rows))
 
 
 def _hard_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
-    n_rows, n_columns = problems.sizes.max(), rows.X.shape[1]
+    n_rows, n_columns = problems.largest_size, rows.X.shape[1]
     is_tall = rows.is_linear and n_rows > max(TALL_ROWS, TALL_ROWS_PER_COLUMN * n_columns)
     stages: list[Solver] = [ActiveSetSolver(options.max_iter)]
     if (
@@ -139,7 +139,7 @@ def _hard_route(rows: Rows, problems: Problems, options: Options) -> list[Solver
 
 def _linear_trial(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
     """SMO aims at a tenth of the tolerance, so that the duality gap is mostly within it too."""
-    n_rows, row_size = problems.sizes.max(), stored_per_row(rows.X)
+    n_rows, row_size = problems.largest_size, stored_per_row(rows.X)
     if not problems.objective.shows_dual or options.max_iter < NO_LIMIT or n_rows > MAX_LONG_ROWS:
         return []
     is_long = row_size >= max(LONG_ROW_SIZE, LONG_ROW_SHARE * n_rows)
@@ -167,7 +167,12 @@ def _linear_route(rows: Rows, problems: Problems, options: Options) -> list[Solv
     if not can_factorise:
         return [*stages, LinearSolver("conjugate", max_iter)]
     newton = LinearSolver("cholesky", max_iter)
-    return [*stages, replace(newton, n_iterations=NEWTON_STEPS), InteriorPoint(max_iter), newton]
+    return [
+        *stages,
+        LinearSolver("cholesky", max_iter, NEWTON_STEPS),
+        InteriorPoint(max_iter),
+        newton,
+    ]
 
 
 def route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:

@@ -16,6 +16,7 @@ from fastml._statistics import (
     column_medians,
     dense,
     in_row_blocks,
+    largest,
     picked_rows,
     sample_rows,
     shifted_sparse,
@@ -170,7 +171,8 @@ def _by_density(X: Matrix) -> Matrix:
 
 
 def _is_far(sample: Array, medians: Array) -> bool:
-    return bool((np.abs(medians) > LARGE_OFFSET * np.abs(sample - medians).mean(0)).any())
+    limits = np.add.reduce(np.abs(sample - medians)) * (LARGE_OFFSET / len(sample))
+    return bool(np.count_nonzero(np.abs(medians) > limits))
 
 
 def _linear_layout(X: Matrix, may_shift: bool, descends: bool) -> tuple[Matrix, Array | None]:
@@ -304,7 +306,7 @@ class Rows:
     @lazy
     def lengths(self) -> Array:
         lengths = _core.row_lengths(self.X, self.n_threads)
-        if not lengths.max() < 1e150:
+        if not largest(lengths) < 1e150:
             raise ValueError(_OVERFLOW)
         return lengths
 
@@ -314,7 +316,7 @@ class Rows:
         if self.kernel.metric == "lookup":
             return float(np.abs(self.X.diagonal()).max())
         if self.is_linear:
-            return float(self.lengths.max()) ** 2
+            return largest(self.lengths) ** 2
         return self.kernel.bound(self.points.largest_norm)
 
     @property

@@ -8,6 +8,7 @@ from fastml import _core
 from fastml._budget import Budget
 from fastml._solvers.problems import Loss, Problems, Solutions, Status, measured
 from fastml._solvers.rows import Rows, float32_error, typical_norm
+from fastml._statistics import largest, smallest
 from fastml._typing import Array
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
@@ -43,9 +44,9 @@ class Smo:
         """Whether the rounding of all the updates to the scores could matter to the tolerance."""
         if rows.is_linear:
             return False
-        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * float(np.abs(solutions.coef).max())
-        is_near = _DRIFT * rounding > problems.tol * problems.units.min()
-        return is_near and bool(solutions.are(Status.CONVERGED).all())
+        rounding = _FLOAT64_ROUNDING * rows.kernel_bound * largest(np.abs(solutions.coef))
+        is_near = _DRIFT * rounding > problems.tol * smallest(problems.units)
+        return is_near and solutions.all_are(Status.CONVERGED)
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
@@ -70,7 +71,7 @@ class Smo:
         # Scores from float32 are no start for float64, which would never verify them.
         is_known = start.noise < np.inf if error else start.noise == 0
         known, scores, noise = start.coef, start.scores.copy(), start.noise
-        if not is_known.all():
+        if np.count_nonzero(is_known) < len(problems):
             known, scores = (np.where(problems.spread(is_known), x, 0) for x in (known, scores))
             noise = np.where(is_known, noise, 0)
         solver = _core.Smo(
@@ -112,8 +113,7 @@ class Smo:
         coef = problems.per_row(beta)
         weights = rows.combined(problems.starts, problems.listed_rows, coef)
         figures = intercepts, margins, noise, status, n_iter, violation
-        with np.errstate(over="ignore", invalid="ignore"):
-            return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
+        return measured(problems, Solutions(coef, scores, weights, *figures, *start[-3:]))
 
 
 def _without_slack(problems: Problems, solutions: Solutions, doubt: Array) -> Solutions:

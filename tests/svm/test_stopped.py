@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from fastml import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM, _budget
 from fastml._solvers import smo
-from fastml.svm import _stand_in
+from fastml.svm import _stand_in, _subsamples
 from tests.support import classification, gram, problem_for, regression_targets, samples
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -130,7 +130,7 @@ def slow_clock(monkeypatch):
             return original(self, rows, *others)
 
     monkeypatch.setattr(smo.Smo, "_solve", solve)
-    for module in (_budget, _stand_in):
+    for module in (_budget, _stand_in, _subsamples):
         monkeypatch.setattr(module, "perf_counter", lambda: seconds[0])
     return seconds
 
