@@ -5,30 +5,38 @@ cdef extern from "runtime/common.h":
         FM_FLOAT32, FM_FLOAT64
 
 cdef object FLOAT32 = np.dtype(np.float32), FLOAT64 = np.dtype(np.float64)
-cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64)
+cdef object INT32 = np.dtype(np.int32), INT64 = np.dtype(np.int64), BOOL = np.dtype(np.bool_)
 cdef object empty = np.empty, zeros = np.zeros, ascontiguousarray = np.ascontiguousarray
 
 
 cdef fm_dtype c_dtype(dtype) except *:
-    if dtype != FLOAT32 and dtype != FLOAT64:
+    if dtype is FLOAT32:
+        return FM_FLOAT32
+    if dtype is FLOAT64 or dtype == FLOAT64:
+        return FM_FLOAT64
+    if dtype != FLOAT32:
         raise TypeError(f"expected float32 or float64, got {dtype}")
-    return FM_FLOAT32 if dtype == FLOAT32 else FM_FLOAT64
+    return FM_FLOAT32
 
 
 cdef void *address(array, dtype, size_t count, bint writable=False) except? NULL:
     """Of a C-contiguous array of `count` values of `dtype`. None gives NULL."""
     if array is None:
         return NULL
-    if array.dtype != dtype or array.size != count:
-        raise ValueError(
-            f"expected an array of {count} values of type {dtype}, "
-            f"got one of shape {array.shape} and type {array.dtype}"
-        )
     cdef Py_buffer view
-    PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0))
-    cdef void *start = view.buf
-    PyBuffer_Release(&view)
-    return start
+    cdef void *start
+    cdef bint has_count
+    kind = array.dtype
+    if kind is dtype or kind == dtype:
+        PyObject_GetBuffer(array, &view, PyBUF_C_CONTIGUOUS | (PyBUF_WRITABLE if writable else 0))
+        start, has_count = view.buf, <size_t>view.len == count * view.itemsize
+        PyBuffer_Release(&view)
+        if has_count:
+            return start
+    raise ValueError(
+        f"expected an array of {count} values of type {dtype}, "
+        f"got one of shape {array.shape} and type {array.dtype}"
+    )
 
 
 cdef const double *doubles(array, size_t count) except? NULL:
