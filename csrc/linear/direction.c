@@ -9,9 +9,12 @@
 #include "../linalg/vectors.h"
 #include "objective.h"
 
-/* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers.
- */
+/* Subtracting rows leaves rounding behind, so the Gram matrix is rebuilt after this many turnovers,
+ * and when a diagonal entry of the Hessian has fallen by this factor. */
 #define MAX_CHURN 16
+#define MAX_FALL 1e5
+/* This share of a diagonal entry's peak outweighs that rounding, and keeps the Hessian definite. */
+#define ROUNDING 1e-13
 /* Rough directions do while rounds are short. In a long one they zigzag, so they grow finer. */
 #define ROUGHEST_TOLERANCE 0.2
 #define FINEST_TOLERANCE 0.001
@@ -58,6 +61,7 @@ void fm_direction_init(fm_direction *s, fm_arena *arena, fm_blocks *blocks) {
     if (options->factorises) {
         s->gram = fm_gram_square(&options->X, FM_NEW(arena, double, size *stride));
         s->hessian = (fm_square){FM_NEW(arena, double, size *stride), n_unknowns(s), stride};
+        s->peaks = FM_NEW(arena, double, size);
         s->panel = FM_NEW(arena, double, FM_PIVOT_ROWS *stride);
         s->factorises = !tries_conjugate_gradients(s->problem);
         if (s->factorises) return;
@@ -76,6 +80,18 @@ static double intercept_curvature(const fm_direction *s, double gain) {
     return gain * s->problem->objective / s->blocks->totals.target_size + 1e-300;
 }
 
+/* Notes the peaks of the Gram matrix's diagonal. Returns true if an entry lies far below its own,
+ * as when the last row with a missing-value code in that column has left. */
+static bool note_peaks(fm_direction *s, double gain) {
+    bool has_fallen = false;
+    for (size_t i = 0; i < s->gram.size; i++) {
+        const double entry = s->gram.values[i * s->gram.stride + i];
+        s->peaks[i] = FM_MAX(s->peaks[i], entry);
+        has_fallen |= s->peaks[i] > MAX_FALL * (entry + 1 / gain);
+    }
+    return has_fallen;
+}
+
 static void form_hessian(fm_direction *s, double gain) {
     const size_t size = s->hessian.size, stride = s->hessian.stride;
     const bool l1 = s->problem->options->l1;
@@ -83,8 +99,8 @@ static void form_hessian(fm_direction *s, double gain) {
         double *row = s->hessian.values + i * stride;
         for (size_t j = i; j < size; j++) row[j] = gain * s->gram.values[i * stride + j];
         for (size_t j = 0; l1 && j < i; j++) row[j] = s->hessian.values[j * stride + i];
-        /* The relative term outweighs the sums' rounding, and so keeps the matrix definite. */
-        row[i] = fabs(row[i]) * (1 + 1e-13) + (i < n_cols(s) ? !l1 : intercept_curvature(s, gain));
+        row[i] += ROUNDING * gain * s->peaks[i];
+        row[i] += i < n_cols(s) ? !l1 : intercept_curvature(s, gain);
     }
     s->n_factorised = 0;
 }
@@ -121,12 +137,20 @@ static fm_status factorised_direction(fm_direction *s, const fm_quadratic_model 
         FM_UNTIL(s->place, fm_blocks_list_free(s->blocks, true));
         s->counts = s->blocks->sums.counts;
         s->churn += s->counts.n_switched;
-        if (s->counts.n_switched > s->counts.n_free || s->churn > MAX_CHURN * s->counts.n_free) {
+        s->rebuilds =
+            s->counts.n_switched > s->counts.n_free || s->churn > MAX_CHURN * s->counts.n_free;
+        if (!s->rebuilds) {
+            FM_UNTIL(s->place, fm_blocks_add_gram(s->blocks, s->gram.values));
+            s->rebuilds = note_peaks(s, model->gain);
+        }
+        if (s->rebuilds) {
             memset(s->gram.values, 0, s->gram.size * s->gram.stride * sizeof(double));
+            memset(s->peaks, 0, s->gram.size * sizeof(double));
             s->churn = 0;
             FM_UNTIL(s->place, fm_blocks_list_free(s->blocks, false));
+            FM_UNTIL(s->place, fm_blocks_add_gram(s->blocks, s->gram.values));
+            note_peaks(s, model->gain);
         }
-        FM_UNTIL(s->place, fm_blocks_add_gram(s->blocks, s->gram.values));
         form_hessian(s, model->gain);
         if (s->problem->options->l1) {
             memcpy(s->residual, model->gradient, size * sizeof(double));

@@ -28,7 +28,9 @@ typedef struct {
 
     fm_square gram;    /* the sum of cost * z z' */
     fm_square hessian; /* then its Cholesky factor */
+    double *peaks;     /* of the diagonal of `gram`, since it was built */
     double *panel;
+    bool rebuilds;
     size_t churn,
         n_factorised; /* rows added or removed since `gram` was built; rows of the factor */
 

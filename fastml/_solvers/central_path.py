@@ -38,8 +38,8 @@ class Pieces(Protocol):
     def forces(self, multipliers: Array) -> Array:
         """The transpose of `changes`."""
 
-    def hessian(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
-        """The matrix of z -> forces(respond(changes(z))), unless time runs out."""
+    def factor(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
+        """Cholesky's, of z -> ridge * z + forces(respond(changes(z))), unless time runs out."""
 
 
 class NewtonSystem(NamedTuple):
@@ -113,7 +113,7 @@ def _drift(pieces: Pieces, z: Array, slack: Array, multipliers: Array) -> Array:
     )
 
 
-def _cholesky(matrix: Array) -> Array:
+def cholesky(matrix: Array) -> Array:
     """Of the matrix with as much added to its diagonal as rounding has made necessary."""
     diagonal = matrix.diagonal() + 1e-300
     for excess in (1e-15 * len(matrix), 1e-10, 1e-5, 1):
@@ -142,10 +142,10 @@ def central_path(pieces: Pieces, budget: Budget) -> Iterator[Point]:
     multipliers = np.where(pieces.is_squared, curvature * maxima, costs) / len(offsets) + 0 * slack
     for _ in range(_MAX_STEPS):
         stiffness = multipliers / slack
-        hessian = pieces.hessian(stiffness, curvature, budget) + np.diag(pieces.ridge)
-        if not (budget.has_time() and np.isfinite(hessian).all()):
+        factor = pieces.factor(stiffness, curvature, budget)
+        if not (budget.has_time() and np.isfinite(factor).all()):
             return
-        system = NewtonSystem(pieces, stiffness, curvature, _cholesky(hessian))
+        system = NewtonSystem(pieces, stiffness, curvature, factor)
         gradient = _gradient(pieces, z, multipliers)
         drift = _drift(pieces, z, slack, multipliers)
         # The step that aims straight at the optimum shows how much centring is needed.

@@ -7,6 +7,7 @@ that piece's multiplier, and its coefficients sum to 0.
 import numpy as np
 
 from fastml._budget import Budget
+from fastml._solvers.central_path import cholesky
 from fastml._solvers.problems import Problems, Solutions, Status
 from fastml._solvers.rows import BLOCK_COST, Rows
 from fastml._statistics import dense
@@ -81,7 +82,7 @@ class JointPieces:
     def forces(self, multipliers: Array) -> Array:
         return -(joint_coef(multipliers, self.offsets) @ self.features).ravel()
 
-    def hessian(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
+    def factor(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
         k, width = self.n_classes, self.features.shape[1]
         roots, matrix = (stiffness / np.sqrt(stiffness.sum(0))).T, np.zeros((k * width, k * width))
         step = int(min(BLOCK_COST / matrix.size, 2**20 / len(matrix))) + 1
@@ -95,4 +96,4 @@ class JointPieces:
         blocks, classes = matrix.reshape(k, width, k, width), np.arange(k)
         blocks[classes, :, classes] = 0
         blocks[classes, :, classes] = -blocks.sum(2)
-        return matrix
+        return cholesky(matrix + np.diag(self.ridge))

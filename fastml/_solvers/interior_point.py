@@ -6,9 +6,10 @@ from itertools import islice
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.lapack import dtpqrt
 
 from fastml._budget import Budget
-from fastml._solvers.central_path import Point, central_path, purified
+from fastml._solvers.central_path import Point, central_path, cholesky, purified
 from fastml._solvers.crammer_singer import JointPieces, certified, joint_coef
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.problems import (
@@ -31,8 +32,12 @@ _EPSILON = np.finfo(np.float64).eps
 # A point is checked once its own measure is within this share of the tolerance. The last digits
 # are cheap, and they tell the active pieces from the others.
 _AIM = 1e-2
-# After this many checks have failed, more steps would only add rounding.
-_MAX_CHECKS = 8
+# After this many checks that fail to halve the violation, more steps would only add rounding.
+_MAX_FAILURES = 8
+# Pieces have no force once they hold this share of the multipliers' sum.
+_NEGLIGIBLE = 1e-9
+# A pivot that is this share of its diagonal entry is mostly rounding.
+_LOST_PIVOT = 1e-12
 
 
 class Hinges:
@@ -59,16 +64,29 @@ class Hinges:
     def forces(self, multipliers: Array) -> Array:
         return self.transposed @ multipliers[0]
 
-    def hessian(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
-        # The two pieces act as springs in series.
+    def _blocks(self, stiffness: Array, curvature: Array, budget: Budget) -> Iterator[Matrix]:
+        """Rows whose Gram matrix is the loss's Hessian. A row's pieces act as springs in series."""
         roots = (1 / stiffness[0] + 1 / (stiffness[1] + curvature))[:, None] ** -0.5
-        matrix = np.zeros((len(self.ridge), len(self.ridge)))
-        step = int(min(BLOCK_COST / matrix.size, 2**20 / len(matrix))) + 1
+        size = len(self.ridge)
+        step = int(min(BLOCK_COST / size**2, 2**20 / size)) + 1
         for first in range(0, len(roots), step):
             if budget.has_time():
-                block = self.A[first : first + step] * roots[first : first + step]
-                matrix += dense(block.T @ block)
-        return matrix
+                yield self.A[first : first + step] * roots[first : first + step]
+
+    def factor(self, stiffness: Array, curvature: Array, budget: Budget) -> Array:
+        hessian = np.diag(self.ridge)
+        for block in self._blocks(stiffness, curvature, budget):
+            hessian += dense(block.T @ block)
+        factor = cholesky(hessian)
+        is_lost = (factor.diagonal() ** 2 < _LOST_PIVOT * hessian.diagonal()).any()
+        is_dear = sparse.issparse(self.A) and len(self.costs) * hessian.size > BLOCK_COST
+        if is_dear or not is_lost:
+            return factor
+        # A few stiff rows have swamped the others. Their QR factorisation keeps twice the digits.
+        factor = np.diag(np.sqrt(self.ridge + _EPSILON**2 * hessian.diagonal() + 1e-300))
+        for block in self._blocks(stiffness, curvature, budget):
+            factor = dtpqrt(0, min(32, len(factor)), factor, dense(block))[0]
+        return factor
 
 
 def _with_columns(X: Matrix, *columns: Array) -> Matrix:
@@ -112,17 +130,33 @@ def _intercept_scale(problem: Problems) -> float:
     return 1.0 if scaling is None else scaling
 
 
+def _score_tolerance(point: Point, problem: Problems) -> float:
+    unit, level = problem.units[0], abs(point.z[-1])
+    if problem.objective.loss is Loss.ONE_CLASS:
+        unit = max(np.clip(level, unit / 1000, unit), level / LARGEST_PLAIN_SCORE)
+    elif problem.objective.seeks_margin:
+        unit = np.clip(level, unit / 1e6, unit)
+    return problem.tol * unit
+
+
+def _without_idle_pieces(point: Point, problem: Problems) -> Point:
+    """Counts as inactive the pieces that are far from their maximum, once they have no force.
+
+    Where w is near 0, most of a class lies on the margin, with slacks and multipliers that fall
+    alike. Rounding may end the path before it has told those apart.
+    """
+    is_far = point.slack > _AIM * _score_tolerance(point, problem)
+    if point.multipliers.sum(where=is_far) > _NEGLIGIBLE * point.multipliers[0].sum():
+        return point
+    return point._replace(is_active=point.is_active & ~is_far)
+
+
 def _is_near(point: Point, problem: Problems) -> bool:
     """By the path's own measure, which says when a point is worth checking."""
     pieces, objective = point.system.pieces, problem.objective
     if objective.shows_dual:
-        unit, level = problem.units[0], abs(point.z[-1])
-        if objective.loss is Loss.ONE_CLASS:
-            unit = max(np.clip(level, unit / 1000, unit), level / LARGEST_PLAIN_SCORE)
-        elif objective.seeks_margin:
-            unit = np.clip(level, unit / 1e6, unit)
         slack = point.slack.max(initial=0, where=point.is_active | ~point.is_active.any(0))
-        return slack <= _AIM * problem.tol * unit
+        return slack <= _AIM * _score_tolerance(point, problem)
     maxima = (pieces.changes(point.z) + pieces.offsets).max(0)
     loss = pieces.costs @ np.where(pieces.is_squared, maxima**2, maxima)
     primal = loss + point.z @ (pieces.ridge * point.z / 2 + pieces.linear)
@@ -212,11 +246,14 @@ class InteriorPoint:
         """Problems that it cannot solve keep their start, unless it has found a better point."""
 
         def solve_one(problem: Problems, start: Solutions) -> Solutions:
-            best = start
-            for found in islice(self._candidates(rows, problem, start, budget), _MAX_CHECKS):
+            best, n_failures = start, 0
+            for found in self._candidates(rows, problem, start, budget):
                 if found.are(Status.CONVERGED):
                     return found
+                n_failures += not (found.violation < best.violation / 2).all()
                 best = best if best.violation <= found.violation else found
+                if n_failures == _MAX_FAILURES:
+                    break
             return best.with_status(Status.UNFINISHED if budget.timed_out else Status.STALLED)
 
         with single_threaded_blas(), np.errstate(all="ignore"):
@@ -231,6 +268,7 @@ class InteriorPoint:
         solution_from = _from_joint if is_joint else _from_hinges
         start, unchecked = start.with_status(Status.STALLED), None
         for point in islice(central_path(pieces, budget), self.max_iter - start.n_iter[0]):
+            point = _without_idle_pieces(point, problem) if problem.objective.shows_dual else point
             start, unchecked = start._replace(n_iter=start.n_iter + 1), point
             if _is_near(point, problem):
                 unchecked = None

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from scipy.optimize import Bounds, LinearConstraint, minimize
+from scipy.optimize import Bounds, LinearConstraint, linprog, minimize
 from scipy.stats import ortho_group
 from sklearn import svm
 from sklearn.base import clone
@@ -180,6 +180,32 @@ def test_any_scaling_converges_at_once(model, scales):
     model.fit(D * scales, Y.astype(float))
     assert np.max(model.duality_gap_) <= model.tol
     assert np.max(model.n_iter_) < 300
+
+
+def with_missing_codes(seed, n_rows, n_columns, n_coded):
+    """X, whose last column nearly repeats its first, and a noisy signal."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, n_columns))
+    signal = X[:, 0] + rng.normal(size=n_rows)
+    X[:, :n_coded][rng.random((n_rows, n_coded)) < 0.05] = 999_999
+    X[:, -1] = (X[:, 0] + rng.normal(size=n_rows)) / 100
+    return X, signal
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_missing_value_codes_leave_no_rounding_in_the_hessian(seed):
+    """With such tiny targets the penalty is nothing, and the optimum is a linear programme's."""
+    X, y = with_missing_codes(seed, 128, 60, 20)
+    model = LinearSVR(C=100).fit(X, y * 1e-9)
+    features = np.column_stack([X / np.abs(X).max(0), np.ones(len(X))])
+    least = -linprog(-y, A_eq=features.T, b_eq=np.zeros(61), bounds=(-1, 1)).fun
+    assert np.abs(model.predict(X) * 1e9 - y).sum() == pytest.approx(least, rel=2e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_missing_value_codes_beside_a_rare_class_are_within_tol(seed):
+    X, y = with_missing_codes(seed, 500, 20, 1)[0], 1.0 * (np.arange(500) < 3)
+    assert kkt_violation(SVC(kernel="linear", C=14).fit(X, y), X, y) <= 1e-2
 
 
 @each([SVC(kernel="linear"), SVR(kernel="linear")])
