@@ -8,11 +8,42 @@
 #include "../linalg/passes.h"
 #include "../linalg/vectors.h"
 
-/* Five of doubles, and one that `listed` and the flags share. */
-enum { OWN_ARRAYS = 6 };
+/* Five of doubles, one that `listed` and the flags share, one for the rows that are awake and one
+ * for the order. */
+enum { OWN_ARRAYS = 8 };
+/* Short sparse rows go in order of length, so that the processor can predict where their loops end,
+ * unless most have the same. Longer ones count as this long. */
+#define SHORT_ROW 64
+/* Rows that are picked out cost more to read than rows in order. */
+#define MIN_RESTING_SHARE 0.4
 
 size_t fm_block_size(size_t n_rows) {
     return (FM_LOSS_ARRAYS + OWN_ARRAYS) * fm_array_stride(n_rows);
+}
+
+static const fm_matrix *matrix_of(const fm_row_block *b) { return &b->problem->options->X; }
+
+static size_t row_at(const fm_row_block *b, size_t i) {
+    return b->rows ? (size_t)b->rows[i] : b->first + i;
+}
+
+static size_t short_length(const fm_row_block *b, size_t i) {
+    return FM_MIN(fm_row_of(matrix_of(b), row_at(b, i)).count, SHORT_ROW);
+}
+
+static void sort_by_length(fm_row_block *b, size_t n_rows, int32_t *order, int32_t *rows) {
+    size_t starts[SHORT_ROW + 2] = {0};
+    for (size_t i = 0; i < n_rows; i++) starts[short_length(b, i) + 1]++;
+    for (size_t length = 1; length <= SHORT_ROW + 1; length++) {
+        if (starts[length] > n_rows / 2) return;
+        starts[length] += starts[length - 1];
+    }
+    for (size_t i = 0; i < n_rows; i++) {
+        const size_t place = starts[short_length(b, i)]++;
+        order[place] = (int32_t)i;
+        rows[place] = (int32_t)row_at(b, i);
+    }
+    b->order = order, b->rows = rows;
 }
 
 void fm_block_init(fm_row_block *b, double *memory, const fm_linear_problem *problem, size_t first,
@@ -27,20 +58,23 @@ void fm_block_init(fm_row_block *b, double *memory, const fm_linear_problem *pro
                         .scratch = own + 2 * stride,
                         .factors = own + 3 * stride,
                         .listed = (int32_t *)(own + 4 * stride),
-                        .gains = own + 5 * stride};
+                        .gains = own + 5 * stride,
+                        .awake_rows = (int32_t *)(own + 6 * stride)};
+    b->awake_places = b->awake_rows + stride;
     b->was_free = (bool *)(b->listed + stride);
     b->is_free = b->was_free + stride;
     b->smoothing.offsets = b->offsets;
-    b->totals = fm_losses_init(&b->losses, memory, problem, first, n_rows);
+    b->rows = problem->rows ? problem->rows + first : NULL;
+    int32_t *order = (int32_t *)(own + 7 * stride);
+    if (fm_is_sparse(matrix_of(b)) && fm_mean_row_size(matrix_of(b)) < SHORT_ROW / 2)
+        sort_by_length(b, n_rows, order, order + stride);
+    b->totals = fm_losses_init(&b->losses, memory, problem, first, n_rows, b->order);
 }
-
-static const fm_matrix *matrix_of(const fm_row_block *b) { return &b->problem->options->X; }
 
 /* dots[i] = x_i . w, for all the block's rows. */
 static void dot_rows(const fm_row_block *b, const double *w, double *dots) {
-    const int32_t *rows = b->problem->rows;
-    const fm_matrix X = fm_rows_from(matrix_of(b), rows ? 0 : b->first);
-    fm_dot_rows(&X, rows ? rows + b->first : NULL, b->losses.n_rows, w, dots, b->n_threads);
+    const fm_matrix X = fm_rows_from(matrix_of(b), b->rows ? 0 : b->first);
+    fm_dot_rows(&X, b->rows, b->losses.n_rows, w, dots, b->n_threads);
 }
 
 static void add_listed_rows(fm_row_block *b, const double *factors, double *sum) {
@@ -51,11 +85,10 @@ static void add_listed_rows(fm_row_block *b, const double *factors, double *sum)
 /* dual_weights += X' (cost * (multipliers - before)), where NULL stands for zeros. */
 static void add_changes(fm_row_block *b, const double *before, double *dual_weights) {
     const fm_losses l = b->losses;
-    const int32_t *rows = b->problem->rows;
     size_t n_listed = 0;
     for (size_t i = 0; i < l.n_rows; i++) {
         const double change = l.costs[i] * (l.multipliers[i] - (before ? before[i] : 0));
-        b->listed[n_listed] = (int32_t)fm_index(rows, b->first + i);
+        b->listed[n_listed] = (int32_t)row_at(b, i);
         b->factors[n_listed] = change;
         n_listed += change != 0;
     }
@@ -98,8 +131,38 @@ double fm_block_smooth(fm_row_block *b, double inverse_sigma, double max_curvatu
 
 void fm_block_set_direction(fm_row_block *b, const double *direction) {
     const double intercept = direction[matrix_of(b)->n_cols];
-    dot_rows(b, direction, b->changes);
-    for (size_t i = 0; i < b->losses.n_rows; i++) b->changes[i] += intercept;
+    if (!b->n_resting) {
+        dot_rows(b, direction, b->changes);
+        for (size_t i = 0; i < b->losses.n_rows; i++) b->changes[i] += intercept;
+        return;
+    }
+    const size_t count = b->losses.n_rows - b->n_resting;
+    fm_dot_rows(matrix_of(b), b->awake_rows, count, direction, b->scratch, b->n_threads);
+    for (size_t k = 0; k < count; k++) b->changes[b->awake_places[k]] = b->scratch[k] + intercept;
+}
+
+fm_changes fm_block_measure_changes(const fm_row_block *b) {
+    const fm_losses l = b->losses;
+    fm_changes found = {0};
+    for (size_t k = 0; k < l.n_rows - b->n_resting; k++) {
+        const size_t i = b->n_resting ? (size_t)b->awake_places[k] : k;
+        found.largest = FM_MAX(found.largest, fabs(b->changes[i]));
+        found.pull += l.costs[i] * l.multipliers[i] * b->changes[i];
+    }
+    return found;
+}
+
+void fm_block_rest(fm_row_block *b, double reach) {
+    const fm_losses l = b->losses;
+    size_t count = 0;
+    for (size_t i = 0; i < l.n_rows; i++) {
+        b->awake_rows[count] = (int32_t)row_at(b, i);
+        b->awake_places[count] = (int32_t)i;
+        count += (fm_row_violation(&l, i) > -reach) & (l.costs[i] > 0);
+    }
+    b->n_resting = l.n_rows - count;
+    if ((double)b->n_resting < MIN_RESTING_SHARE * (double)l.n_rows) b->n_resting = 0;
+    if (b->n_resting) memset(b->changes, 0, l.n_rows * sizeof(double));
 }
 
 fm_derivatives fm_block_derivatives(const fm_row_block *b, double step) {
@@ -128,7 +191,6 @@ FM_INLINE size_t count_flags(uint64_t word) { return word * UINT64_C(0x010101010
 
 fm_free_counts fm_block_list_free(fm_row_block *b, bool only_switched) {
     const fm_losses l = b->losses;
-    const int32_t *rows = b->problem->rows;
     const double *gains = b->smoothing.gains;
     const bool *is_free = b->is_free, *was_free = b->was_free;
     fm_simd_for(FM_FLOAT64)->mark_free(&l, b->is_free);
@@ -141,7 +203,7 @@ fm_free_counts fm_block_list_free(fm_row_block *b, bool only_switched) {
         counts.n_switched += count_flags(switched);
         if (!(only_switched ? switched : now)) continue;
         for (size_t i = first; i < FM_MIN(first + 8, l.n_rows); i++) {
-            b->listed[n_listed] = (int32_t)fm_index(rows, b->first + i);
+            b->listed[n_listed] = (int32_t)row_at(b, i);
             b->factors[n_listed] =
                 (gains ? l.costs[i] * gains[i] : l.costs[i]) * (2 * is_free[i] - 1);
             n_listed += is_free[i] ^ (only_switched & was_free[i]);
@@ -161,16 +223,22 @@ bool fm_block_add_gram(fm_row_block *b, const fm_gram *gram, double budget) {
     return b->n_in_gram == b->n_listed;
 }
 
+FM_INLINE void add_squares(fm_row row, const fm_dtype dtype, double factor, double *restrict sums) {
+    for (size_t e = 0; e < row.count; e++) {
+        const double value = fm_get(row.values, dtype, e);
+        sums[fm_index(row.columns, e)] += factor * value * value;
+    }
+}
+
 void fm_block_add_diagonal(const fm_row_block *b, bool only_intercept, double *diagonal) {
     const fm_matrix *X = matrix_of(b);
     for (size_t i = 0; i < b->n_listed; i++) {
         const fm_row row = fm_row_of(X, (size_t)b->listed[i]);
         const double factor = b->factors[i];
         diagonal[X->n_cols] += factor;
-        for (size_t e = 0; !only_intercept && e < row.count; e++) {
-            const double value = fm_get(row.values, X->dtype, e);
-            diagonal[fm_index(row.columns, e)] += factor * value * value;
-        }
+        if (only_intercept) continue;
+        if (X->dtype == FM_FLOAT32) add_squares(row, FM_FLOAT32, factor, diagonal);
+        else add_squares(row, FM_FLOAT64, factor, diagonal);
     }
 }
 

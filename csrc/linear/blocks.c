@@ -31,13 +31,12 @@ typedef struct fm_block_slot {
     bool is_unfinished;
 } slot;
 
-static size_t gram_entries(const fm_matrix *X) {
-    const fm_square square = fm_gram_square(X, NULL);
-    return square.size * square.stride;
-}
-
 static size_t step_growth(const fm_blocks *s) {
     return FM_MIN(s->problem->options->n_own_cores, MAX_STEP_GROWTH);
+}
+
+static bool can_share(size_t n_values, size_t block_values) {
+    return block_values <= MAX_BLOCK_VALUES && n_values >= MIN_BLOCKS * block_values;
 }
 
 /* Rows that are too few or too wide for blocks side by side are cut only to bound a step. Those
@@ -48,8 +47,10 @@ static void choose_sizes(fm_blocks *s) {
     const size_t row_values = fm_mean_row_size(&options->X) + ROW_VALUES;
     size_t values = FM_MIN(n_rows * row_values / AMPLE_BLOCKS, MAX_BLOCK_VALUES);
     values = FM_MAX(values, FM_MAX(MIN_BLOCK_VALUES, VALUES_PER_COLUMN * size));
-    if (options->factorises) values = FM_MAX(values, VALUES_PER_GRAM_ENTRY * size * size);
-    if (values <= MAX_BLOCK_VALUES && n_rows * row_values >= MIN_BLOCKS * values) {
+    const size_t for_gram = FM_MAX(values, VALUES_PER_GRAM_ENTRY * size * size);
+    s->has_list = options->factorises && !can_share(n_rows * row_values, for_gram);
+    if (options->factorises && !s->has_list) values = for_gram;
+    if (can_share(n_rows * row_values, values)) {
         s->wave_size = FM_MIN(step_growth(s) * fm_ceil_div(STEP_VALUES, values),
                               WAVE_BLOCKS_PER_THREAD * options->n_own_cores);
     } else {
@@ -68,16 +69,17 @@ void fm_blocks_init(fm_blocks *s, fm_arena *arena, const fm_linear_problem *prob
     if (problem->exchange) return;
     choose_sizes(s);
     const fm_matrix *X = &problem->options->X;
-    const bool factorises = problem->options->factorises;
+    const bool sums_grams = problem->options->factorises && !s->has_list;
     const size_t last_rows = problem->n_rows - (s->count - 1) * s->block_rows;
     s->memory = FM_NEW(arena, double,
                        (s->count - 1) * fm_block_size(s->block_rows) + fm_block_size(last_rows));
     s->blocks = FM_NEW(arena, fm_row_block, s->count);
     s->slots = FM_NEW(arena, slot, s->wave_size);
-    if (factorises)
+    if (s->has_list) fm_row_list_init(&s->list, arena, X, problem->n_rows, n_threads);
+    if (sums_grams)
         s->gram_scratch = fm_scratch_new(arena, fm_gram_scratch_size(X) * sizeof(double));
     for (size_t k = 0; s->slots && s->wave_size > 1 && k < s->wave_size; k++)
-        s->slots[k].vector = FM_NEW(arena, double, factorises ? gram_entries(X) : X->n_cols + 1);
+        s->slots[k].vector = FM_NEW(arena, double, sums_grams ? fm_gram_entries(X) : X->n_cols + 1);
 }
 
 /* A block that is not yet open has no rows, and so writes nothing. */
@@ -85,9 +87,7 @@ static void write_block(void *context, size_t k, void *scratch) {
     (void)scratch;
     const fm_blocks *s = context;
     const fm_row_block *b = &s->blocks[k];
-    const fm_linear_problem *p = s->problem;
-    fm_losses_write(&b->losses, p->weights[p->options->X.n_cols], p->coef + b->first,
-                    p->scores ? p->scores + b->first : NULL);
+    fm_losses_write(&b->losses, s->problem, b->first, b->order);
 }
 
 void fm_blocks_write(fm_blocks *s) { fm_parallel_for(s->count, s->n_threads, write_block, s); }
@@ -119,11 +119,21 @@ static void visit_block(void *context, size_t k, void *scratch) {
         if (p->input) fm_block_set_weights(b, p->input);
         fm_block_add_dual_weights(b, vector);
         break;
-    case FM_PASS_MOVE: fm_block_move(b, p->step, vector); break;
+    case FM_PASS_MOVE: {
+        const bool wakes = p->input && b->n_resting;
+        if (wakes) fm_block_set_weights(b, p->input);
+        fm_block_move(b, wakes ? 0 : p->step, vector);
+        if (p->input) fm_block_rest(b, p->reach);
+        own->sums.n_resting = b->n_resting;
+        break;
+    }
     case FM_PASS_SMOOTH:
         own->sums.losses.total = fm_block_smooth(b, p->inverse_sigma, p->max_curvature, vector);
         break;
-    case FM_PASS_DIRECTION: fm_block_set_direction(b, p->input); break;
+    case FM_PASS_DIRECTION:
+        fm_block_set_direction(b, p->input);
+        if (p->measures) own->sums.changes = fm_block_measure_changes(b);
+        break;
     case FM_PASS_DERIVATIVES: own->sums.derivatives = fm_block_derivatives(b, p->step); break;
     case FM_PASS_LIST: own->sums.counts = fm_block_list_free(b, p->only_switched); break;
     case FM_PASS_DIAGONAL: fm_block_add_diagonal(b, p->only_intercept, vector); break;
@@ -153,6 +163,9 @@ static void add_scalars(fm_block_sums *total, const fm_block_sums *part) {
     total->derivatives.curvature += part->derivatives.curvature;
     total->counts.n_free += part->counts.n_free;
     total->counts.n_switched += part->counts.n_switched;
+    total->changes.largest = FM_MAX(total->changes.largest, part->changes.largest);
+    total->changes.pull += part->changes.pull;
+    total->n_resting += part->n_resting;
 }
 
 /* Moves a range of the slots' entries to the total. */
@@ -226,6 +239,13 @@ bool fm_blocks_move(fm_blocks *s, double step, double *dual_weights) {
         s, &(fm_pass){FM_PASS_MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
+bool fm_blocks_move_and_rest(fm_blocks *s, double step, const double *w, double reach,
+                             double *dual_weights) {
+    assert(!s->problem->exchange);
+    return run_pass(s, &(fm_pass){FM_PASS_MOVE, .input = w, .step = step, .reach = reach,
+                                  .total = dual_weights, .n_entries = n_cols(s)});
+}
+
 bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                       double *dual_weights) {
     return run_pass(s, &(fm_pass){FM_PASS_SMOOTH, .inverse_sigma = inverse_sigma,
@@ -233,8 +253,8 @@ bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                                   .n_entries = n_cols(s)});
 }
 
-bool fm_blocks_set_direction(fm_blocks *s, const double *direction) {
-    return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction});
+bool fm_blocks_set_direction(fm_blocks *s, const double *direction, bool measures) {
+    return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction, .measures = measures});
 }
 
 bool fm_blocks_derivatives(fm_blocks *s, double *step) {
@@ -244,13 +264,17 @@ bool fm_blocks_derivatives(fm_blocks *s, double *step) {
 }
 
 bool fm_blocks_list_free(fm_blocks *s, bool only_switched) {
-    return run_pass(s, &(fm_pass){FM_PASS_LIST, .only_switched = only_switched});
+    if (!run_pass(s, &(fm_pass){FM_PASS_LIST, .only_switched = only_switched})) return false;
+    if (s->has_list) fm_row_list_collect(&s->list, s->blocks, s->count);
+    return true;
 }
 
 bool fm_blocks_add_gram(fm_blocks *s, double *gram) {
     assert(s->problem->options->factorises);
+    if (s->has_list)
+        return fm_row_list_add_gram(&s->list, gram, STEP_COST * (double)step_growth(s));
     return run_pass(s, &(fm_pass){FM_PASS_GRAM, .total = gram,
-                                  .n_entries = gram_entries(&s->problem->options->X)});
+                                  .n_entries = fm_gram_entries(&s->problem->options->X)});
 }
 
 bool fm_blocks_add_diagonal(fm_blocks *s, bool only_intercept, double *diagonal) {

@@ -4,8 +4,7 @@
 #ifndef FM_BLOCKS_H
 #define FM_BLOCKS_H
 
-#include "../runtime/arena.h"
-#include "block.h"
+#include "row_list.h"
 
 /* The scalars that a pass returns. Those that it does not compute are zero. */
 typedef struct {
@@ -13,6 +12,8 @@ typedef struct {
     double violation; /* the largest, if the problem has a `score_unit` */
     fm_derivatives derivatives;
     fm_free_counts counts;
+    fm_changes changes;
+    size_t n_resting;
 } fm_block_sums;
 
 typedef enum {
@@ -32,8 +33,8 @@ typedef enum {
 typedef struct {
     fm_pass_kind kind;
     const double *input;
-    double step, inverse_sigma, max_curvature;
-    bool only_switched, only_intercept;
+    double step, reach, inverse_sigma, max_curvature;
+    bool only_switched, only_intercept, measures;
     double *total; /* the sum that is a vector or a matrix */
     size_t n_entries;
 } fm_pass;
@@ -61,6 +62,9 @@ typedef struct {
     size_t wave_size, cursor;
     struct fm_block_slot *slots;
     fm_scratch gram_scratch;
+    /* Unless the slots are Gram matrices, a factorisation takes the free rows from this list. */
+    bool has_list;
+    fm_row_list list;
 } fm_blocks;
 
 /* Lack of memory shows in the arena, now or after a pass. */
@@ -77,10 +81,15 @@ bool fm_blocks_open(fm_blocks *blocks);
 /* Sets the weights, unless NULL, and adds X'c. This and a move return `losses` and `violation`. */
 bool fm_blocks_refresh(fm_blocks *blocks, const double *w, double *dual_weights);
 bool fm_blocks_move(fm_blocks *blocks, double step, double *dual_weights);
+/* A move that also wakes every row, for which it needs the weights after the step, and rests those
+ * beyond `reach`. Returns `n_resting` too. Not for rows that are elsewhere. */
+bool fm_blocks_move_and_rest(fm_blocks *blocks, double step, const double *w, double reach,
+                             double *dual_weights);
 /* Returns `losses.total`. */
 bool fm_blocks_smooth(fm_blocks *blocks, double inverse_sigma, double max_curvature,
                       double *dual_weights);
-bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction);
+/* Returns `changes` if it `measures`. */
+bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction, bool measures);
 /* Rows that are elsewhere may answer for another step that they have measured, and set `step`. */
 bool fm_blocks_derivatives(fm_blocks *blocks, double *step);
 bool fm_blocks_list_free(fm_blocks *blocks, bool only_switched);

@@ -46,6 +46,14 @@ double fm_intercept_feature(const fm_fit *fit) {
                    : 1;
 }
 
+/* Left to the hardware, memory would idle while a long row is summed. */
+static void fetch_whole_row(const fm_descent *d, size_t t) {
+    const fm_matrix *X = d->by_coordinate;
+    const char *values = fm_row_of(X, fm_index(d->coordinate_rows, (size_t)d->order[t])).values;
+    for (size_t at = 512; at < X->n_cols * fm_size_of(X->dtype); at += 64)
+        __builtin_prefetch(values + at, 0, 2);
+}
+
 static bool sweep(fm_descent *d) {
     size_t end = FM_MIN(d->n_active, d->cursor + d->step_visits);
     fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
@@ -55,6 +63,7 @@ static bool sweep(fm_descent *d) {
         if (t + 2 < end)
             fm_prefetch_row(d->by_coordinate,
                             fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
+        if (t + 1 < end && !fm_is_sparse(d->by_coordinate)) fetch_whole_row(d, t + 1);
         if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
     }
     d->cursor = end;

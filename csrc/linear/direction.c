@@ -25,24 +25,38 @@
  * where each step is a round trip. */
 #define TRIAL_CONJUGATE_STEPS 12
 #define MIN_TRIAL_COLUMNS 200
+/* In that cost, a step bears this share of the Gram matrix of all the rows. */
+#define TRIAL_GRAM_SHARE 0.25
+/* While over this share of the free rows switch in a step, an exact Hessian is of little use. That
+ * of dense rows with this many columns is then summed over a sample, of that many rows for each. */
+#define UNSETTLED_SHARE 0.2
+#define MIN_SAMPLED_COLUMNS 200
+#define SAMPLE_ROWS_PER_COLUMN 8
+/* From this many columns on, the system is solved among the free rows once they are fewer than this
+ * share of the columns, unless the Hessian is too stiff for the subtraction that this takes. */
+#define MIN_ROW_SPACE_COLUMNS 100
+#define ROW_SPACE_SHARE 0.9
+#define MAX_ROW_SPACE_STIFFNESS 1e12
 /* The multiply-adds of a factorisation between two pauses. */
 #define STEP_COST 3e8
 
-static size_t steps_per_factorisation(const fm_matrix *X, size_t n_free) {
+static size_t steps_per_factorisation(const fm_matrix *X, size_t n_free, double gram_share) {
     /* In a factorisation's multiply-adds: a stored value in a step, and a term of the Gram sums. */
     const bool is_sparse = fm_is_sparse(X);
     const double value_cost = is_sparse ? 50 : 14, term_cost = is_sparse ? 8 : 0.5;
-    const double d = (double)X->n_cols, row_size = (double)fm_mean_row_size(X);
-    const double n_values = (double)n_free * row_size + 4 * d;
-    const double cost = d * d * (d / 6 + 50) + term_cost * n_values * row_size;
-    return (size_t)FM_MIN(cost / (value_cost * n_values), MAX_CONJUGATE_STEPS);
+    const double size = (double)FM_MIN(X->n_cols, n_free), row_size = (double)fm_mean_row_size(X);
+    const double n_values = (double)n_free * row_size + 4 * (double)X->n_cols;
+    const double cost =
+        size * size * (size / 6 + 50) + gram_share * term_cost * n_values * row_size;
+    return (size_t)fm_clip(cost / (value_cost * n_values), 1, MAX_CONJUGATE_STEPS);
 }
 
 static bool tries_conjugate_gradients(const fm_linear_problem *p) {
     const fm_linear_options *options = p->options;
     return !p->exchange && !options->l1 && (options->squared || fm_is_sparse(&options->X)) &&
            options->X.n_cols >= MIN_TRIAL_COLUMNS &&
-           steps_per_factorisation(&options->X, p->n_rows) >= TRIAL_CONJUGATE_STEPS;
+           steps_per_factorisation(&options->X, p->n_rows, TRIAL_GRAM_SHARE) >=
+               TRIAL_CONJUGATE_STEPS;
 }
 
 static size_t n_cols(const fm_direction *s) { return s->problem->options->X.n_cols; }
@@ -63,6 +77,8 @@ void fm_direction_init(fm_direction *s, fm_arena *arena, fm_blocks *blocks) {
         s->hessian = (fm_square){FM_NEW(arena, double, size *stride), n_unknowns(s), stride};
         s->peaks = FM_NEW(arena, double, size);
         s->panel = FM_NEW(arena, double, FM_PIVOT_ROWS *stride);
+        if (!options->l1 && blocks->has_list && n_cols(s) >= MIN_ROW_SPACE_COLUMNS)
+            fm_row_space_init(&s->row_space, arena, &options->X, s->gram, blocks->n_threads);
         s->factorises = !tries_conjugate_gradients(s->problem);
         if (s->factorises) return;
     }
@@ -93,7 +109,7 @@ static bool note_peaks(fm_direction *s, double gain) {
 }
 
 static void form_hessian(fm_direction *s, double gain) {
-    const size_t size = s->hessian.size, stride = s->hessian.stride;
+    const size_t size = s->hessian.size = n_unknowns(s), stride = s->hessian.stride;
     const bool l1 = s->problem->options->l1;
     for (size_t i = 0; i < size; i++) {
         double *row = s->hessian.values + i * stride;
@@ -102,7 +118,6 @@ static void form_hessian(fm_direction *s, double gain) {
         row[i] += ROUNDING * gain * s->peaks[i];
         row[i] += i < n_cols(s) ? !l1 : intercept_curvature(s, gain);
     }
-    s->n_factorised = 0;
 }
 
 static bool factorise(fm_direction *s) {
@@ -131,24 +146,61 @@ static double sweep_l1(fm_direction *s) {
     return worst;
 }
 
-static fm_status factorised_direction(fm_direction *s, const fm_quadratic_model *model) {
-    const size_t size = s->hessian.size;
-    FM_RESUME(s->place) {
-        FM_UNTIL(s->place, fm_blocks_list_free(s->blocks, true));
-        s->counts = s->blocks->sums.counts;
+static size_t suitable_sampling(const fm_direction *s) {
+    const fm_free_counts counts = s->counts;
+    const bool is_dear = s->blocks->has_list && !fm_is_sparse(&s->problem->options->X) &&
+                         n_cols(s) >= MIN_SAMPLED_COLUMNS;
+    if (!is_dear || (double)counts.n_switched < UNSETTLED_SHARE * (double)counts.n_free) return 1;
+    return FM_MAX(counts.n_free / (SAMPLE_ROWS_PER_COLUMN * n_cols(s)), 1);
+}
+
+static bool suits_row_space(const fm_direction *s, double gain) {
+    const fm_row_totals totals = s->blocks->totals;
+    const double share = s->is_among_rows ? 1 : ROW_SPACE_SHARE; /* as each change is dear */
+    return s->row_space.X && (double)s->counts.n_free <= share * (double)n_cols(s) &&
+           gain * totals.cost * totals.longest_row * totals.longest_row < MAX_ROW_SPACE_STIFFNESS;
+}
+
+static fm_status direction_among_rows(fm_direction *s, const fm_quadratic_model *model) {
+    FM_RESUME(s->inner_place) {
+        if (!s->is_among_rows) {
+            s->is_among_rows = true;
+            s->blocks->list.sampling = 1;
+            s->row_space.count = s->row_space.n_known = 0;
+            FM_UNTIL(s->inner_place, fm_blocks_list_free(s->blocks, false));
+        }
+        fm_row_space_update(&s->row_space, &s->blocks->list);
+        FM_UNTIL(s->inner_place, fm_row_space_multiply(&s->row_space));
+        s->hessian.size = s->row_space.count;
+        fm_row_space_form(&s->row_space, model->gain, s->hessian);
+        FM_UNTIL(s->inner_place, factorise(s));
+        const double curvature =
+            s->problem->options->fit_intercept ? intercept_curvature(s, model->gain) : INFINITY;
+        s->blocks->arena->failed |=
+            !fm_row_space_solve(&s->row_space, s->hessian, model->gradient, curvature, s->vector);
+    }
+    return FM_CONVERGED;
+}
+
+static fm_status direction_among_columns(fm_direction *s, const fm_quadratic_model *model) {
+    const size_t size = n_unknowns(s);
+    FM_RESUME(s->inner_place) {
         s->churn += s->counts.n_switched;
-        s->rebuilds =
-            s->counts.n_switched > s->counts.n_free || s->churn > MAX_CHURN * s->counts.n_free;
+        s->rebuilds = s->is_among_rows || s->counts.n_switched >= s->counts.n_free ||
+                      s->churn > MAX_CHURN * s->counts.n_free ||
+                      2 * suitable_sampling(s) <= s->blocks->list.sampling;
+        s->is_among_rows = false;
         if (!s->rebuilds) {
-            FM_UNTIL(s->place, fm_blocks_add_gram(s->blocks, s->gram.values));
+            FM_UNTIL(s->inner_place, fm_blocks_add_gram(s->blocks, s->gram.values));
             s->rebuilds = note_peaks(s, model->gain);
         }
         if (s->rebuilds) {
             memset(s->gram.values, 0, s->gram.size * s->gram.stride * sizeof(double));
             memset(s->peaks, 0, s->gram.size * sizeof(double));
             s->churn = 0;
-            FM_UNTIL(s->place, fm_blocks_list_free(s->blocks, false));
-            FM_UNTIL(s->place, fm_blocks_add_gram(s->blocks, s->gram.values));
+            s->blocks->list.sampling = suitable_sampling(s);
+            FM_UNTIL(s->inner_place, fm_blocks_list_free(s->blocks, false));
+            FM_UNTIL(s->inner_place, fm_blocks_add_gram(s->blocks, s->gram.values));
             note_peaks(s, model->gain);
         }
         form_hessian(s, model->gain);
@@ -157,12 +209,25 @@ static fm_status factorised_direction(fm_direction *s, const fm_quadratic_model 
             s->residual_goal = sweep_l1(s) / 100;
             for (s->n_inner = 0; s->n_inner < FM_MAX_L1_SWEEPS && sweep_l1(s) > s->residual_goal;
                  s->n_inner++)
-                FM_PAUSE(s->place);
+                FM_PAUSE(s->inner_place);
         } else {
-            FM_UNTIL(s->place, factorise(s));
+            FM_UNTIL(s->inner_place, factorise(s));
             for (size_t j = 0; j < size; j++) s->vector[j] = -model->gradient[j];
             fm_cholesky_solve(s->hessian, s->vector);
         }
+    }
+    return FM_CONVERGED;
+}
+
+static fm_status factorised_direction(fm_direction *s, const fm_quadratic_model *model) {
+    FM_RESUME(s->place) {
+        FM_UNTIL(s->place, fm_blocks_list_free(s->blocks, true));
+        s->counts = s->blocks->sums.counts;
+        s->n_factorised = 0;
+        s->inner_place = 0;
+        if (suits_row_space(s, model->gain))
+            FM_UNTIL(s->place, direction_among_rows(s, model) != FM_RUNNING);
+        else FM_UNTIL(s->place, direction_among_columns(s, model) != FM_RUNNING);
     }
     return FM_CONVERGED;
 }
@@ -199,8 +264,9 @@ static fm_status conjugate_direction(fm_direction *s, const fm_quadratic_model *
         const double tolerance = FM_MAX(
             ROUGHEST_TOLERANCE * pow(TOLERANCE_PER_STEP, model->round_steps), FINEST_TOLERANCE);
         s->residual_goal = s->residual_size * tolerance * tolerance;
-        s->max_inner = options->factorises ? steps_per_factorisation(&options->X, s->counts.n_free)
-                                           : MAX_CONJUGATE_STEPS;
+        s->max_inner = options->factorises
+                           ? steps_per_factorisation(&options->X, s->counts.n_free, 1)
+                           : MAX_CONJUGATE_STEPS;
         for (s->n_inner = 0; s->n_inner < s->max_inner && s->residual_size > s->residual_goal;
              s->n_inner++) {
             s->product[d] *= intercept_curvature(s, model->gain);

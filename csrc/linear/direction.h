@@ -4,6 +4,7 @@
 #define FM_DIRECTION_H
 
 #include "blocks.h"
+#include "row_space.h"
 
 /* A direction that needs more sweeps belongs to a problem too ill-conditioned for them. */
 enum { FM_MAX_L1_SWEEPS = 3000 };
@@ -23,7 +24,7 @@ typedef struct {
 
     fm_blocks *blocks;
     const fm_linear_problem *problem;
-    int place;
+    int place, inner_place;
     double *residual, residual_size, residual_goal;
 
     fm_square gram;    /* the sum of cost * z z' */
@@ -31,6 +32,8 @@ typedef struct {
     double *peaks;     /* of the diagonal of `gram`, since it was built */
     double *panel;
     bool rebuilds;
+    fm_row_space row_space;
+    bool is_among_rows; /* `gram` and `hessian` then hold the row space's matrices */
     size_t churn,
         n_factorised; /* rows added or removed since `gram` was built; rows of the factor */
 

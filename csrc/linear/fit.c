@@ -21,7 +21,7 @@ void *fm_fit_new(fm_linear_problem *p, size_t size, size_t n_threads) {
     if (options->n_classes) return fit;
     double *memory = FM_NEW(&fit->arena, double, FM_LOSS_ARRAYS *fm_array_stride(p->n_rows));
     if (!fm_fit_or_null(fit)) return NULL;
-    fit->totals = fm_losses_init(&fit->losses, memory, p, 0, p->n_rows);
+    fit->totals = fm_losses_init(&fit->losses, memory, p, 0, p->n_rows, NULL);
     return fit;
 }
 
@@ -33,7 +33,7 @@ void *fm_fit_or_null(fm_fit *fit) {
 
 void fm_fit_finish(void *state) {
     fm_fit *fit = state;
-    fm_losses_write(&fit->losses, fit->w[fit->n_cols], fit->problem->coef, fit->problem->scores);
+    fm_losses_write(&fit->losses, fit->problem, 0, NULL);
     fm_arena_free(&fit->arena);
 }
 

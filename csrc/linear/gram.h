@@ -16,6 +16,10 @@ FM_INLINE fm_square fm_gram_square(const fm_matrix *X, double *values) {
     return (fm_square){values, X->n_cols + 1, fm_square_stride(X->n_cols + 1)};
 }
 
+FM_INLINE size_t fm_gram_entries(const fm_matrix *X) {
+    return (X->n_cols + 1) * fm_square_stride(X->n_cols + 1);
+}
+
 size_t fm_gram_scratch_size(const fm_matrix *X);
 
 /* sums += weight * x x' for the leading rows, until about `budget` multiply-adds are done. Returns

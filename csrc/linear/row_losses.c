@@ -6,7 +6,7 @@
 #include <math.h>
 
 fm_row_totals fm_losses_init(fm_losses *l, double *memory, const fm_linear_problem *p, size_t first,
-                             size_t n_rows) {
+                             size_t n_rows, const int32_t *order) {
     const fm_linear_options *options = p->options;
     assert(first + n_rows <= p->n_rows && !options->n_classes);
     *l = (fm_losses){.n_rows = n_rows,
@@ -19,7 +19,7 @@ fm_row_totals fm_losses_init(fm_losses *l, double *memory, const fm_linear_probl
     const double limit = options->squared ? DBL_MAX : 1;
     fm_row_totals totals = {0};
     for (size_t i = 0; i < n_rows; i++) {
-        const size_t at = first + i;
+        const size_t at = first + fm_index(order, i);
         const double target = p->targets[at], cost = p->costs[at], coef = p->coef[at];
         l->targets[i] = l->errors[i] = target;
         l->costs[i] = cost;
@@ -40,19 +40,19 @@ void fm_losses_subtract_scores(const fm_losses *l, double intercept) {
         l->errors[i] = l->targets[i] - (l->errors[i] + intercept);
 }
 
-void fm_losses_write(const fm_losses *l, double intercept, double *coef, double *scores) {
-    for (size_t i = 0; i < l->n_rows; i++) coef[i] = l->costs[i] * l->multipliers[i];
-    for (size_t i = 0; scores && i < l->n_rows; i++)
-        scores[i] = l->targets[i] - l->errors[i] - intercept;
+void fm_losses_write(const fm_losses *l, const fm_linear_problem *p, size_t first,
+                     const int32_t *order) {
+    const double intercept = p->weights[p->options->X.n_cols];
+    for (size_t i = 0; i < l->n_rows; i++) {
+        const size_t at = first + fm_index(order, i);
+        p->coef[at] = l->costs[i] * l->multipliers[i];
+        if (p->scores) p->scores[at] = l->targets[i] - l->errors[i] - intercept;
+    }
 }
 
 double fm_kkt_violation(const fm_losses *l) {
     double worst = 0;
-    for (size_t i = 0; i < l->n_rows; i++) {
-        double a = l->multipliers[i], error = l->errors[i], counts = l->costs[i] > 0;
-        double too_low = (error - (a >= 0 ? l->epsilon : -l->epsilon)) * (a < l->upper[i]);
-        double too_high = ((a > 0 ? l->epsilon : -l->epsilon) - error) * (a > l->lower[i]);
-        worst = FM_MAX(worst, counts * FM_MAX(too_low, too_high));
-    }
+    for (size_t i = 0; i < l->n_rows; i++)
+        if (l->costs[i] > 0) worst = FM_MAX(worst, fm_row_violation(l, i));
     return 2 * worst;
 }

@@ -244,7 +244,8 @@ cdef extern from "linear/block.h" nogil:
     enum: FM_LOSS_ARRAYS, FM_LOSS_PADDING
     size_t fm_round_up(size_t, size_t)
     size_t fm_array_stride(size_t)
-    fm_row_totals fm_losses_init(fm_losses *, double *, const fm_linear_problem *, size_t, size_t)
+    fm_row_totals fm_losses_init(fm_losses *, double *, const fm_linear_problem *, size_t, size_t,
+                                 const int32_t *)
     void fm_block_set_weights(fm_row_block *, const double *)
     void fm_block_add_dual_weights(fm_row_block *, double *)
     fm_loss_sums fm_block_sum_losses(const fm_row_block *)
@@ -297,7 +298,7 @@ def open_block(X, *, targets, costs, coef, bint classifies, bint squared, double
     p.coef = <double *>required_doubles(coef, n)  # only read
     cdef double *c_memory = writable_doubles(memory, memory.size)
     with nogil:
-        totals = fm_losses_init(&losses, c_memory, &p, 0, n)
+        totals = fm_losses_init(&losses, c_memory, &p, 0, n, NULL)
     names = "targets", "costs", "lower", "upper", "errors", "multipliers", "lengths"
     state, nothing = dict(zip(names, memory[:, :losses.count])), zeros(losses.count)
     state.update(offsets=nothing, changes=nothing, gains=None, was_free=zeros(losses.count, bool))

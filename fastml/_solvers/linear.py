@@ -1,5 +1,6 @@
 """Newton's method and coordinate descent, which work among the columns of linear problems."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -20,7 +21,7 @@ from fastml._solvers.problems import (
 )
 from fastml._solvers.rows import MAX_DENSE_WEIGHTS, Rows
 from fastml._statistics import dense
-from fastml._typing import Matrix
+from fastml._typing import Array, Matrix
 
 
 def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
@@ -61,12 +62,16 @@ class LinearSolver:
     max_iter: int
     n_iterations: int = 2**62
     seed: int = 0
-    #: Problems whose relative gap is known to be larger are left as they are.
-    max_gap: float = 1.0
+    #: Says which problems to take, if not all. The others are left as they are.
+    takes: Callable[[Problems, Solutions], Array] | None = None
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         if problems.objective.loss is Loss.CRAMMER_SINGER:
             return self._solve_jointly(rows, problems, start, budget)
+        is_taken = self.takes(problems, start) if self.takes else np.ones(len(problems), bool)
+        chosen = np.flatnonzero(is_taken)
+        if not len(chosen):
+            return start
 
         def solve(problems: Problems, start: Solutions) -> Solutions:
             solutions = self._solve(rows, problems, start, budget, problems.tol)
@@ -79,7 +84,11 @@ class LinearSolver:
         # The core's weights are dense, so those of wide rows are made a few at a time.
         is_dense = rows.has_dense_weights(len(problems)) or not problems.objective.shows_dual
         size = len(problems) if is_dense else MAX_DENSE_WEIGHTS // rows.X.shape[1]
-        return in_batches(solve, max(size, budget.n_threads), problems, start, budget)
+        size = max(size, budget.n_threads)
+        if is_taken.all():
+            return in_batches(solve, size, problems, start, budget)
+        found = in_batches(solve, size, problems.take(chosen), start.take(problems, chosen), budget)
+        return start.replaced(problems, chosen, found)
 
     def _solve_jointly(
         self, rows: Rows, problem: Problems, start: Solutions, budget: Budget
@@ -101,7 +110,6 @@ class LinearSolver:
         self, rows: Rows, problems: Problems, start: Solutions, budget: Budget, tol: float
     ) -> Solutions:
         objective = problems.objective
-        is_promising = ~(start.gap > self.max_gap * (start.gap - start.objective))
         weights = np.column_stack([dense(start.weights), start.intercepts])
         coef = _core.copied(start.coef, budget.n_threads)
         scores = np.zeros(len(start.scores)) if objective.shows_dual else start.scores
@@ -120,7 +128,7 @@ class LinearSolver:
             scores=scores if objective.shows_dual else None,
             tol=tol,
             score_units=problems.units * objective.shows_dual,
-            max_iters=np.minimum(self.max_iter - start.n_iter, self.n_iterations) * is_promising,
+            max_iters=np.minimum(self.max_iter - start.n_iter, self.n_iterations),
             classifies=objective.loss is not Loss.TUBE,
             squared=objective.is_squared,
             l1=objective.is_l1,

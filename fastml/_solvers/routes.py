@@ -8,12 +8,12 @@ import numpy as np
 from fastml._solvers.hard_margin import ActiveSetSolver, ExactPenalty
 from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
-from fastml._solvers.problems import Loss, Objective, Problems, Solver
+from fastml._solvers.problems import Loss, Objective, Problems, Solutions, Solver
 from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
 from fastml._solvers.skipping import SkippingSmo
 from fastml._solvers.smo import Smo, SmoTrial
 from fastml._statistics import stored_per_row
-from fastml._typing import Matrix
+from fastml._typing import Array, Matrix
 
 NO_LIMIT = 2**62
 
@@ -34,6 +34,10 @@ FEW_COLUMNS = 200
 PASSES_PER_FACTORISATION = 300
 #: Coordinate descent gets a trial of this many passes, and that many more if its gap is promising.
 TRIAL_PASSES, FURTHER_PASSES, PROMISING_GAP = 20, 130, 0.3
+#: A class of at most this share has few support vectors, which coordinate descent soon finds. On
+#: more than a few dense columns, and up to this many rows for each, it goes ahead of Newton's
+#: method for a pass to every so many columns, and spares that its dearest steps.
+SMALL_CLASS_SHARE, DESCENT_ROWS_PER_COLUMN, COLUMNS_PER_PASS = 0.2, 32, 48
 #: After this many Newton steps, or passes of Crammer and Singer's descent, the central path is the
 #: shorter way.
 NEWTON_STEPS, JOINT_PASSES = 300, 400
@@ -64,6 +68,15 @@ class Options(NamedTuple):
     seed: int = 0
 
 
+def _suits_newton(X: Matrix, objective: Objective) -> bool:
+    n_rows, n_columns = X.shape
+    is_small_and_sparse = not isinstance(X, np.ndarray) and n_rows * n_columns < MIN_SPARSE_VALUES
+    is_cheap = n_columns <= FEW_COLUMNS and not is_small_and_sparse
+    is_narrow = n_columns**3 < PASSES_PER_FACTORISATION * n_rows * stored_per_row(X)
+    is_smooth_and_tall = objective.is_squared and not objective.is_l1 and n_rows >= 2 * n_columns
+    return is_cheap or (n_columns <= MAX_FACTORISED_COLUMNS and is_narrow) or is_smooth_and_tall
+
+
 def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bool:
     """For a linear problem on rows of this shape."""
     n_rows, n_columns = X.shape
@@ -74,11 +87,10 @@ def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bo
         return True
     if options.dual != "auto" and not objective.is_l1:
         return bool(options.dual)
-    is_small_and_sparse = not isinstance(X, np.ndarray) and n_rows * n_columns < MIN_SPARSE_VALUES
-    is_cheap = n_columns <= FEW_COLUMNS and not is_small_and_sparse
-    is_narrow = n_columns**3 < PASSES_PER_FACTORISATION * n_rows * stored_per_row(X)
-    is_smooth_and_tall = objective.is_squared and not objective.is_l1 and n_rows >= 2 * n_columns
-    return not (is_cheap or (can_factorise and is_narrow) or is_smooth_and_tall)
+    is_long = isinstance(X, np.ndarray) and n_columns > FEW_COLUMNS
+    is_short = can_factorise and n_rows <= DESCENT_ROWS_PER_COLUMN * n_columns
+    is_plain = objective.loss is Loss.HINGE and not objective.is_l1
+    return (is_long and is_short and is_plain) or not _suits_newton(X, objective)
 
 
 def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
@@ -150,6 +162,15 @@ def _linear_trial(rows: Rows, problems: Problems, options: Options) -> list[Solv
     return []
 
 
+def _have_a_small_class(problems: Problems, _: Solutions) -> Array:
+    balance = problems.sums(problems.costs * problems.targets) / problems.sums(problems.costs)
+    return np.abs(balance) >= 1 - 2 * SMALL_CLASS_SHARE
+
+
+def _are_promising(_: Problems, start: Solutions) -> Array:
+    return ~(start.gap > PROMISING_GAP * (start.gap - start.objective))
+
+
 def _linear_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:
     objective, max_iter = problems.objective, options.max_iter
     n_unknowns = rows.X.shape[1] * objective.n_units
@@ -161,9 +182,12 @@ def _linear_route(rows: Rows, problems: Problems, options: Options) -> list[Solv
     if objective.loss is Loss.CRAMMER_SINGER or (objective.is_l1 and not can_factorise):
         return [descent]
     stages = _linear_trial(rows, problems, options)
-    if rows.descends:
+    if rows.descends and options.dual == "auto" and _suits_newton(rows.X, objective):
+        n_passes = 1 + rows.X.shape[1] // COLUMNS_PER_PASS
+        stages.append(replace(descent, n_iterations=n_passes, takes=_have_a_small_class))
+    elif rows.descends:
         stages.append(replace(descent, n_iterations=TRIAL_PASSES))
-        stages.append(replace(descent, n_iterations=FURTHER_PASSES, max_gap=PROMISING_GAP))
+        stages.append(replace(descent, n_iterations=FURTHER_PASSES, takes=_are_promising))
     if not can_factorise:
         return [*stages, LinearSolver("conjugate", max_iter)]
     newton = LinearSolver("cholesky", max_iter)

@@ -17,7 +17,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml import SVC, SVR, HardMarginSVC, LinearSVC, LinearSVR
 from tests.estimators import each
 from tests.support import D, T, W, Y, assert_same_model, classification, problem_for
-from tests.svm.optimality import kkt_violation
+from tests.svm.optimality import coefficients, kkt_violation
 
 VARIANTS = [
     LinearSVC(),
@@ -172,6 +172,80 @@ def test_a_free_intercept_absorbs_any_offset(model, container):
     X, y = problem_for(model, 200)
     model.set_params(tol=1e-8)
     assert_same_model(clone(model).fit(container(X + 1e7), y), model.fit(X, y), X + 1e7, X)
+
+
+def correlated_rows(n_rows, n_columns, density):
+    """X, sparse with rows of many lengths unless the density is 1, and a noisy signal."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(n_rows, n_columns)) + rng.normal(size=(n_rows, 1))
+    if density < 1:
+        X = sparse.csr_array(X * (rng.random(X.shape) < 2 * density * rng.random((n_rows, 1))))
+    signal = X @ rng.normal(size=n_columns)
+    return X, signal / signal.std() + 0.3 * rng.normal(size=n_rows)
+
+
+LARGE_SHAPES = {
+    "few free rows": (1200, 210, 1),
+    "sampled Hessian": (7000, 200, 1),
+    "short sparse rows": (12_000, 150, 0.1),
+}
+
+
+@each(VARIANTS)
+@pytest.mark.parametrize("shape", LARGE_SHAPES.values(), ids=LARGE_SHAPES)
+@pytest.mark.parametrize("intercept", [{}, {"intercept_scaling": 2}, {"fit_intercept": False}])
+def test_newtons_short_cuts_end_at_a_true_optimum(model, shape, intercept):
+    """The dual coefficients give a bound that NumPy can check."""
+    X, signal = correlated_rows(*shape)
+    weights = np.arange(len(signal)) % 3
+    y = 1.0 * (signal > 1.2) if isinstance(model, LinearSVC) else signal
+    model.set_params(C=0.1, warm_start=True, **intercept).fit(X, y, sample_weight=weights)
+    primal = primal_objective(model, X, y, weights)
+    assert model.objective_ == pytest.approx(primal, rel=1e-9)
+    assert model.duality_gap_ <= model.tol
+    if getattr(model, "penalty", "") != "l1":
+        coef = model._multipliers[0] * model.C * weights
+        assert dual_objective(model, X, y, weights, coef) >= primal * (1 - 2 * model.tol)
+
+
+def dual_objective(model, X, y, weights, coef):
+    costs = model.C * np.where(weights, weights, 1)
+    targets = 2 * y - 1 if isinstance(model, LinearSVC) else y
+    dual = coef @ targets - getattr(model, "epsilon", 0) * np.abs(coef).sum()
+    dual -= np.square(X.T @ coef).sum() / 2 + np.sum(model.intercept_) * coef.sum()
+    dual += np.sum(np.square(model.intercept_ / (model.intercept_scaling or np.inf))) / 2
+    assert isinstance(model, LinearSVR) or (coef * targets >= 0).all()
+    if model.loss.startswith("squared"):
+        return dual - np.sum(coef**2 / costs) / 4
+    assert (np.abs(coef) <= costs * (1 + 1e-12)).all()
+    return dual
+
+
+@pytest.mark.parametrize("shape", LARGE_SHAPES.values(), ids=LARGE_SHAPES)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_newtons_short_cuts_give_the_same_bits_on_any_threads(shape, dtype, monkeypatch):
+    monkeypatch.setattr("fastml._threads.machine_cores", lambda: 8)
+    X, signal = correlated_rows(*shape)
+    model = LinearSVC(loss="hinge", random_state=0)
+    one, five = (
+        clone(model).set_params(n_jobs=n).fit(X.astype(dtype), signal > 1.2) for n in (1, 5)
+    )
+    assert_array_equal(one.coef_, five.coef_)
+
+
+@pytest.mark.parametrize("shape", LARGE_SHAPES.values(), ids=LARGE_SHAPES)
+def test_newtons_short_cuts_keep_each_rows_dual_coefficient(shape):
+    X, signal = correlated_rows(*shape)
+    model, y = SVC(kernel="linear", C=0.1), 1.0 * (signal > 1.2)
+    coef = coefficients(model.fit(X, y), len(y))
+    assert_allclose(
+        X.T @ coef,
+        model.coef_.toarray()[0] if sparse.issparse(model.coef_) else model.coef_[0],
+        atol=1e-4,
+    )
+    margins = (2 * y - 1) * model.decision_function(X)
+    assert margins[coef != 0].max() <= 1 + model.tol
+    assert margins[np.abs(coef) < model.C * (1 - 1e-9)].min() >= 1 - model.tol
 
 
 @each([*VARIANTS, SVC(kernel="linear"), SVR(kernel="linear")])
