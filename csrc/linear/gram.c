@@ -18,24 +18,9 @@ size_t fm_gram_scratch_size(const fm_matrix *X) {
     return 2 * (fm_round_up(X->n_cols + 1, SLAB) + 16) * FM_MIN(CHUNK, X->n_rows + 8);
 }
 
-/* Four of the row's values at a time share the loads of the others. That also writes a few entries
- * below the diagonal. */
 FM_INLINE void add_sparse_row(const fm_gram *g, fm_row row, double weight, const fm_dtype dtype) {
     const size_t last = g->sums.size - 1;
-    size_t a = 0;
-    for (; a + 4 <= row.count; a += 4) {
-        double *sums[4], left[4];
-        for (size_t k = 0; k < 4; k++) {
-            sums[k] = g->sums.values + (size_t)row.columns[a + k] * g->sums.stride;
-            left[k] = weight * fm_get(row.values, dtype, a + k);
-            sums[k][last] += left[k];
-        }
-        for (size_t b = a; b < row.count; b++) {
-            const double right = fm_get(row.values, dtype, b);
-            for (size_t k = 0; k < 4; k++) sums[k][row.columns[b]] += left[k] * right;
-        }
-    }
-    for (; a < row.count; a++) {
+    for (size_t a = 0; a < row.count; a++) {
         double *restrict sums = g->sums.values + (size_t)row.columns[a] * g->sums.stride;
         const double left = weight * fm_get(row.values, dtype, a);
         for (size_t b = a; b < row.count; b++)
