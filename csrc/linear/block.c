@@ -8,14 +8,11 @@
 #include "../linalg/passes.h"
 #include "../linalg/vectors.h"
 
-/* Five of doubles, one that `listed` and the flags share, one for the rows that are awake and one
- * for the order. */
-enum { OWN_ARRAYS = 8 };
+/* Five of doubles, one that `listed` and the flags share, and one for `order` and `rows`. */
+enum { OWN_ARRAYS = 7 };
 /* Short sparse rows go in order of length, so that the processor can predict where their loops end,
  * unless most have the same. Longer ones count as this long. */
 #define SHORT_ROW 64
-/* Rows that are picked out cost more to read than rows in order. */
-#define MIN_RESTING_SHARE 0.4
 
 size_t fm_block_size(size_t n_rows) {
     return (FM_LOSS_ARRAYS + OWN_ARRAYS) * fm_array_stride(n_rows);
@@ -58,14 +55,12 @@ void fm_block_init(fm_row_block *b, double *memory, const fm_linear_problem *pro
                         .scratch = own + 2 * stride,
                         .factors = own + 3 * stride,
                         .listed = (int32_t *)(own + 4 * stride),
-                        .gains = own + 5 * stride,
-                        .awake_rows = (int32_t *)(own + 6 * stride)};
-    b->awake_places = b->awake_rows + stride;
+                        .gains = own + 5 * stride};
     b->was_free = (bool *)(b->listed + stride);
     b->is_free = b->was_free + stride;
     b->smoothing.offsets = b->offsets;
     b->rows = problem->rows ? problem->rows + first : NULL;
-    int32_t *order = (int32_t *)(own + 7 * stride);
+    int32_t *order = (int32_t *)(own + 6 * stride);
     if (fm_is_sparse(matrix_of(b)) && fm_mean_row_size(matrix_of(b)) < SHORT_ROW / 2)
         sort_by_length(b, n_rows, order, order + stride);
     b->totals = fm_losses_init(&b->losses, memory, problem, first, n_rows, b->order);
@@ -131,38 +126,8 @@ double fm_block_smooth(fm_row_block *b, double inverse_sigma, double max_curvatu
 
 void fm_block_set_direction(fm_row_block *b, const double *direction) {
     const double intercept = direction[matrix_of(b)->n_cols];
-    if (!b->n_resting) {
-        dot_rows(b, direction, b->changes);
-        for (size_t i = 0; i < b->losses.n_rows; i++) b->changes[i] += intercept;
-        return;
-    }
-    const size_t count = b->losses.n_rows - b->n_resting;
-    fm_dot_rows(matrix_of(b), b->awake_rows, count, direction, b->scratch, b->n_threads);
-    for (size_t k = 0; k < count; k++) b->changes[b->awake_places[k]] = b->scratch[k] + intercept;
-}
-
-fm_changes fm_block_measure_changes(const fm_row_block *b) {
-    const fm_losses l = b->losses;
-    fm_changes found = {0};
-    for (size_t k = 0; k < l.n_rows - b->n_resting; k++) {
-        const size_t i = b->n_resting ? (size_t)b->awake_places[k] : k;
-        found.largest = FM_MAX(found.largest, fabs(b->changes[i]));
-        found.pull += l.costs[i] * l.multipliers[i] * b->changes[i];
-    }
-    return found;
-}
-
-void fm_block_rest(fm_row_block *b, double reach) {
-    const fm_losses l = b->losses;
-    size_t count = 0;
-    for (size_t i = 0; i < l.n_rows; i++) {
-        b->awake_rows[count] = (int32_t)row_at(b, i);
-        b->awake_places[count] = (int32_t)i;
-        count += (fm_row_violation(&l, i) > -reach) & (l.costs[i] > 0);
-    }
-    b->n_resting = l.n_rows - count;
-    if ((double)b->n_resting < MIN_RESTING_SHARE * (double)l.n_rows) b->n_resting = 0;
-    if (b->n_resting) memset(b->changes, 0, l.n_rows * sizeof(double));
+    dot_rows(b, direction, b->changes);
+    for (size_t i = 0; i < b->losses.n_rows; i++) b->changes[i] += intercept;
 }
 
 fm_derivatives fm_block_derivatives(const fm_row_block *b, double step) {

@@ -26,20 +26,12 @@ typedef struct {
     int32_t *listed;
     double *factors;
     size_t n_listed, n_in_gram;
-    /* Unless none rests: the rows that are awake, in X and in the block. */
-    int32_t *awake_rows, *awake_places;
-    size_t n_resting;
     bool lacked_memory; /* stays set: a sum is incomplete */
 } fm_row_block;
 
 typedef struct {
     double slope, curvature;
 } fm_derivatives;
-
-/* Of the scores' changes along a direction, over the rows that are awake. */
-typedef struct {
-    double largest, pull; /* the largest in size, and the sum of c * change */
-} fm_changes;
 
 /* A row is free where its smoothed loss is curved. */
 typedef struct {
@@ -69,11 +61,6 @@ void fm_block_set_direction(fm_row_block *block, const double *direction);
 fm_derivatives fm_block_derivatives(const fm_row_block *block, double step);
 /* Moves there and takes the best multipliers. dual_weights += the change of X'c. */
 void fm_block_move(fm_row_block *block, double step, double *dual_weights);
-
-fm_changes fm_block_measure_changes(const fm_row_block *block);
-/* Rests the rows whose errors could move by `reach` without changing their multipliers, if that is
- * enough of them. Directions leave those errors as they are, until the weights are set again. */
-void fm_block_rest(fm_row_block *block, double reach);
 
 /* Lists the free rows, or only those that have switched since the last call, for the three sums
  * below. The list lasts until one of the functions above takes `dual_weights`. A row's factor h is

@@ -119,21 +119,11 @@ static void visit_block(void *context, size_t k, void *scratch) {
         if (p->input) fm_block_set_weights(b, p->input);
         fm_block_add_dual_weights(b, vector);
         break;
-    case FM_PASS_MOVE: {
-        const bool wakes = p->input && b->n_resting;
-        if (wakes) fm_block_set_weights(b, p->input);
-        fm_block_move(b, wakes ? 0 : p->step, vector);
-        if (p->input) fm_block_rest(b, p->reach);
-        own->sums.n_resting = b->n_resting;
-        break;
-    }
+    case FM_PASS_MOVE: fm_block_move(b, p->step, vector); break;
     case FM_PASS_SMOOTH:
         own->sums.losses.total = fm_block_smooth(b, p->inverse_sigma, p->max_curvature, vector);
         break;
-    case FM_PASS_DIRECTION:
-        fm_block_set_direction(b, p->input);
-        if (p->measures) own->sums.changes = fm_block_measure_changes(b);
-        break;
+    case FM_PASS_DIRECTION: fm_block_set_direction(b, p->input); break;
     case FM_PASS_DERIVATIVES: own->sums.derivatives = fm_block_derivatives(b, p->step); break;
     case FM_PASS_LIST: own->sums.counts = fm_block_list_free(b, p->only_switched); break;
     case FM_PASS_DIAGONAL: fm_block_add_diagonal(b, p->only_intercept, vector); break;
@@ -163,9 +153,6 @@ static void add_scalars(fm_block_sums *total, const fm_block_sums *part) {
     total->derivatives.curvature += part->derivatives.curvature;
     total->counts.n_free += part->counts.n_free;
     total->counts.n_switched += part->counts.n_switched;
-    total->changes.largest = FM_MAX(total->changes.largest, part->changes.largest);
-    total->changes.pull += part->changes.pull;
-    total->n_resting += part->n_resting;
 }
 
 /* Moves a range of the slots' entries to the total. */
@@ -239,13 +226,6 @@ bool fm_blocks_move(fm_blocks *s, double step, double *dual_weights) {
         s, &(fm_pass){FM_PASS_MOVE, .step = step, .total = dual_weights, .n_entries = n_cols(s)});
 }
 
-bool fm_blocks_move_and_rest(fm_blocks *s, double step, const double *w, double reach,
-                             double *dual_weights) {
-    assert(!s->problem->exchange);
-    return run_pass(s, &(fm_pass){FM_PASS_MOVE, .input = w, .step = step, .reach = reach,
-                                  .total = dual_weights, .n_entries = n_cols(s)});
-}
-
 bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                       double *dual_weights) {
     return run_pass(s, &(fm_pass){FM_PASS_SMOOTH, .inverse_sigma = inverse_sigma,
@@ -253,8 +233,8 @@ bool fm_blocks_smooth(fm_blocks *s, double inverse_sigma, double max_curvature,
                                   .n_entries = n_cols(s)});
 }
 
-bool fm_blocks_set_direction(fm_blocks *s, const double *direction, bool measures) {
-    return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction, .measures = measures});
+bool fm_blocks_set_direction(fm_blocks *s, const double *direction) {
+    return run_pass(s, &(fm_pass){FM_PASS_DIRECTION, .input = direction});
 }
 
 bool fm_blocks_derivatives(fm_blocks *s, double *step) {

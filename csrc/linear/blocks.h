@@ -12,8 +12,6 @@ typedef struct {
     double violation; /* the largest, if the problem has a `score_unit` */
     fm_derivatives derivatives;
     fm_free_counts counts;
-    fm_changes changes;
-    size_t n_resting;
 } fm_block_sums;
 
 typedef enum {
@@ -33,8 +31,8 @@ typedef enum {
 typedef struct {
     fm_pass_kind kind;
     const double *input;
-    double step, reach, inverse_sigma, max_curvature;
-    bool only_switched, only_intercept, measures;
+    double step, inverse_sigma, max_curvature;
+    bool only_switched, only_intercept;
     double *total; /* the sum that is a vector or a matrix */
     size_t n_entries;
 } fm_pass;
@@ -81,15 +79,10 @@ bool fm_blocks_open(fm_blocks *blocks);
 /* Sets the weights, unless NULL, and adds X'c. This and a move return `losses` and `violation`. */
 bool fm_blocks_refresh(fm_blocks *blocks, const double *w, double *dual_weights);
 bool fm_blocks_move(fm_blocks *blocks, double step, double *dual_weights);
-/* A move that also wakes every row, for which it needs the weights after the step, and rests those
- * beyond `reach`. Returns `n_resting` too. Not for rows that are elsewhere. */
-bool fm_blocks_move_and_rest(fm_blocks *blocks, double step, const double *w, double reach,
-                             double *dual_weights);
 /* Returns `losses.total`. */
 bool fm_blocks_smooth(fm_blocks *blocks, double inverse_sigma, double max_curvature,
                       double *dual_weights);
-/* Returns `changes` if it `measures`. */
-bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction, bool measures);
+bool fm_blocks_set_direction(fm_blocks *blocks, const double *direction);
 /* Rows that are elsewhere may answer for another step that they have measured, and set `step`. */
 bool fm_blocks_derivatives(fm_blocks *blocks, double *step);
 bool fm_blocks_list_free(fm_blocks *blocks, bool only_switched);

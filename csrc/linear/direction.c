@@ -1,5 +1,5 @@
-/* Solves for a Newton direction: by Cholesky's method, by conjugate gradients, or for the L1
- * penalty by coordinate descent on the Gram matrix. */
+/* Solves for a Newton direction: by Cholesky's method among the columns or the free rows, by
+ * conjugate gradients, or for the L1 penalty by coordinate descent on the Gram matrix. */
 #include "direction.h"
 
 #include <assert.h>
@@ -154,6 +154,14 @@ static size_t suitable_sampling(const fm_direction *s) {
     return FM_MAX(counts.n_free / (SAMPLE_ROWS_PER_COLUMN * n_cols(s)), 1);
 }
 
+static bool needs_rebuilding(const fm_direction *s) {
+    const fm_free_counts counts = s->counts;
+    const size_t sampling = suitable_sampling(s);
+    if (s->is_among_rows || s->churn > MAX_CHURN * counts.n_free) return true;
+    if (sampling > 1 && counts.n_switched == counts.n_free) return true; /* as at the start */
+    return counts.n_switched > counts.n_free || 2 * sampling <= s->blocks->list.sampling;
+}
+
 static bool suits_row_space(const fm_direction *s, double gain) {
     const fm_row_totals totals = s->blocks->totals;
     const double share = s->is_among_rows ? 1 : ROW_SPACE_SHARE; /* as each change is dear */
@@ -186,9 +194,7 @@ static fm_status direction_among_columns(fm_direction *s, const fm_quadratic_mod
     const size_t size = n_unknowns(s);
     FM_RESUME(s->inner_place) {
         s->churn += s->counts.n_switched;
-        s->rebuilds = s->is_among_rows || s->counts.n_switched >= s->counts.n_free ||
-                      s->churn > MAX_CHURN * s->counts.n_free ||
-                      2 * suitable_sampling(s) <= s->blocks->list.sampling;
+        s->rebuilds = needs_rebuilding(s);
         s->is_among_rows = false;
         if (!s->rebuilds) {
             FM_UNTIL(s->inner_place, fm_blocks_add_gram(s->blocks, s->gram.values));

@@ -8,11 +8,9 @@
 #include "../linalg/vectors.h"
 #include "direction.h"
 #include "objective.h"
-#include "resting.h"
 
 /* Sigma is in units of 1 / target. The first round smooths over the whole range of the errors. */
 #define FIRST_SIGMA 1
-#define WARM_SIGMA 1.5
 /* A round takes more steps the more sigma has grown, so it grows fast only after a short one. */
 #define SIGMA_GROWTH 1.5
 #define FAST_GROWTH 3
@@ -40,8 +38,7 @@
 /* The minimum along the direction lies between `low` and `high`. */
 typedef struct {
     double step, low, high;
-    double decrement;                     /* minus the slope at 0 */
-    double resting_slope, largest_change; /* of the resting rows' loss, and of the other scores */
+    double decrement; /* minus the slope at 0 */
     int n_trials;
 } line_search;
 
@@ -65,9 +62,6 @@ typedef struct {
      * of the scores, since both were last computed afresh. */
     double updated;
 
-    fm_resting resting;
-    double unseen_loss; /* the change of the resting rows' loss since the last review */
-
     double sigma, inverse_sigma, max_curvature;
     fm_quadratic_model model;
     bool round_factorises;
@@ -86,7 +80,6 @@ static void *start(fm_problem *base, size_t n_threads) {
     s->n_cols = p->options->X.n_cols;
     s->w = p->weights;
     s->best_distance = INFINITY;
-    s->resting = fm_resting_new(p);
     s->model.gradient = s->gradient = FM_NEW(&s->arena, double, s->n_cols + 1);
     s->dual_weights = FM_NEW(&s->arena, double, s->n_cols);
     fm_blocks_init(&s->blocks, &s->arena, p, n_threads);
@@ -118,13 +111,11 @@ static bool is_first_round(const newton_state *s) {
 }
 
 static double next_sigma(const newton_state *s) {
-    const bool factorises = s->direction.factorises;
-    if (is_first_round(s))
-        return s->sums.absolute_total > 0 && factorises ? WARM_SIGMA : FIRST_SIGMA;
+    if (is_first_round(s)) return FIRST_SIGMA;
     const bool was_short = s->model.round_steps <= SHORT_ROUND_STEPS;
     const bool was_easy = s->model.round_steps <= 1 && s->direction.n_inner < EASY_STEPS;
-    const double growth = factorises ? (was_short ? FAST_GROWTH : SIGMA_GROWTH)
-                                     : (was_easy ? EASY_GROWTH : SLOW_GROWTH);
+    const double growth = s->direction.factorises ? (was_short ? FAST_GROWTH : SIGMA_GROWTH)
+                                                  : (was_easy ? EASY_GROWTH : SLOW_GROWTH);
     return FM_MIN(s->sigma * growth, 1e200);
 }
 
@@ -180,16 +171,9 @@ static fm_derivatives penalty_derivatives(const newton_state *s, double step) {
 }
 
 static line_search open_line(const newton_state *s) {
-    const double *direction = s->direction.vector;
-    double decrement = -fm_dot(s->gradient, direction, s->n_cols + 1);
+    double decrement = -fm_dot(s->gradient, s->direction.vector, s->n_cols + 1);
     if (s->problem->options->l1) decrement -= penalty_derivatives(s, 0).slope;
-    const fm_changes awake = s->blocks.sums.changes;
-    line_search line = {
-        .step = 1, .high = INFINITY, .decrement = decrement, .largest_change = awake.largest};
-    if (s->resting.n_resting)
-        line.resting_slope = awake.pull - fm_dot(s->dual_weights, direction, s->n_cols) -
-                             s->sums.total * direction[s->n_cols];
-    return line;
+    return (line_search){.step = 1, .high = INFINITY, .decrement = decrement};
 }
 
 /* Newton's method on the slope, which is piecewise linear and rises, kept within a bracket. Does a
@@ -201,7 +185,7 @@ static bool search_line(newton_state *s) {
         double step = line->step;
         const fm_derivatives penalty = penalty_derivatives(s, step),
                              loss = s->blocks.sums.derivatives;
-        const double slope = penalty.slope + loss.slope + line->resting_slope,
+        const double slope = penalty.slope + loss.slope,
                      curvature = penalty.curvature + loss.curvature;
         /* A slope that is slightly positive may have been so for a long way, unless the curvature
          * puts the minimum close by. */
@@ -233,7 +217,6 @@ static void count_step(newton_state *s) {
 static fm_status check_convergence(newton_state *s) {
     fm_linear_problem *p = s->problem;
     s->sums = s->blocks.sums.losses;
-    s->sums.loss += s->unseen_loss;
     s->excess = fm_measure_gap(p, s->sums, s->dual_weights, s->blocks.sums.violation,
                                s->blocks.totals.longest_row);
     if (s->arena.failed) return FM_NO_MEMORY;
@@ -262,15 +245,6 @@ static const double *starting_weights(const newton_state *s) {
     return fm_dot(s->w, s->w, s->n_cols + 1) != 0 ? s->w : NULL;
 }
 
-/* The blocks' part of a move that the weights have made, with a review of the resting rows. */
-static bool move_and_review(newton_state *s, double step) {
-    const double reach = fm_resting_next_reach(&s->resting);
-    if (!fm_blocks_move_and_rest(&s->blocks, step, s->w, reach, s->dual_weights)) return false;
-    fm_resting_note_review(&s->resting, s->blocks.sums.n_resting);
-    s->unseen_loss = 0;
-    return true;
-}
-
 static fm_status step(void *state) {
     newton_state *s = state;
     fm_blocks *blocks = &s->blocks;
@@ -280,10 +254,6 @@ static fm_status step(void *state) {
         FM_UNTIL(s->place, fm_blocks_refresh(blocks, starting_weights(s), s->dual_weights));
         for (;;) {
             const fm_status status = check_convergence(s);
-            if (status != FM_RUNNING && s->resting.is_stale) {
-                FM_UNTIL(s->place, move_and_review(s, 0));
-                continue;
-            }
             if (status != FM_RUNNING) {
                 if (status == FM_NO_MEMORY || !has_drifted(s)) return status;
                 s->updated = 0;
@@ -300,19 +270,11 @@ static fm_status step(void *state) {
             }
             find_gradient(s);
             FM_UNTIL(s->place, fm_direction_solve(&s->direction, &s->model));
-            FM_UNTIL(s->place,
-                     fm_blocks_set_direction(blocks, s->direction.vector, s->resting.is_allowed));
+            FM_UNTIL(s->place, fm_blocks_set_direction(blocks, s->direction.vector));
             s->line = open_line(s);
             FM_UNTIL(s->place, search_line(s));
-            if (!fm_resting_allows(&s->resting, s->line.step * s->line.largest_change))
-                s->line.step = 0;
             move_weights(s, s->line.step);
-            if (fm_resting_needs_review(&s->resting)) {
-                FM_UNTIL(s->place, move_and_review(s, s->line.step));
-            } else {
-                s->unseen_loss += s->line.step * s->line.resting_slope;
-                FM_UNTIL(s->place, fm_blocks_move(blocks, s->line.step, s->dual_weights));
-            }
+            FM_UNTIL(s->place, fm_blocks_move(blocks, s->line.step, s->dual_weights));
             count_step(s);
         }
     }

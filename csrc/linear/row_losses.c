@@ -52,7 +52,11 @@ void fm_losses_write(const fm_losses *l, const fm_linear_problem *p, size_t firs
 
 double fm_kkt_violation(const fm_losses *l) {
     double worst = 0;
-    for (size_t i = 0; i < l->n_rows; i++)
-        if (l->costs[i] > 0) worst = FM_MAX(worst, fm_row_violation(l, i));
+    for (size_t i = 0; i < l->n_rows; i++) {
+        double a = l->multipliers[i], error = l->errors[i], counts = l->costs[i] > 0;
+        double too_low = (error - (a >= 0 ? l->epsilon : -l->epsilon)) * (a < l->upper[i]);
+        double too_high = ((a > 0 ? l->epsilon : -l->epsilon) - error) * (a > l->lower[i]);
+        worst = FM_MAX(worst, counts * FM_MAX(too_low, too_high));
+    }
     return 2 * worst;
 }

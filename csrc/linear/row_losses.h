@@ -2,8 +2,6 @@
 #ifndef FM_ROW_LOSSES_H
 #define FM_ROW_LOSSES_H
 
-#include <math.h>
-
 #include "../simd/losses.h"
 #include "linear.h"
 
@@ -30,17 +28,6 @@ void fm_losses_subtract_scores(const fm_losses *losses, double intercept);
 /* Writes those rows' dual coefficients, and their scores if the problem wants them. */
 void fm_losses_write(const fm_losses *losses, const fm_linear_problem *problem, size_t first,
                      const int32_t *order);
-
-/* The distance of a row's error from those that its multiplier fits under a loss with kinks. If it
- * is negative, the error may move that far. */
-FM_INLINE double fm_row_violation(const fm_losses *l, size_t i) {
-    const double a = l->multipliers[i], error = l->errors[i];
-    /* Look-ups, where branches would be coin tosses. */
-    const double edges[2] = {-l->epsilon, l->epsilon}, barriers[2] = {INFINITY, 0};
-    const double too_low = error - edges[a >= 0] - barriers[a < l->upper[i]];
-    const double too_high = edges[a > 0] - error - barriers[a > l->lower[i]];
-    return FM_MAX(too_low, too_high);
-}
 
 /* As the kernel machines define it: twice the largest distance of an error from those that its
  * multiplier fits. */
