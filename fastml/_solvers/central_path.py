@@ -16,7 +16,8 @@ from scipy.linalg.lapack import dpotrf, dpotrs
 from fastml._budget import Budget
 from fastml._typing import Array
 
-_MAX_STEPS = 100
+# A path takes tens of steps, but over a hundred where very long rows keep them short.
+_MAX_STEPS = 250
 _ROUNDING = 1e-13
 _MAX_REFINEMENTS = 12
 # A step goes this share of the way to the nearest bound.
