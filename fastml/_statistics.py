@@ -74,9 +74,9 @@ def sparing_shift(mean: Array, variance: Array) -> Array:
     return np.where(mean**2 > variance, mean, 0)
 
 
-def shifted_sparse(X: Matrix, shift: Array) -> Matrix:
+def shifted_sparse(X: Matrix, shift: Array, n_threads: int = 1) -> Matrix:
     """X - shift as a float64 CSR matrix."""
-    return sparse.csr_array(_core.compress(X, shift), shape=X.shape)
+    return sparse.csr_array(_core.compress(X, shift, n_threads), shape=X.shape)
 
 
 def shifted(X: Matrix, shift: Array) -> Matrix:

@@ -119,10 +119,10 @@ cdef tuple compressed(const fm_matrix *X, shift, size_t n_threads):
     return values, columns, offsets
 
 
-def compress(X, shift):
+def compress(X, shift, size_t n_threads=1):
     cdef fm_matrix view
     held = view_of(X, &view)
-    return compressed(&view, shift, 1)
+    return compressed(&view, shift, n_threads)
 
 
 cdef object norms_of(const fm_matrix *X, shift, bint absolute, size_t n_threads):

@@ -173,7 +173,9 @@ def _is_far(sample: Array, medians: Array) -> bool:
     return bool((np.abs(medians) > LARGE_OFFSET * np.abs(sample - medians).mean(0)).any())
 
 
-def _linear_layout(X: Matrix, may_shift: bool, descends: bool) -> tuple[Matrix, Array | None]:
+def _linear_layout(
+    X: Matrix, may_shift: bool, descends: bool, n_threads: int
+) -> tuple[Matrix, Array | None]:
     """X less a shift, dense or sparse as is faster, and the shift."""
     if not descends and stored_per_row(X) > SPARSE_FOR_GRAMS * X.shape[1]:
         X = dense(X)
@@ -184,7 +186,7 @@ def _linear_layout(X: Matrix, may_shift: bool, descends: bool) -> tuple[Matrix, 
         is_far = len(moved) and _is_far(sample[:, moved].toarray(), medians[moved])
         return (shifted_sparse(X, medians), medians) if is_far else (X, None)
     if not _is_small(X) and np.mean(sample != medians) < SPARSE_FOR_PASSES:
-        return shifted_sparse(X, medians), medians
+        return shifted_sparse(X, medians, n_threads), medians
     if may_shift and descends:
         means = sample.mean(0, np.float64)
         if np.square(means).sum() > MODEST_OFFSET * sample.var(0, np.float64).sum():
@@ -236,7 +238,7 @@ class Rows:
         rows = cls(_by_density(X) if _is_small(X) else X, LINEAR, n_threads)
         rows.columns, rows.descends = columns, descends(rows.X)
         with np.errstate(over="ignore"):
-            rows.X, rows.shift = _linear_layout(rows.X, may_shift, rows.descends)
+            rows.X, rows.shift = _linear_layout(rows.X, may_shift, rows.descends, n_threads)
         return rows
 
     def _offsets(self, weights: Matrix) -> Array | float:
