@@ -12,6 +12,8 @@
 typedef struct {
     const fm_linear_problem *problem;
     size_t first, n_threads;
+    const int32_t *order; /* as fm_losses_init takes it */
+    const int32_t *rows;  /* of X, in that order; NULL for those from `first` on */
     fm_losses losses;
     fm_row_totals totals;
     fm_smoothing smoothing;

@@ -4,8 +4,7 @@
 #ifndef FM_BLOCKS_H
 #define FM_BLOCKS_H
 
-#include "../runtime/arena.h"
-#include "block.h"
+#include "row_list.h"
 
 /* The scalars that a pass returns. Those that it does not compute are zero. */
 typedef struct {
@@ -61,6 +60,9 @@ typedef struct {
     size_t wave_size, cursor;
     struct fm_block_slot *slots;
     fm_scratch gram_scratch;
+    /* Unless the slots are Gram matrices, a factorisation takes the free rows from this list. */
+    bool has_list;
+    fm_row_list list;
 } fm_blocks;
 
 /* Lack of memory shows in the arena, now or after a pass. */

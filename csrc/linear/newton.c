@@ -11,8 +11,10 @@
 
 /* Sigma is in units of 1 / target. The first round smooths over the whole range of the errors. */
 #define FIRST_SIGMA 1
-#define WARM_SIGMA 8
-#define SIGMA_GROWTH 3
+/* A round takes more steps the more sigma has grown, so it grows fast only after a short one. */
+#define SIGMA_GROWTH 1.5
+#define FAST_GROWTH 3
+#define SHORT_ROUND_STEPS 2
 /* Conjugate gradients take more steps the less the loss is smoothed, so sigma then grows slowly,
  * except after a round of fewer steps than EASY_STEPS. */
 #define SLOW_GROWTH 1.15
@@ -109,11 +111,11 @@ static bool is_first_round(const newton_state *s) {
 }
 
 static double next_sigma(const newton_state *s) {
-    const bool factorises = s->direction.factorises;
-    if (is_first_round(s))
-        return s->sums.absolute_total > 0 && factorises ? WARM_SIGMA : FIRST_SIGMA;
+    if (is_first_round(s)) return FIRST_SIGMA;
+    const bool was_short = s->model.round_steps <= SHORT_ROUND_STEPS;
     const bool was_easy = s->model.round_steps <= 1 && s->direction.n_inner < EASY_STEPS;
-    const double growth = factorises ? SIGMA_GROWTH : was_easy ? EASY_GROWTH : SLOW_GROWTH;
+    const double growth = s->direction.factorises ? (was_short ? FAST_GROWTH : SIGMA_GROWTH)
+                                                  : (was_easy ? EASY_GROWTH : SLOW_GROWTH);
     return FM_MIN(s->sigma * growth, 1e200);
 }
 

@@ -20,13 +20,14 @@ FM_INLINE double fm_softness(const fm_linear_options *options) {
 }
 
 /* Takes rows [first, first + n_rows), with the errors of zero weights. `memory` is FM_LOSS_ARRAYS
- * arrays of zeros. */
+ * arrays of zeros. Unless `order` is NULL, row first + order[i] comes i-th. */
 fm_row_totals fm_losses_init(fm_losses *losses, double *memory, const fm_linear_problem *problem,
-                             size_t first, size_t n_rows);
+                             size_t first, size_t n_rows, const int32_t *order);
 /* Turns errors that hold x . w into target - x . w - intercept. */
 void fm_losses_subtract_scores(const fm_losses *losses, double intercept);
-/* Writes the dual coefficients and, unless NULL, the scores less the intercept. */
-void fm_losses_write(const fm_losses *losses, double intercept, double *coef, double *scores);
+/* Writes those rows' dual coefficients, and their scores if the problem wants them. */
+void fm_losses_write(const fm_losses *losses, const fm_linear_problem *problem, size_t first,
+                     const int32_t *order);
 
 /* As the kernel machines define it: twice the largest distance of an error from those that its
  * multiplier fits. */
