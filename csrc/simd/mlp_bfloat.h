@@ -16,8 +16,8 @@ FM_INLINE void round_two_rows(const fm_rounded *to, size_t i, const real *first,
         UNROLL for (size_t v = 0; v < 2; v++) {
             const size_t col = j + v * LANES;
             if (col >= n_cols) break;
-            values[0][v] = load_first(first + col, n_cols - col);
-            if (second) values[1][v] = load_first(second + col, n_cols - col);
+            values[0][v] = load_partly(first + col, n_cols - col);
+            if (second) values[1][v] = load_partly(second + col, n_cols - col);
             store(across_at(&rounded, i, col), bfloat_pairs(values[0][v], values[1][v]));
         }
         UNROLL for (size_t r = 0; r < 2; r++) if (rounded.along)

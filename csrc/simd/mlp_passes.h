@@ -75,7 +75,7 @@ FM_INLINE size_t list_nonzeros(const real *row, size_t n_cols, size_t most, int3
     size_t count = 0;
 #if VECTOR_BYTES == 64 && REAL_BITS == 32
     for (size_t j = 0; j < n_cols && count <= most; j += LANES) {
-        const vec some = load_first(row + j, n_cols - j);
+        const vec some = load_partly(row + j, n_cols - j);
         const __mmask16 kept = _mm512_cmpneq_ps_mask(some, splat(0));
         store(values + count, _mm512_maskz_compress_ps(kept, some));
         _mm512_storeu_si512(columns + count, _mm512_maskz_compress_epi32(
@@ -151,8 +151,8 @@ static void multiply_lone_unit(const fm_product *p, const real *weights) {
         const real *inputs = (const real *)p->a + i * p->a_row_stride;
         vec sums = splat(0);
         for (size_t j = 0; j < p->depth; j += LANES)
-            sums = multiply_add(load_first(inputs + j, p->depth - j),
-                                load_first(weights + j, p->depth - j), sums);
+            sums = multiply_add(load_partly(inputs + j, p->depth - j),
+                                load_partly(weights + j, p->depth - j), sums);
         const vec sum = {sum_lanes(sums) + *(const real *)p->bias};
         store((real *)p->out + i * p->out_stride,
               p->last_step == FM_STORE_POSITIVE ? vec_max(splat(0), sum) : sum);

@@ -62,7 +62,7 @@ FM_INLINE vec fold(vec a, vec b, int distance) {
 }
 
 /* Lane u of the result is the sum of the lanes of sums[u], for a constant count up to 4. */
-FM_INLINE vec sum_each(const vec *sums, const int count) {
+FM_INLINE vec sum_each_vector(const vec *sums, const int count) {
     vec total = fold(sums[0], sums[1 % count], 1);
     if (LANES > 2) total = fold(total, fold(sums[2 % count], sums[3 % count], 1), 2);
     UNROLL for (int distance = 4; distance < LANES; distance *= 2) total +=
@@ -103,7 +103,7 @@ FM_INLINE void score_tile(const scoring *s, size_t row, size_t unit, const int n
     if (j < s->n) add_columns(s, sums, row, unit, j, (int)(s->n % LANES), n_rows, n_units, how);
     const vec intercepts = read_values(s->intercepts, unit, n_units, AS_STORED);
     UNROLL for (int r = 0; r < n_rows; r++) {
-        const vec scores = sum_each(sums[r], n_units) + intercepts;
+        const vec scores = sum_each_vector(sums[r], n_units) + intercepts;
         memcpy(s->out + (row + r) * s->n_units + unit, &scores, n_units * sizeof(real));
     }
 }

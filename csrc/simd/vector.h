@@ -69,7 +69,7 @@ FM_INLINE vec load(const real *from) { return *(const loose_vec *)from; }
 FM_INLINE void store(real *to, vec value) { *(loose_vec *)to = value; }
 
 /* The first `count` values, or a whole vector of them, with zeros for the rest. */
-FM_INLINE vec load_first(const real *from, size_t count) {
+FM_INLINE vec load_partly(const real *from, size_t count) {
     if (count >= LANES) return load(from);
 #if VECTOR_BYTES == 64
     return NATIVE(maskz_loadu)((1u << count) - 1, from);

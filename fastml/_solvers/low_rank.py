@@ -64,7 +64,9 @@ class LowRank:
             coef = InteriorPoint(self.smo.max_iter).solve(features, linear, cold, budget).coef
             if budget.timed_out or not np.isfinite(coef).all():
                 return start
-            smo = replace(self.smo, max_iter=start.n_iter[0] + self.n_iterations, precision="float64")
+            smo = replace(
+                self.smo, max_iter=start.n_iter[0] + self.n_iterations, precision="float64"
+            )
             found = smo.solve(
                 rows, problem, start._replace(coef=coef, noise=start.noise + np.inf), budget
             )
