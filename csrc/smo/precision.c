@@ -11,9 +11,9 @@
 /* This many rows measure the error well enough to bound it, at a multiple of the worst of them. */
 #define SAMPLE_ROWS 128
 #define MEASURED_MARGIN 4
-/* Where the kernel is nearly flat its errors do not cancel, so this many rows are measured even if
- * the bound leaves none in doubt. */
-#define LEAST_SAMPLE_ROWS 12
+/* Equal kernel values round alike, and so do their sums. Such errors do not cancel, so this many
+ * rows of each group are measured even if the bound leaves none in doubt. */
+#define GROUP_SAMPLE_ROWS 8
 /* Float32 is given up after this many verifications, or this many slow rounds that may have
  * been fitting rounding errors of more than this many tolerances. */
 #define MAX_VERIFICATIONS 60
@@ -45,6 +45,11 @@ static void recompute_in_float64(smo_state *s, const int32_t *targets, size_t n_
     fm_scorer_update(&s->scorer, FM_FLOAT64, targets, n_targets, s->changes);
 }
 
+void fm_smo_sample_rows(smo_state *s, const int32_t *rows, size_t count) {
+    for (size_t i = 0; i < count; i += fm_ceil_div(count, GROUP_SAMPLE_ROWS))
+        s->is_sampled[rows[i]] = s->has_sample = true;
+}
+
 /* Queues the active rows that are in doubt, or lowers the target. Returns false if neither is due.
  */
 bool fm_smo_start_verifying(smo_state *s) {
@@ -54,15 +59,19 @@ bool fm_smo_start_verifying(smo_state *s) {
     FOR_FOLDS(s)
         for (size_t row = 0; row < s->n_rows; row++)
             s->largest_weight = FM_MAX(s->largest_weight, fabs(weight_of(s, p, row)));
-    if (!is_first && fm_smo_worst_gap(s) <= tol) return false;
+    if (is_first) fm_smo_sample_rows(s, s->active, s->n_active);
+    /* The groups that come back wait for each other, since every verification reads all sources. */
+    const bool takes_sample = s->has_sample && (is_first || s->depth == 0);
+    if (!takes_sample && fm_smo_worst_gap(s) <= tol) return false;
+    s->has_sample &= !takes_sample;
     double largest_tolerated = 0;
-    const size_t sample_stride = fm_ceil_div(s->n_active, LEAST_SAMPLE_ROWS);
     for (size_t i = 0; i < s->n_active; i++) {
         size_t row = (size_t)s->active[i];
         double error = fm_smo_score_error(s, row);
         bool in_doubt = violates(s, row, 2 * error); /* its partner may be as far off */
-        if (is_first ? in_doubt || i % sample_stride == 0
-                     : in_doubt && error > TOLERATED_SHARE * tol)
+        const bool is_sampled = takes_sample && s->is_sampled[row];
+        s->is_sampled[row] &= !takes_sample;
+        if (is_sampled || (in_doubt && (is_first || error > TOLERATED_SHARE * tol)))
             s->targets[s->n_verifying++] = (int32_t)row;
         else if (in_doubt) largest_tolerated = FM_MAX(largest_tolerated, error);
     }

@@ -55,7 +55,7 @@ bool fm_smo_shrink(smo_state *s) {
     return true;
 }
 
-void fm_smo_unshrink(smo_state *s) {
+size_t fm_smo_unshrink(smo_state *s) {
     assert(s->depth > 0);
     s->snapshots_used -= s->n_active * s->n_folds;
     s->depth--;
@@ -73,4 +73,5 @@ void fm_smo_unshrink(smo_state *s) {
     }
     fm_smo_activate(s, s->scorer.dtype);
     fm_scorer_update(&s->scorer, s->scorer.dtype, s->targets, n_targets, s->changes);
+    return n_targets;
 }

@@ -60,6 +60,7 @@ static void allocate(smo_state *s) {
     s->members = fm_empty(memory, largest_set(s), sizeof(int32_t));
     s->is_member = FM_NEW(memory, uint8_t, s->n_variables);
     s->squared_moves_when_verified = FM_NEW(memory, double, n);
+    s->is_sampled = FM_NEW(memory, uint8_t, n);
     s->unverified_scores = fm_empty(memory, n * m, sizeof(double));
     if (s->n_rows >= 2 * MIN_PART_ROWS)
         s->survivors = fm_empty(memory, s->n_variables, 2 * sizeof(candidate));
@@ -215,7 +216,7 @@ static fm_status step(void *state) {
     const bool has_succeeded = s->stop_reason == FM_RUNNING;
     if (has_succeeded && fm_smo_start_verifying(s)) return FM_RUNNING;
     if (s->depth) {
-        fm_smo_unshrink(s);
+        fm_smo_sample_rows(s, s->targets, fm_smo_unshrink(s));
         return FM_RUNNING;
     }
     const double finest = resolution(s);

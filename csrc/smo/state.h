@@ -91,6 +91,8 @@ typedef struct {
     double target; /* the gap to reach: the tolerance, less room for that error */
     double *squared_moves_when_verified, *unverified_scores;
     size_t n_verifying, n_verifications, n_imprecise_rounds;
+    uint8_t *is_sampled; /* its error is to be measured, even if the bound leaves it in no doubt */
+    bool has_sample;
 
     double first_gap;
 
@@ -276,9 +278,12 @@ const candidate *fm_smo_next_block(smo_state *s, size_t *count);
 /* shrinking.c */
 void fm_smo_activate(smo_state *s, fm_dtype dtype);
 bool fm_smo_shrink(smo_state *s);
-void fm_smo_unshrink(smo_state *s);
+/* Lists the rows that come back in `targets`, and returns their number. */
+size_t fm_smo_unshrink(smo_state *s);
 
 /* precision.c */
+/* Picks a few of these rows, whose scores have had the same updates, to measure their error. */
+void fm_smo_sample_rows(smo_state *s, const int32_t *rows, size_t count);
 bool fm_smo_start_verifying(smo_state *s);
 void fm_smo_end_verifying(smo_state *s);
 /* Puts back the scores that a verification under way has cleared. */

@@ -51,6 +51,8 @@ MIN_SKIPPED_SHARE = 0.5
 FLOAT32_ROUNDING = 2.0**-24
 # What 16-bit integers add to the error of a product of unit rows, in roundings of float32.
 _QUANTISED_ERROR = 200
+# A kernel that varies by less than this share of its values is a few steps in float32.
+_FLAT = 1e-4
 # In multiply-adds: the work between two chances to stop.
 BLOCK_COST = 2e9
 _TABLE_ROWS = 96
@@ -165,9 +167,11 @@ def float32_error(kernel: Kernel, points: _core.KernelRows, X: Matrix) -> float:
         # Far rows are right in float32 too, but slow.
         if np.count_nonzero(points.norms > _core.FAR_NORM_IN_FLOAT32) > len(points.norms) / 10:
             return np.inf
+        if 2 * np.count_nonzero(points.norms < _FLAT) > len(points.norms):
+            return np.inf
         return FLOAT32_ROUNDING * (2 + sum_growth * typical_norm(kernel, points))
     argument = largest + abs(kernel.coef0)
-    if argument < 1e-10:
+    if argument < 1e-10 or largest < _FLAT * argument:
         return np.inf
     value, slope = FUNCTIONS[kernel.function].bounds(argument, kernel.degree)
     return FLOAT32_ROUNDING * (2 * value + sum_growth * argument * slope)

@@ -45,6 +45,18 @@ def test_a_kernel_that_is_flat_in_float32_reaches_its_optimum(kernel, gamma):
     judged(SVC(kernel=kernel, gamma=gamma, coef0=1, C=5000, class_weight="balanced"), X, y)
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_two_flat_clusters_reach_their_optimum(seed):
+    rng = np.random.default_rng(seed)
+    X = np.c_[np.arange(2000) % 2 * 0.1, 1e-4 * rng.lognormal(size=2000)]
+    y = np.log(X[:, 1] * 1e4) + rng.normal(size=2000) > 0
+    judged(SVC(gamma=0.1, C=17_399, class_weight="balanced"), X, y)
+
+
+def test_balancing_the_coefficients_keeps_them_true_to_the_weights():
+    assert outcome_of(draw_case(940214252)).verdict != "wrong"
+
+
 HINGES = pytest.mark.parametrize(
     "model", [SVC(kernel="linear"), LinearSVC(loss="hinge")], indirect=True, ids=["SVC", "Linear"]
 )
