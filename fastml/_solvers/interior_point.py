@@ -11,7 +11,7 @@ from scipy.linalg.lapack import dtpqrt
 from fastml._budget import Budget
 from fastml._solvers.central_path import Point, central_path, cholesky, purified
 from fastml._solvers.crammer_singer import JointPieces, certified, joint_coef
-from fastml._solvers.linear import LinearSolver
+from fastml._solvers.linear import LinearSolver, disagreement
 from fastml._solvers.problems import (
     LARGEST_PLAIN_SCORE,
     Loss,
@@ -172,11 +172,7 @@ def _with_kkt_violation(rows: Rows, problem: Problems, solution: Solutions) -> S
     signs, _, costs = problem.terms
     beyond, sizes = beyond_margin(problem, solution), signs * problem.per_term(coef)
     too_far = beyond.max(initial=0, where=sizes < costs), -beyond.min(initial=0, where=sizes > 0)
-    # The coefficients have to give the same scores as the weights do, up to their sum's rounding.
-    mismatch = weights - rows.combined(problem.starts, problem.listed_rows, coef)[0]
-    lengths = rows.lengths[problem.rows]
-    rounding = 4 * _EPSILON * lengths * (np.abs(coef) @ lengths)
-    apart = (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
+    mismatch, apart = disagreement(rows, problem, solution)
     total = (objective.nu or 0) * problem.costs.sum() * (objective.loss is Loss.ONE_CLASS)
     is_balanced = abs(coef.sum() - total) <= 1e-11 * np.abs(coef).sum()
     violation = (

@@ -29,7 +29,16 @@ def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
     return sparse.vstack([sparse.csr_array(X.T), *ones], "csr", np.float64)
 
 
-def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
+def disagreement(rows: Rows, problem: Problems, solution: Solutions) -> tuple[Array, float]:
+    """The weights less those that the coefficients give, and what that changes in a score beyond
+    the rounding of their sum."""
+    combined = rows.combined(problem.starts, problem.listed_rows, solution.coef)
+    mismatch, lengths = solution.weights[0] - combined[0], rows.lengths[problem.rows]
+    rounding = 4 * np.finfo(np.float64).eps * lengths * (np.abs(solution.coef) @ lengths)
+    return mismatch, (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
+
+
+def _balanced(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions:
     """Makes the coefficients of converged solutions sum to 0, by moving those on the margin."""
     is_solved, (lower, upper) = solutions.are(Status.CONVERGED), problems.bounds
     reach = problems.spread(np.where(is_solved, problems.tol * problems.units / 2, -1))
@@ -44,7 +53,12 @@ def _balanced(problems: Problems, solutions: Solutions) -> Solutions:
     is_balanced = np.abs(problems.sums(coef)) <= 1e-11 * problems.sums(np.abs(coef))
     exact = measured_with_weights(problems, solutions._replace(coef=coef))
     primal, is_solved = solutions.gap - solutions.objective, is_solved & is_balanced
-    has_moved = problems.sums(coef != solutions.coef) > 0
+    moved, allowed = problems.sums(np.abs(coef - solutions.coef)), problems.tol * problems.units / 2
+    # On a huge row, even a slight move changes the scores that the coefficients give.
+    for number in np.flatnonzero(is_solved & (moved * rows.kernel_bound > allowed))[:, None]:
+        apart = disagreement(rows, problems.take(number), exact.take(problems, number))[1]
+        is_solved[number] = apart <= allowed[number]
+    has_moved = moved > 0
     objective = np.where(is_solved & has_moved, exact.objective, solutions.objective)
     status = np.where(solutions.are(Status.CONVERGED), Status.STALLED, solutions.status)
     return exact._replace(
@@ -160,4 +174,4 @@ class LinearSolver:
         if not objective.shows_dual:
             return solutions
         with np.errstate(over="ignore", invalid="ignore"):
-            return _balanced(problems, solutions)
+            return _balanced(rows, problems, solutions)
