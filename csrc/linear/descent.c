@@ -13,8 +13,8 @@
 #define EARLY_PASSES 60
 #define FALL_PER_CHECK 100
 #define L1_FALL_PER_CHECK 10 /* more of its coordinates come back */
-/* Of the rows' mean squared norm. Smaller balances the classes slowly; larger couples all the rows,
- * which costs more the more of them there are. */
+/* Of the rows' mean curvature in the dual. Smaller balances the classes slowly; larger couples all
+ * the rows, which costs more the more of them there are. */
 #define LEAST_INTERCEPT_SHARE 0.02
 #define MOST_INTERCEPT_SHARE 0.1
 
@@ -39,9 +39,12 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
 double fm_intercept_feature(const fm_fit *fit) {
     if (!fm_has_free_intercept(fit->options))
         return fit->options->fit_intercept ? 1 / fit->options->intercept_penalty : 0;
-    double sum = 0;
-    for (size_t i = 0; i < fit->n_rows; i++) sum += fm_squared_norm(fit, i);
+    double sum = 0, total_cost = 0;
+    for (size_t i = 0; i < fit->n_rows; i++)
+        sum += fm_squared_norm(fit, i), total_cost += fit->problem->costs[i];
     const double n = (double)fit->n_rows;
+    /* At a small cost, a row's curvature is mostly a squared loss's 1 / (2 cost). */
+    if (total_cost > 0) sum = FM_MAX(sum, n * n * fm_softness(fit->options) / total_cost);
     return sum > 0 ? fm_clip(1 / sqrt(n), LEAST_INTERCEPT_SHARE, MOST_INTERCEPT_SHARE) * sum / n
                    : 1;
 }
