@@ -66,7 +66,8 @@ class LeastSquares:
             self.design = self.design.scaled_rows(self.roots)
         self.targets = targets * self.roots[:, None]
         #: Of each column, relative to its spread: its values' rounding, and that of long sums.
-        self.noise = space.rounding + EPSILON * max(X.shape) / 2
+        # A huge constant column is all noise, whose square must not overflow.
+        self.noise = np.minimum(space.rounding, 1e50) + EPSILON * max(X.shape) / 2
         self.can_factor = min(X.shape) ** 2 <= max(_MAX_GRAM_VALUES, X.shape[0] * stored_per_row(X))
 
     def descend(
