@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from numpy import asarray, ascontiguousarray, ndarray  # one row's call feels each look-up in np
 from scipy import sparse
+from scipy.special import log_expit, log_softmax
 from sklearn import get_config
 from sklearn.base import RegressorMixin
 from sklearn.utils.validation import check_is_fitted
@@ -76,6 +77,13 @@ def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int
 
 def _labels(classes: Array, scores: Array, n_threads: int) -> Array:
     return best_classes(scores, classes, 0, n_threads)
+
+
+def log_probabilities(log_odds: Array) -> Array:
+    """From each class's log-odds against the rest. A lone column is the second class's."""
+    if log_odds.shape[1] == 1:
+        return log_expit(log_odds * [-1, 1])
+    return log_softmax(log_expit(log_odds), axis=1)
 
 
 def _checked_sparse(coef: Any) -> Matrix:

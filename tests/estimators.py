@@ -24,6 +24,8 @@ ESTIMATORS = [
     fastml.LocalSVR(),
     fastml.SVCCV(Cs=[1, 10], gammas=[0.1], cv=2),
     fastml.SVRCV(Cs=[1, 10], gammas=[0.1], cv=2),
+    fastml.LinearSVCCV(Cs=[1, 10], cv=2),
+    fastml.LinearSVRCV(Cs=[1, 10], cv=2),
 ]
 
 

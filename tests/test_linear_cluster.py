@@ -231,9 +231,19 @@ def test_a_fit_with_no_time_predicts_the_heavier_class():
 
 def test_what_cannot_be_distributed_is_refused():
     X, y = classification(30, 4, 3)
-    for model in LinearSVC(multi_class="crammer_singer"), LinearSVC("l1"):
+    for model in (
+        LinearSVC(multi_class="crammer_singer"),
+        LinearSVC("l1"),
+        LinearSVC(probability=True),
+    ):
         with pytest.raises(ValueError, match="cannot be distributed"):
             model.fit(blocks(X), y)
+
+
+def test_probabilities_stay_lazy():
+    X, y = classification(30, 4, 3)
+    model = LinearSVC(probability=True).fit(X, y)
+    assert_allclose(model.predict_proba(blocks(X)).compute(), model.predict_proba(X))
 
 
 def assert_refuses_bad_input(model):

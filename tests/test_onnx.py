@@ -80,11 +80,11 @@ def test_what_onnx_cannot_express_is_refused_by_name():
         run_exported(SVC(kernel="precomputed").fit(D @ D.T, Y * 1), D @ D.T)
 
 
-@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@each([SVC(), SVC(kernel="linear"), LinearSVC(), fastml.LinearSVCCV(Cs=[1], standardize=False)])
 @pytest.mark.parametrize("n_classes", [2, 3, 12])
-def test_probabilities_export_beside_the_machine_s_label(kernel, n_classes):
+def test_probabilities_export_beside_the_machine_s_label(model, n_classes):
     X, y = classification(240, 3, n_classes)
-    model = SVC(kernel=kernel, probability=True, random_state=0).fit(X, y)
+    model.set_params(probability=True, random_state=0).fit(X, y)
     X = 5 * samples(100, 3, 7)
     for raw, expected in (False, model.predict_proba(X)), (True, model.decision_function(X)):
         labels, columns = run_exported(model, X, zipmap=False, raw_scores=raw)
@@ -167,6 +167,7 @@ WRAPPERS = {
         SVC(decision_function_shape="ovo"),
         SVC(probability=True, random_state=0),
         fastml.SVCCV(Cs=[1], gammas=[0.3], cv=2, probability=True),
+        LinearSVC(probability=True),
     ]
 )
 @pytest.mark.parametrize("wrapper", WRAPPERS)

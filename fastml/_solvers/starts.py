@@ -69,6 +69,8 @@ def restarted(solutions: Solutions) -> Solutions:
 
 def start_from_cheaper(cheaper: Problems, solved: Solutions, growth: float) -> Solutions:
     """For the same problems at costs that are `growth` times as large."""
+    if cheaper.objective.n_units > 1:
+        return restarted(solved)
     is_used = solved.coef != 0
     is_bounded = is_used & (np.abs(solved.coef) == cheaper.costs)
     # Coefficients at their bounds grow with C; free ones stay much as they are.

@@ -90,6 +90,8 @@ def _scores_and_columns(g: Graph, X: str, model: Any, needs: Needs) -> tuple[str
         return outputs, outputs
     if isinstance(model, LinearModel):
         scores = _models.linear(g, X, model)
+        if hasattr(model, "predict_proba") and not needs.scores:
+            return scores, _models.linear_probabilities(g, scores, model)
     else:
         values = _models.machine_values(g, X, model)
         scores = _models.machine_scores(g, values, model)

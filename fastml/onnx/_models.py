@@ -45,6 +45,15 @@ def linear(g: Graph, X: str, model: Any) -> str:
     return _both_signs(g, scores) if len(getattr(model, "classes_", ())) == 2 else scores
 
 
+def linear_probabilities(g: Graph, scores: str, model: Any) -> str:
+    """Of two classes, the first has the second's score and log-odds negated."""
+    offsets = model.probB_ * ([-1, 1] if len(model.classes_) == 2 else 1)
+    odds_against = g("Add", g("Mul", scores, model.probA_), offsets)
+    # -log(1 + exp(z)), in a form that cannot overflow.
+    excess = g("Log", g("Add", g("Exp", g("Neg", g("Abs", odds_against))), 1))
+    return g("Softmax", g("Neg", g("Add", g("Max", odds_against, 0), excess)), axis=1)
+
+
 def network(g: Graph, X: str, model: Any) -> str:
     activations = [model.activation] * (len(model.coefs_) - 1) + [model.out_activation_]
     for weights, biases, activation in zip(model.coefs_, model.intercepts_, activations):

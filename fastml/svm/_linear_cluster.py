@@ -12,11 +12,11 @@ from fastml._cluster.partitions import Partitions, ReadTargets, partition
 from fastml._cluster.passes import Pose
 from fastml._cluster.workers import Workers, dask_workers
 from fastml._labels import check_labels, find_classes, require_two_classes, weigh_numbered
-from fastml._solvers.problems import Objective, Status
+from fastml._solvers.problems import Loss, Objective, Status
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_targets
-from fastml.svm._linear_task import Earlier, OneVsRest
+from fastml.svm._linear_task import Earlier, OneVsRest, attributes_of, objective_of
 from fastml.svm._scales import costs_of_rows, level_of
 
 
@@ -109,24 +109,21 @@ def _solve(
         objective[is_unbegun] = gap[is_unbegun] = np.nan
     training.complain(_complaint(machine, solutions))
     coef = weights[:, :-1].copy()
-    vars(machine).update(
-        coef_=coef,
-        intercept_=weights[:, -1] - (coef * shift).sum(1) + level if has_intercept else 0.0,
-        n_iter_=int(n_iter.max()),
-        objective_=objective,
-        duality_gap_=gap,
-        _multipliers=None,
-    )
+    intercepts = (weights[:, -1] - (coef * shift).sum(1) + level) * has_intercept
+    found = attributes_of(newton.objective, coef, intercepts, n_iter, objective, gap)
+    vars(machine).update(found, _multipliers=None)
 
 
-def fit_classes(
+def _fit_classes(
     machine: Any,
     training: Training,
     data: tuple[Data, Data, Data],
     objective: Objective,
     earlier: Earlier | None,
 ) -> None:
-    if machine.multi_class == "crammer_singer":
+    if machine.probability:
+        _refuse("probability=True", "probability=False")
+    if objective.loss is Loss.CRAMMER_SINGER:
         _refuse("multi_class='crammer_singer'", "multi_class='ovr'")
     if objective.is_l1:  # Newton's method alone too often stalls on it
         _refuse("penalty='l1'", "penalty='l2'")
@@ -147,7 +144,7 @@ def fit_classes(
         _solve(machine, training, newton, np.array(heavier), 0.0, earlier)
 
 
-def fit_targets(
+def _fit_targets(
     machine: Any,
     training: Training,
     data: tuple[Data, Data, Data],
@@ -160,3 +157,12 @@ def fit_targets(
         pose = partial(_pose_targets, machine.C, level)
         newton = ClusterNewton(workers, partitions, objective, pose, training)
         _solve(machine, training, newton, np.zeros(1), level, earlier)
+
+
+def fit_on_cluster(
+    machine: Any, training: Training, X: Data, y: Data, sample_weight: Data, earlier: Earlier | None
+) -> None:
+    """Gives the machine its fitted attributes."""
+    objective = objective_of(machine)
+    fit = _fit_targets if objective.loss is Loss.TUBE else _fit_classes
+    fit(machine, training, (X, y, sample_weight), objective, earlier)

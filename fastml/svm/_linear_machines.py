@@ -1,32 +1,39 @@
 """The linear support vector machines."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from fastml._callbacks import with_callbacks
 from fastml._cluster import is_dask
 from fastml._cluster.prediction import lazily, scored
-from fastml._labels import weigh_classes
-from fastml._linear import LinearClassifier, LinearModel, LinearRegressor
-from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, one_of
-from fastml._solvers.problems import Loss, Objective
-from fastml._solvers.routes import Options
+from fastml._linear import LinearClassifier, LinearModel, LinearRegressor, log_probabilities
+from fastml._parameters import BOOLEAN, CLASS_WEIGHT, NON_NEGATIVE, one_of
 from fastml._training import Training
-from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
-from fastml._validation import check_samples, check_targets, check_weights, seed_from
-from fastml.svm._figures import margins_of
-from fastml.svm._linear_cluster import fit_classes, fit_targets
-from fastml.svm._linear_task import Earlier, OneVsRest, fit_linear
+from fastml._typing import Array, ClassWeight, Data, Seed
+from fastml.svm._linear_cluster import fit_on_cluster
+from fastml.svm._linear_fitting import fit_linear_machine
+from fastml.svm._linear_task import Earlier
 from fastml.svm._rules import KERNEL_RULES, LINEAR_RULES
-from fastml.svm._scales import costs_of_rows, level_of
 
-
-def _refuse(combination: str) -> None:
-    raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
+SVC_RULES = LINEAR_RULES | {
+    "penalty": one_of("l2", "l1").means("'l1' sets weights to zero, and needs the squared hinge."),
+    "loss": one_of("squared_hinge", "hinge").means("Of each row's slack."),
+    "multi_class": one_of("ovr", "crammer_singer").means(
+        "Each class against the rest, or one joint problem, which has its own loss and penalty."
+    ),
+    "class_weight": CLASS_WEIGHT,
+    "probability": BOOLEAN.means("Calibrate `predict_proba` on inner folds. It changes no label."),
+}
+SVR_RULES = LINEAR_RULES | {
+    "epsilon": NON_NEGATIVE.means(KERNEL_RULES["epsilon"].meaning),
+    "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive").means(
+        "Of each error beyond `epsilon`."
+    ),
+}
 
 
 class LinearMachine(LinearModel):
@@ -43,47 +50,23 @@ class LinearMachine(LinearModel):
     duality_gap_: Any
     n_iter_: int
 
-    def _objective(self, loss: Loss) -> Objective:
-        return Objective(
-            loss,
-            is_squared=self.loss.startswith("squared"),
-            intercept_scaling=self.intercept_scaling if self.fit_intercept else 0,
-            shows_dual=False,
-        )
+    @with_callbacks
+    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
+        """Fit to X (n_samples, n_features) and the labels or targets y (n_samples,).
 
-    def _earlier(self, level: float = 0.0) -> Earlier | None:
-        if not (self.warm_start and "coef_" in vars(self)):
-            return None
-        coef, intercepts = self._weights()
-        intercepts = (intercepts - level) * self.fit_intercept
-        return Earlier(coef, intercepts, vars(self).get("_multipliers"))
-
-    def _solve(
-        self,
-        training: Training,
-        X: Matrix,
-        objective: Objective,
-        n_problems: int,
-        pose: Callable[[Array], tuple[Array, Array]],
-        level: float = 0.0,
-    ) -> None:
-        """`pose` is as for `fit_linear`, and has subtracted `level` from the targets."""
-        seed = 0 if self.random_state is None else seed_from(self.random_state)
-        options = Options(self.max_iter, dual=self.dual, seed=seed)
-        self.__dict__.update(
-            fit_linear(
-                training,
-                X,
-                objective,
-                options,
-                self.tol,
-                n_problems,
-                pose,
-                self._earlier(level),
-                self.warm_start,
-            )
-        )
-        self.intercept_ += level
+        In `sample_weight` (n_samples,), a row of weight k counts as k rows. A Dask array or frame
+        is fitted where its blocks lie.
+        """
+        with Training(self, (X, y, sample_weight)) as training:
+            state, earlier = self.__dict__, None
+            if self.warm_start and "coef_" in state:
+                coef, intercepts = self._weights()
+                earlier = Earlier(coef, intercepts * self.fit_intercept, state.get("_multipliers"))
+            for name in ("probA_", "probB_"):
+                state.pop(name, None)
+            fit = fit_on_cluster if is_dask(X) else fit_linear_machine
+            fit(self, training, X, y, sample_weight, earlier)
+        return self
 
 
 class LinearSVC(LinearClassifier, LinearMachine):
@@ -104,6 +87,8 @@ class LinearSVC(LinearClassifier, LinearMachine):
         two classes or for 'crammer_singer', else one for each class.
     margin_ : ndarray of shape (1,) or (n_classes,)
         ``1 / |w|``, where w includes a penalised intercept's weight.
+    probA_, probB_ : ndarray of shape (1,) or (n_classes,)
+        With `probability`, a score s gives its class ``1 / (1 + exp(probA_ * s + probB_))``.
     n_iter_ : int
     n_features_in_, feature_names_in_
         The columns of X, and their names if it had any.
@@ -116,17 +101,11 @@ class LinearSVC(LinearClassifier, LinearMachine):
     [0, 1]
     """
 
-    _rules = LINEAR_RULES | {
-        "penalty": one_of("l2", "l1").means(
-            "'l1' sets weights to zero, and needs the squared hinge."
-        ),
-        "loss": one_of("squared_hinge", "hinge").means("Of each row's slack."),
-        "multi_class": one_of("ovr", "crammer_singer").means(
-            "Each class against the rest, or one joint problem, which has its own loss and penalty."
-        ),
-        "class_weight": CLASS_WEIGHT,
-    }
+    _rules = SVC_RULES
 
+    probability = False  # for models that were saved without it
+    probA_: Array
+    probB_: Array
     penalty: str
     multi_class: str
     class_weight: ClassWeight
@@ -143,6 +122,7 @@ class LinearSVC(LinearClassifier, LinearMachine):
         fit_intercept: bool = True,
         intercept_scaling: float | None = None,
         class_weight: ClassWeight = None,
+        probability: bool = False,
         verbose: int = 0,
         random_state: Seed = None,
         max_iter: int = 1000,
@@ -151,25 +131,6 @@ class LinearSVC(LinearClassifier, LinearMachine):
         n_jobs: int | None = None,
     ) -> None:
         self._keep_parameters(locals())
-
-    @with_callbacks
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit to X (n_samples, n_features) and the labels y (n_samples,).
-
-        In `sample_weight` (n_samples,), a row of weight k counts as k rows. A Dask array or frame
-        is fitted where its blocks lie.
-        """
-        with Training(self, (X, y, sample_weight)) as training:
-            self._check_combination()
-            objective = self._objective(Loss.HINGE)._replace(is_l1=self.penalty == "l1")
-            if is_dask(X):
-                fit_classes(self, training, (X, y, sample_weight), objective, self._earlier())
-            else:
-                self._fit_in_memory(training, X, y, sample_weight, objective)
-            intercept_weights = self.intercept_ / (self.intercept_scaling or np.inf)
-            squared_norms = np.einsum("ij,ij->i", self.coef_, self.coef_)
-            self.margin_ = margins_of(squared_norms + intercept_weights**2)
-        return self
 
     def decision_function(self, X: Data) -> Array:
         """Scores (n_samples, n_classes); for two classes (n_samples,), positive for the second.
@@ -189,41 +150,18 @@ class LinearSVC(LinearClassifier, LinearMachine):
             return scored(accuracy_score, y, self.predict(X), sample_weight)
         return super().score(X, y, sample_weight)
 
-    def _check_combination(self) -> None:
-        if self.multi_class == "crammer_singer":
-            return
-        if self.penalty == "l1" and self.loss == "hinge":
-            _refuse("penalty='l1' and loss='hinge'")
-        if self.dual != "auto" and self.dual and self.penalty == "l1":
-            _refuse("penalty='l1' and dual=True")
-        if not self.dual and self.loss == "hinge":
-            _refuse("loss='hinge' and dual=False")
+    @available_if(lambda self: self.probability)
+    def predict_proba(self, X: Data) -> Array:
+        """Calibrated probabilities (n_samples, n_classes). The likeliest need not be the label."""
+        return np.exp(self.predict_log_proba(X))
 
-    def _fit_in_memory(
-        self, training: Training, X: Data, y: Data, sample_weight: Data, objective: Objective
-    ) -> None:
-        X = check_samples(self, X, training.n_threads, reset=True)
-        weights = check_weights(sample_weight, X.shape[0])
-        self.classes_, factors, labels = weigh_classes(y, X.shape[0], weights, self.class_weight)
-        costs = costs_of_rows(self.C, weights, X.shape[0])
-        if weights is not None or self.class_weight is not None:
-            costs = costs * (labels >= 0)
-        if self.multi_class == "crammer_singer":
-            self._fit_jointly(training, X, np.maximum(labels, 0), costs * factors[labels])
-        else:
-            each = OneVsRest(factors)
-            pose = partial(each.pose, labels, costs, n_threads=training.n_threads)
-            self._solve(training, X, objective, each.n_problems, pose)
-
-    def _fit_jointly(self, training: Training, X: Matrix, labels: Array, costs: Array) -> None:
-        hinge = self._objective(Loss.HINGE)._replace(is_squared=False)
-        if len(self.classes_) > 2:
-            joint = hinge._replace(loss=Loss.CRAMMER_SINGER, n_units=len(self.classes_))
-            self._solve(training, X, joint, 1, lambda _: (1.0 * labels, costs))
-        else:
-            # The two classes' weights are opposite; their difference is a hinge machine at 2 C.
-            self._solve(training, X, hinge, 1, lambda _: (2.0 * labels - 1, 2 * costs))
-            self.objective_ /= 2
+    @available_if(lambda self: self.probability)
+    def predict_log_proba(self, X: Data) -> Array:
+        """The logarithm of `predict_proba`; lazy for a Dask array or frame."""
+        check_is_fitted(self, "probA_", msg="%(name)s has not been fitted with probability=True.")
+        if is_dask(X):
+            return lazily(self, "predict_log_proba", X)
+        return log_probabilities(-(self.probA_ * self._scores(X) + self.probB_))
 
 
 class LinearSVR(LinearRegressor, LinearMachine):
@@ -251,12 +189,7 @@ class LinearSVR(LinearRegressor, LinearMachine):
     array([2.])
     """
 
-    _rules = LINEAR_RULES | {
-        "epsilon": NON_NEGATIVE.means(KERNEL_RULES["epsilon"].meaning),
-        "loss": one_of("epsilon_insensitive", "squared_epsilon_insensitive").means(
-            "Of each error beyond `epsilon`."
-        ),
-    }
+    _rules = SVR_RULES
 
     epsilon: float
 
@@ -279,25 +212,6 @@ class LinearSVR(LinearRegressor, LinearMachine):
     ) -> None:
         self._keep_parameters(locals())
 
-    @with_callbacks
-    def fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Fit to X (n_samples, n_features) and the targets y (n_samples,).
-
-        In `sample_weight` (n_samples,), a row of weight k counts as k rows. A Dask array or frame
-        is fitted where its blocks lie.
-        """
-        with Training(self, (X, y, sample_weight)) as training:
-            if not self.dual and self.loss == "epsilon_insensitive":
-                _refuse("loss='epsilon_insensitive' and dual=False")
-            objective = self._objective(Loss.TUBE)._replace(epsilon=self.epsilon)
-            if is_dask(X):
-                fit_targets(self, training, (X, y, sample_weight), objective, self._earlier())
-            else:
-                self._fit_in_memory(training, X, y, sample_weight, objective)
-            self.coef_ = self.coef_[0]
-            self.objective_, self.duality_gap_ = self.objective_.item(), self.duality_gap_.item()
-        return self
-
     def predict(self, X: Data) -> Array:
         """X @ coef_ + intercept_, (n_samples,); lazy for a Dask array or frame."""
         return lazily(self, "predict", X) if is_dask(X) else super().predict(X)
@@ -307,13 +221,3 @@ class LinearSVR(LinearRegressor, LinearMachine):
         if is_dask(X):
             return scored(r2_score, y, self.predict(X), sample_weight)
         return super().score(X, y, sample_weight)
-
-    def _fit_in_memory(
-        self, training: Training, X: Data, y: Data, sample_weight: Data, objective: Objective
-    ) -> None:
-        X = check_samples(self, X, training.n_threads, reset=True)
-        y = check_targets(y, X.shape[0], multi_output=False)
-        weights = check_weights(sample_weight, len(y))
-        costs = costs_of_rows(self.C, weights, len(y))
-        level = level_of(y, weights) if objective.intercept_scaling is None else 0.0
-        self._solve(training, X, objective, 1, lambda _: (y - level, costs), level)

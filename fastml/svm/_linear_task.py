@@ -1,19 +1,23 @@
 """The steps of fitting a linear machine: pose its problems, solve them, and keep the solutions."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fastml import _core
+from fastml._budget import Budget
+from fastml._labels import weigh_classes
 from fastml._solvers import driver
 from fastml._solvers.kernels import LINEAR
-from fastml._solvers.problems import Objective, Problems
+from fastml._solvers.problems import Loss, Objective, Problems, Solutions
 from fastml._solvers.routes import Options
 from fastml._solvers.starts import cold_start, warm_start
 from fastml._statistics import dense
-from fastml._training import Training
-from fastml._typing import Array, Matrix
+from fastml._typing import Array, Data, Matrix
+from fastml._validation import check_targets, seed_from
+from fastml.svm._figures import margins_of
+from fastml.svm._scales import costs_of_rows, level_of
 
 # Problems are solved in batches of at most about this many rows, which bounds their memory.
 _BATCH_ROWS = 1 << 22
@@ -52,6 +56,57 @@ class OneVsRest(NamedTuple):
         return signs, costs * _core.looked_up(shares, labels, n_threads)
 
 
+class Solved(NamedTuple):
+    numbers: Array
+    problems: Problems
+    solutions: Solutions
+
+
+def _refuse(combination: str) -> None:
+    raise ValueError(f"Unsupported set of arguments: {combination} cannot be combined.")
+
+
+def objective_of(machine: Any) -> Objective:
+    """Of a LinearSVC or a LinearSVR. It refuses what LIBLINEAR has no solver for."""
+    scaling = machine.intercept_scaling if machine.fit_intercept else 0
+    plain = Objective(Loss.HINGE, intercept_scaling=scaling, shows_dual=False)
+    if getattr(machine, "multi_class", None) == "crammer_singer":
+        return plain._replace(loss=Loss.CRAMMER_SINGER)
+    is_squared, is_l1 = machine.loss.startswith("squared"), getattr(machine, "penalty", "") == "l1"
+    if is_l1 and not is_squared:
+        _refuse("penalty='l1' and loss='hinge'")
+    if is_l1 and machine.dual != "auto" and machine.dual:
+        _refuse("penalty='l1' and dual=True")
+    if not (machine.dual or is_squared):
+        _refuse(f"loss={machine.loss!r} and dual=False")
+    if machine.loss.endswith("hinge"):
+        return plain._replace(is_squared=is_squared, is_l1=is_l1)
+    return plain._replace(loss=Loss.TUBE, epsilon=machine.epsilon, is_squared=is_squared)
+
+
+def attributes_of(
+    objective: Objective, coef: Array, intercepts: Array, n_iter: Array, primal: Array, gap: Array
+) -> dict[str, Any]:
+    """For a row of `coef` for each unit, and each problem's objective and relative gap."""
+    scaling = objective.intercept_scaling
+    attributes = {"intercept_": 0.0 if scaling == 0 else intercepts, "n_iter_": int(n_iter.max())}
+    if objective.loss is Loss.TUBE:
+        return attributes | {
+            "coef_": coef[0],
+            "objective_": primal.item(),
+            "duality_gap_": gap.item(),
+        }
+    margins = margins_of(
+        np.einsum("ij,ij->i", coef, coef) + (intercepts / (scaling or np.inf)) ** 2
+    )
+    return attributes | {
+        "coef_": coef,
+        "objective_": primal,
+        "duality_gap_": gap,
+        "margin_": margins,
+    }
+
+
 def _earlier_coef(
     earlier: Earlier, numbers: Array, problems: Problems, shape: tuple[int, ...]
 ) -> Array | None:
@@ -67,59 +122,94 @@ def _earlier_coef(
     return (multipliers.T * problems.costs).T.copy()
 
 
-def fit_linear(
-    training: Training,
-    X: Matrix,
-    objective: Objective,
-    options: Options,
-    tol: float,
-    n_problems: int,
-    pose: Callable[[Array], tuple[Array, Array]],
-    earlier: Earlier | None,
-    keeps_multipliers: bool,
-) -> dict[str, Any]:
-    """The fitted attributes. `pose` gives the targets and the costs (n_numbers, n_rows) of the
-    problems with the given numbers."""
-    rows, n_rows = driver.lay_out(X, LINEAR, objective, options, training.n_threads), X.shape[0]
-    n_units, size = objective.n_units, max(training.n_threads, _BATCH_ROWS // n_rows)
-    if earlier is not None and earlier.coef.shape != (n_problems * n_units, X.shape[1]):
-        earlier = None
-    coef, intercepts = np.zeros((n_problems * n_units, X.shape[1])), np.zeros(n_problems * n_units)
-    (n_iter, dual, gap), multipliers = np.zeros((3, n_problems)), []
-    worst = driver.NO_SHORTFALL
-    for first in range(0, n_problems, size):
-        numbers = np.arange(first, min(first + size, n_problems))
-        units = slice(first * n_units, (first + size) * n_units)
-        targets, costs = (each.ravel() for each in pose(numbers))
-        starts = n_rows * np.arange(len(numbers) + 1)
-        problems = Problems(objective, starts, None, targets, costs, tol, np.ones(len(numbers)))
-        start = cold_start(rows, problems)
-        if earlier is not None:
-            model = rows.inwards(earlier.coef[units], earlier.intercepts[units])
-            start = warm_start(
-                rows, problems, _earlier_coef(earlier, numbers, problems, start.coef.shape), model
-            )
-        solutions = driver.solve(rows, problems, start, training, options)
-        weights, intercepts[units] = rows.outwards(solutions.weights, solutions.intercepts)
-        coef[units] = dense(weights)
-        n_iter[numbers], dual[numbers], gap[numbers] = (
-            solutions.n_iter,
-            solutions.objective,
-            solutions.gap,
+class LinearTask:
+    """A linear machine's checked rows and its targets, ready to be solved at any C."""
+
+    def __init__(
+        self, machine: Any, X: Matrix, y: Data, weights: Array | None, n_threads: int
+    ) -> None:
+        self.X, self.weights, self.tol = X, weights, machine.tol
+        self.objective, self.level, self.n_problems = objective_of(machine), 0.0, 1
+        #: The problems that are solved have this many times the machine's own objective.
+        self.stretch = 1
+        if self.objective.loss is Loss.TUBE:
+            self.y = check_targets(y, X.shape[0], multi_output=False)
+            if self.objective.intercept_scaling is None:
+                self.level = level_of(self.y, weights)
+        else:
+            self._take_classes(y, machine.class_weight)
+        seed = 0 if machine.random_state is None else seed_from(machine.random_state)
+        self.options = Options(machine.max_iter, dual=machine.dual, seed=seed)
+        self.rows = driver.lay_out(X, LINEAR, self.objective, self.options, n_threads)
+        self.shape = self.n_problems * self.objective.n_units, X.shape[1]
+
+    def _take_classes(self, y: Data, class_weight: Any) -> None:
+        self.classes, factors, self.labels = weigh_classes(
+            y, self.X.shape[0], self.weights, class_weight
         )
-        worst = max(
-            worst,
-            driver.shortfall(rows, problems, solutions, options),
-            key=lambda each: each.distance,
+        self.each, self.may_drop_rows = OneVsRest(factors), class_weight is not None
+        if self.objective.loss is Loss.HINGE:
+            self.n_problems = self.each.n_problems
+        elif len(self.classes) > 2:
+            self.objective = self.objective._replace(n_units=len(self.classes))
+        else:  # the two classes' weights are opposite, and their difference a hinge machine at 2 C
+            self.objective, self.stretch = self.objective._replace(loss=Loss.HINGE), 2
+
+    def _targets_and_costs(self, costs: Array, numbers: Array) -> tuple[Array, Array]:
+        if self.objective.loss is Loss.TUBE:
+            return self.y - self.level, costs
+        if self.weights is not None or self.may_drop_rows:
+            costs = costs * (self.labels >= 0)
+        if self.objective.loss is Loss.CRAMMER_SINGER:
+            return np.maximum(self.labels, 0.0), costs * self.each.factors[self.labels]
+        return self.each.pose(self.labels, costs, numbers, self.rows.n_threads)
+
+    def pose(self, C: float, weights: Array | None) -> Iterator[tuple[Array, Problems]]:
+        n_rows = self.X.shape[0]
+        row_costs = costs_of_rows(self.stretch * C, weights, n_rows)
+        size = max(self.rows.n_threads, _BATCH_ROWS // n_rows)
+        for first in range(0, self.n_problems, size):
+            numbers = np.arange(first, min(first + size, self.n_problems))
+            targets, costs = (each.ravel() for each in self._targets_and_costs(row_costs, numbers))
+            starts, units = n_rows * np.arange(len(numbers) + 1), np.ones(len(numbers))
+            yield numbers, Problems(self.objective, starts, None, targets, costs, self.tol, units)
+
+    def units(self, numbers: Array) -> slice:
+        """The rows of `coef_` that belong to a batch of problems."""
+        return slice(
+            numbers[0] * self.objective.n_units, (numbers[-1] + 1) * self.objective.n_units
         )
-        if keeps_multipliers:
-            multipliers += np.split((solutions.coef.T / np.where(costs, costs, 1)).T, len(numbers))
-    training.complain(worst.complaint)
-    return {
-        "coef_": coef,
-        "intercept_": 0.0 if objective.intercept_scaling == 0 else intercepts,
-        "n_iter_": int(n_iter.max()),
-        "objective_": gap - dual,
-        "duality_gap_": gap / (gap - dual + 1e-300),
-        "_multipliers": multipliers or None,
-    }
+
+    def start_from(self, earlier: Earlier, numbers: Array, problems: Problems) -> Solutions | None:
+        if earlier.coef.shape != self.shape:
+            return None
+        units, n_units = self.units(numbers), self.objective.n_units
+        model = self.rows.inwards(earlier.coef[units], earlier.intercepts[units] - self.level)
+        shape = problems.costs.shape + (n_units,) * (n_units > 1)
+        return warm_start(
+            self.rows, problems, _earlier_coef(earlier, numbers, problems, shape), model
+        )
+
+    def solve(
+        self, numbers: Array, problems: Problems, start: Solutions | None, budget: Budget
+    ) -> Solved:
+        start = start or cold_start(self.rows, problems)
+        return Solved(
+            numbers, problems, driver.solve(self.rows, problems, start, budget, self.options)
+        )
+
+    def complaint(self, solved: Solved) -> driver.Shortfall:
+        return driver.shortfall(self.rows, solved.problems, solved.solutions, self.options)
+
+    def keep(self, C: float, batches: Iterable[Solved]) -> dict[str, Any]:
+        """The fitted attributes."""
+        coef, intercepts = np.zeros(self.shape), np.zeros(self.shape[0])
+        n_iter, dual, gap = figures = np.zeros((3, self.n_problems))
+        for numbers, _, solutions in batches:
+            units = self.units(numbers)
+            weights, intercepts[units] = self.rows.outwards(solutions.weights, solutions.intercepts)
+            coef[units] = dense(weights)
+            figures[:, numbers] = solutions.n_iter, solutions.objective, solutions.gap
+        primal, gap = (gap - dual) / self.stretch, gap / (gap - dual + 1e-300)
+        found = attributes_of(self.objective, coef, intercepts + self.level, n_iter, primal, gap)
+        return found if self.objective.loss is Loss.TUBE else found | {"classes_": self.classes}

@@ -72,7 +72,7 @@ LINEAR_RULES = COMMON | {
     ),
     "max_iter": integer(0).means("The most Newton steps and passes of descent, for each problem."),
     "random_state": RANDOM_STATE.means(
-        "Seeds the order of coordinate descent. None is a fixed order."
+        "Seeds the order of coordinate descent, and any inner folds. None is a fixed seed."
     ),
     "warm_start": BOOLEAN.means(
         "Start from the last solution. The model then keeps a value for each row."

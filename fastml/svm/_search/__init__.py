@@ -6,22 +6,20 @@ They are defined here because saved models name them by this module.
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.utils.metaestimators import available_if
 
 from fastml._solvers.problems import LARGEST_PLAIN_SCORE
-from fastml._statistics import column_mean_and_variance
-from fastml._typing import Array, ClassWeight, Data, Seed
+from fastml._typing import ClassWeight, Seed
 from fastml.svm._classifiers import SVC
 from fastml.svm._machine import KernelName, Precision
 from fastml.svm._one_against_one import ScoreShape
 from fastml.svm._regressors import SVR
-from fastml.svm._search.base import Search, refits
+from fastml.svm._search.base import Search
+from fastml.svm._search.kinds import ClassifierSearch, RegressorSearch
 
 __all__ = ["SVCCV", "SVRCV", "Search"]
 
 
-class SVCCV(ClassifierMixin, Search):
+class SVCCV(ClassifierSearch):
     """An `SVC` that standardises its input and chooses C and gamma by cross-validation.
 
     Inside ``joblib.parallel_config(backend="dask")`` the search spreads over the cluster.
@@ -43,8 +41,6 @@ class SVCCV(ClassifierMixin, Search):
     """
 
     _machine_type = SVC
-    score = Search.score
-    probability: bool
 
     def __init__(
         self,
@@ -75,27 +71,8 @@ class SVCCV(ClassifierMixin, Search):
     ) -> None:
         self._keep_parameters(locals())
 
-    @property
-    def classes_(self) -> Array:
-        return self.best_estimator_.classes_
 
-    @available_if(refits)
-    def decision_function(self, X: Data) -> Array:
-        """The scores of `best_estimator_`."""
-        return self._apply("decision_function", X)
-
-    @available_if(lambda self: self.probability and refits(self))
-    def predict_proba(self, X: Data) -> Array:
-        """The probabilities of `best_estimator_`."""
-        return self._apply("predict_proba", X)
-
-    @available_if(lambda self: self.probability and refits(self))
-    def predict_log_proba(self, X: Data) -> Array:
-        """The logarithm of `predict_proba`."""
-        return self._apply("predict_log_proba", X)
-
-
-class SVRCV(RegressorMixin, Search):
+class SVRCV(RegressorSearch):
     """An `SVR` that standardises its input and chooses C and gamma by cross-validation.
 
     {parameters}
@@ -114,7 +91,6 @@ class SVRCV(RegressorMixin, Search):
     """
 
     _machine_type = SVR
-    score = Search.score
     epsilon: float | Literal["auto"]
 
     def __init__(
@@ -143,9 +119,6 @@ class SVRCV(RegressorMixin, Search):
         verbose: int = False,
     ) -> None:
         self._keep_parameters(locals())
-
-    def _target_scale(self, y: Array, weights: Array | None) -> float:
-        return float(np.sqrt(column_mean_and_variance(y[:, None], weights, 1)[1][0])) or 1.0
 
     def _machine(self, target_scale: float, Cs: list[float]) -> Any:
         # SVR itself scales `tol` down for small targets. For large ones it grows here, though no

@@ -19,10 +19,10 @@ from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix, check_samples, check_weights
-from fastml.svm._fitting import fit_machine
 from fastml.svm._search.folds import Fold, Rows, batches_that_share, count_rows, make_folds
 from fastml.svm._search.grid import NO_AXIS, Axis, Grid, default_Cs, default_gammas, given_axis
 from fastml.svm._search.metadata import Metadata, route, router_for
+from fastml.svm._search.path import fit_once
 from fastml.svm._search.results import Results
 from fastml.svm._search.rules import SEARCH_RULES
 from fastml.svm._search.scoring import LONE_METRIC, Scorer, has_callable, has_several, scorers_for
@@ -264,7 +264,7 @@ class Search(Estimator):
     def _refit(self, training: Training, machine: Any, prepared: Prepared) -> None:
         started = time.perf_counter()
         machine.set_params(**self.best_params_)
-        fit_machine(machine, training, prepared.X, prepared.y, prepared.weights)
+        fit_once(machine, training, prepared.X, prepared.y, prepared.weights)
         self.best_estimator_ = with_machine(prepared.steps, machine)
         self.refit_time_, self.n_iter_ = time.perf_counter() - started, machine.n_iter_
 

@@ -1,6 +1,7 @@
 """Fits a machine at one C after another, each starting from the last one's solution."""
 
 from copy import copy
+from typing import Any
 
 import numpy as np
 
@@ -10,9 +11,26 @@ from fastml._solvers.starts import start_from_cheaper
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_samples
-from fastml.svm._fitting import loss_of
+from fastml.svm._fitting import fit_machine, loss_of
+from fastml.svm._linear_fitting import fit_linear_machine
+from fastml.svm._linear_task import LinearTask
 from fastml.svm._machine import KernelMachine
 from fastml.svm._task import KernelTask, Settings, Solved
+
+
+def fit_once(
+    machine: Any,
+    training: Training,
+    X: Data,
+    y: Data,
+    weights: Array | None,
+    wants_unfinished: bool = True,
+) -> None:
+    """The machine's own `fit`, within the search's time."""
+    if isinstance(machine, KernelMachine):
+        fit_machine(machine, training, X, y, weights, wants_unfinished)
+    else:
+        fit_linear_machine(machine, training, X, y, weights)
 
 
 class Path:
@@ -21,7 +39,7 @@ class Path:
     def __init__(
         self,
         training: Training,
-        machine: KernelMachine,
+        machine: Any,
         X: Data,
         y: Array,
         weights: Array | None,
@@ -29,14 +47,16 @@ class Path:
     ) -> None:
         self.training, self.machine, self.fold_weights = training, machine, fold_weights
         X = check_samples(machine, X, training.n_threads, reset=True)
-        self.task = KernelTask(
-            Settings.of(machine), loss_of(machine), X, y, weights, training.n_threads
+        self.task: Any = (
+            KernelTask(Settings.of(machine), loss_of(machine), X, y, weights, training.n_threads)
+            if isinstance(machine, KernelMachine)
+            else LinearTask(machine, X, y, weights, training.n_threads)
         )
         #: The last C that was solved, and each batch of its problems, with all their folds.
         self.C = 1.0
         self.cheaper: list[tuple[Problems, Solutions]] = []
 
-    def fit(self, C: float) -> list[KernelMachine]:
+    def fit(self, C: float) -> list[Any]:
         """A new machine for each fold, or none if time runs out. C must rise from call to call."""
         cheaper, self.cheaper = self.cheaper, []  # after a failure, the next C starts afresh
         batches: list[Solved] = []
@@ -53,8 +73,9 @@ class Path:
             machine.__dict__.update(
                 self.task.keep(C, (_fold_of(each, fold) for each in batches)), C=C
             )
-            if isinstance(decision := vars(machine)["_model"].decision, KernelDecision):
-                decision.expect_one_use()
+            model = vars(machine).get("_model")
+            if model is not None and isinstance(model.decision, KernelDecision):
+                model.decision.expect_one_use()
         return machines
 
 

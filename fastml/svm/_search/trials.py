@@ -17,10 +17,9 @@ from fastml._lazy import lazy
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import FLOATS, check_targets
-from fastml.svm._fitting import fit_machine
 from fastml.svm._search.folds import Fold, count_rows, rows_at
 from fastml.svm._search.grid import Candidate
-from fastml.svm._search.path import Path
+from fastml.svm._search.path import Path, fit_once
 from fastml.svm._search.scaling import standardised
 from fastml.svm._search.scoring import Scorer, as_number
 from fastml.svm._search.steps import Preparation, Prepared, Steps, transformed, with_machine
@@ -29,7 +28,7 @@ from fastml.svm._search.steps import Preparation, Prepared, Steps, transformed, 
 class Plan(NamedTuple):
     """What all the tasks of a search share, the data apart."""
 
-    machine: Any  # unfitted: an SVC or an SVR
+    machine: Any  # unfitted: a kernel machine or a linear one
     preparation: Preparation
     is_pairwise: bool  # X has a column for each of its rows
     scorers: dict[str, Scorer]
@@ -103,7 +102,7 @@ class _Fitter:
         machine = clone(self.machine).set_params(C=C)
         if self.training.has_time():
             _, X, y, weights = self.rows
-            fit_machine(machine, self.training, X, y, weights, wants_unfinished=False)
+            fit_once(machine, self.training, X, y, weights, wants_unfinished=False)
         return [machine] if self.training.has_time() else []
 
 
