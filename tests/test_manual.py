@@ -203,3 +203,23 @@ def test_credit_approval_names_a_file_s_fault_in_one_line(lines, cause, tmp_path
         (tmp_path / "rows.data").write_text("\n".join(lines), "latin-1")
     with pytest.raises(SystemExit, match=rf"^Cannot read rows.data: .*{cause}.*\Z"):
         run_example("credit_approval.py", monkeypatch, "rows.data")
+
+
+@pytest.mark.parametrize("topics", [["boats", "cakes"], ["boats", "cakes", "stars"]])
+def test_the_text_example_finds_each_topic_s_words(topics, tmp_path, monkeypatch, capsys):
+    rng = np.random.default_rng(0)
+    for topic in topics:
+        (tmp_path / topic).mkdir()
+        vocabulary = [f"{topic}{n}" for n in range(8)] + [f"common{n}" for n in range(12)]
+        for number in range(30):
+            (tmp_path / topic / f"{number}.txt").write_text(" ".join(rng.choice(vocabulary, 30)))
+    run_example("text_classification.py", monkeypatch, tmp_path)
+    printed = capsys.readouterr().out
+    assert printed.count("accuracy 100.0%") == 2
+    for topic in topics:
+        assert re.search(rf"^  {topic}: ({topic}\d(, |$)){{6}}", printed, re.MULTILINE)
+
+
+def test_the_text_example_says_what_a_folder_lacks(tmp_path, monkeypatch):
+    with pytest.raises(SystemExit, match="two or more subfolders"):
+        run_example("text_classification.py", monkeypatch, tmp_path)
