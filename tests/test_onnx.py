@@ -24,6 +24,7 @@ from tests.neural_network.reference import ACTIVATIONS
 from tests.support import D, Y, classification, problem_for, samples, scores
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*max_iter:sklearn.exceptions.ConvergenceWarning")
+SMALL_SEARCH = fastml.SVCCV(Cs=[1], gammas=[0.3], cv=2, standardize=False)
 
 
 def run(exported, X):
@@ -80,7 +81,7 @@ def test_what_onnx_cannot_express_is_refused_by_name():
         run_exported(SVC(kernel="precomputed").fit(D @ D.T, Y * 1), D @ D.T)
 
 
-@each([SVC(), SVC(kernel="linear"), LinearSVC(), fastml.LinearSVCCV(Cs=[1], standardize=False)])
+@each([SVC(), SVC(kernel="linear"), LinearSVC(), fastml.LinearSVCCV(Cs=[1]), SMALL_SEARCH])
 @pytest.mark.parametrize("n_classes", [2, 3, 12])
 def test_probabilities_export_beside_the_machine_s_label(model, n_classes):
     X, y = classification(240, 3, n_classes)

@@ -105,7 +105,9 @@ def _scores_and_columns(g: Graph, X: str, model: Any, needs: Needs) -> tuple[str
 def _convert(scope: Any, operator: Any, container: Any) -> None:
     model, g = operator.raw_operator, Graph(scope, container)
     needs = needs_of_ensemble(scope, model)
-    if isinstance(model, ClassifierMixin) and container.get_options(model).get("raw_scores"):
+    # A search's options reach its machine through the scope alone.
+    options = container.get_options(model) | (scope.get_options(model, fail=False) or {})
+    if options.get("raw_scores"):
         needs = needs._replace(scores=True)
     X = g.cast(operator.inputs[0].full_name, np.float64)
     scores, columns = _scores_and_columns(g, X, model, needs)
