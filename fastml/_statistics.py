@@ -91,7 +91,7 @@ def sparing_shift(mean: Array, variance: Array) -> Array:
 
     Such a column is mostly stored, so shifting it costs little.
     """
-    return np.where(mean**2 > variance, mean, 0)
+    return np.where(np.abs(mean) > np.sqrt(variance), mean, 0)
 
 
 def shifted_sparse(X: Matrix, shift: Array, n_threads: int = 1) -> Matrix:
