@@ -23,6 +23,8 @@ _HEAVY_TAIL = 4
 _MAX_OUTLIER_SIZE = 1000
 # A long tail keeps at most this size, or each step of its weights would swing a regressor.
 _MAX_TAIL_SIZE = 64
+# A code may be somewhat larger, since it is the same in every row that has it.
+_MAX_CODE_SIZE = 300
 # A spread of this many roundings of the centre is none.
 _ROUNDINGS = 4
 # The standard deviation of normal values over their median absolute deviation.
@@ -86,6 +88,7 @@ def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
         tails = _long_tails(rows, moments)
         scales = np.where(moments[3, tails] > _MAX_COLUMN_SIZE, moments[3, tails], 1)
         moments[3, tails] = np.maximum(scales, is_regression * spreads[tails] / _MAX_TAIL_SIZE)
+        moments[3] = np.maximum(moments[3], is_regression * spreads / _MAX_CODE_SIZE)
     return moments
 
 

@@ -168,6 +168,12 @@ def test_a_code_for_missing_values_does_not_hide_its_column(kind):
     assert model.score(coded[~is_missing], y[~is_missing]) > 0.9
 
 
+def test_a_huge_code_does_not_swing_a_regressor():
+    coded = np.column_stack([X[:, 0], np.where(np.arange(600) % 20 == 0, 999_999, X[:, 1])])
+    for seed in range(4):
+        assert MLPRegressor(random_state=seed).fit(coded, X[:, 0]).score(coded, X[:, 0]) > 0.8
+
+
 def test_a_long_tail_is_not_scaled_up_by_its_few_small_values():
     skewed = X[:40, :2].copy()
     skewed[:, 1] = np.pad([0.04, 0.05, 0.08, 34, 117], (0, 35))
