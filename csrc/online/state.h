@@ -19,7 +19,8 @@ typedef struct {
     const fm_simd *simd;
     fm_learner learner;
     record *records;
-    uint64_t seed;
+    uint64_t seed, n_learnt;
+    double *lags; /* the learner gets them when averaging begins */
     size_t n_cols, step_rows, cursor, batch_end;
     enum { LEARNING, APPLYING, EVALUATING } phase;
 } online_state;
@@ -37,6 +38,7 @@ FM_INLINE double *unit_in(const online_state *s, double *array, size_t u) {
 /* epoch_end.c. After the last row of an epoch is learnt, and after the last is evaluated. */
 fm_status fm_online_end_learning(online_state *s);
 fm_status fm_online_end_epoch(online_state *s);
+bool fm_online_record_updates(online_state *s); /* false if memory ran out */
 void fm_online_finish(void *state);
 
 #endif

@@ -5,16 +5,30 @@
 #include "../runtime/matrix.h"
 #include "../runtime/units.h"
 
+/* A step is the rate times the loss's downward slope. With target t and output o: */
 typedef enum {
-    FM_PERCEPTRON_RULE, /* step = rate * target, if target * output <= 0 */
-    FM_DELTA_RULE,      /* step = rate * (target - output) */
-} fm_rule;
+    FM_MISTAKES,      /* the perceptron rule: 1 if t o <= 0, with the slope of a hinge */
+    FM_HINGE,         /* max(0, margin - t o) */
+    FM_SQUARED_ERROR, /* the delta rule: (t - o)^2, with half its slope */
+    FM_LOG_LOSS,      /* log(1 + exp(-t o)) */
+    FM_SHORTFALL,     /* a function of the excess 1 - t o */
+    FM_DISTANCE,      /* a function of the excess |t - o| - margin */
+} fm_loss_kind;
 
-/* The perceptron rule takes `labels`: a unit's target is 1 for its class and -1 for the others. */
+/* A function of an excess e > 0 has the slope min(curvature e, max_slope). One that is `aggressive`
+ * is e itself, and takes the step that would remove e, up to that of max_slope. */
+typedef struct {
+    fm_loss_kind kind;
+    double margin, curvature, max_slope;
+    bool aggressive;
+    bool is_unwatched; /* the value of FM_LOG_LOSS is not needed, and is left at 0 */
+} fm_row_loss;
+
+/* With `labels`, a unit's target is 1 for its class and -1 for the others. */
 typedef struct {
     fm_matrix X;
     const int32_t *labels;
-    const double *targets; /* (n_rows, n_targets), for the delta rule */
+    const double *targets; /* (n_rows, n_targets), if there are no labels */
     size_t n_targets;
     const double *weights;   /* may be NULL */
     const double *max_rates; /* may be NULL: the rate that would just fit each row */
@@ -31,11 +45,11 @@ typedef struct {
     double published_intercept, published_centre_weight;
     double rate, class_weights[2]; /* for targets of -1 and 1 */
     int32_t target;                /* its class, or its column of the targets */
-    double loss, mistakes;         /* weighted mistakes or squared errors; plain mistakes */
+    double loss, mistakes;         /* the weighted loss; the steps of FM_MISTAKES or FM_HINGE */
 } fm_unit;
 
 typedef struct {
-    fm_rule rule;
+    fm_row_loss loss;
     const fm_examples *examples;
     int32_t *order;
     uint64_t *seed;        /* shuffles the order, or is NULL */
@@ -48,17 +62,26 @@ typedef struct {
     double *steps;       /* (batch_size, count) if steps wait for the end of a batch, else NULL */
     size_t batch_start;
 
-    /* Weight decay costs nothing per row: the true weights are `scale` times the stored ones. */
-    double scale, decay;
+    /* A row's rate is its unit's times its pace, clock^-power. The clock counts rows. */
+    double clock, power;
+    double *paces; /* room for those of one call, or NULL if the power is 0 */
+
+    /* Weight decay costs nothing per row: the true weights are `scale` times the stored ones.
+     * The units of a penalised learner share one rate. */
+    double scale, l2;
 
     /* The L1 penalty falls due when a feature next appears (Tsuruoka, Tsujii and Ananiadou, 2009).
      * `l1_paid` is laid out as the weights, or NULL. */
-    double l1_step, l1_owed;
+    double l1, l1_owed;
+    bool l1_on_zeros; /* a zero in a dense row counts as an appearance */
     double *l1_paid;
 
     /* Averaging is lazy too: the sum of all iterates is scale_sum * stored - lags. */
     double scale_sum, n_averaged;
     double *lags; /* laid out as the weights, or NULL */
+
+    /* `scale` and `scale_sum` as they would have been at the last flush, had there been none. */
+    double flushed_scale, flushed_scale_sum;
 
     fm_units published; /* what evaluate_rows scores: the weights that a user would get */
 } fm_learner;
@@ -71,16 +94,21 @@ FM_INLINE void fm_count_iterate(fm_learner *learner) {
     learner->n_averaged++;
 }
 
-/* Applies the outstanding L1 penalty to one weight, stopping at 0. */
-FM_INLINE void fm_pay_l1(const fm_learner *learner, size_t at) {
-    double *weight = &learner->units.weights[at], *paid = &learner->l1_paid[at];
-    double before = *weight * learner->scale, after = before;
-    if (before > 0) after = FM_MAX(0, before - (learner->l1_owed + *paid));
-    if (before < 0) after = FM_MIN(0, before + (learner->l1_owed - *paid));
-    if (after == before) return;
-    *paid += after - before;
-    if (learner->lags) learner->lags[at] += learner->scale_sum * (after - before) / learner->scale;
-    *weight = after / learner->scale;
+/* Applies the outstanding L1 penalty to `count` adjacent weights, stopping at 0. */
+FM_INLINE void fm_pay_l1(const fm_learner *learner, size_t first, size_t count) {
+    double *restrict weights = learner->units.weights + first;
+    double *restrict paid = learner->l1_paid + first;
+    double *restrict lags = learner->lags ? learner->lags + first : NULL;
+    const double scale = learner->scale, owed = learner->l1_owed, scale_sum = learner->scale_sum;
+    const double to_stored = scale > 0 ? 1 / scale : 0;
+    for (size_t k = 0; k < count; k++) {
+        const double before = weights[k] * scale, most = owed + paid[k], least = paid[k] - owed;
+        const double capped = FM_MIN(before, most), due = FM_MAX(capped, least);
+        const double stored = due == before && scale > 0 ? 0 : weights[k] - due * to_stored;
+        paid[k] -= due;
+        if (lags) lags[k] += scale_sum * (stored - weights[k]);
+        weights[k] = stored;
+    }
 }
 
 /* Pays all penalties and resets `scale` and `scale_sum`, so that the weights are as stored and

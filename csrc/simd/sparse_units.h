@@ -43,3 +43,18 @@ static void fetching_dots(fm_row row, fm_row next, const fm_units *units, double
         else fetching_lane_dots(row, next, w, stride, count, dots + u, 1);
     }
 }
+
+/* Adds factor * steps[u] * row to each unit u. `steps` ends with a vector of zeros. */
+static void add_to_units(fm_row row, double factor, const double *steps, double *w, size_t stride,
+                         size_t count) {
+    const size_t last = count - FM_MIN(count, WIDE_LANES);
+    for (size_t e = 0; e < row.count; e++) {
+        const wide x = factor * ((const real *)row.values)[e] - (wide){0};
+        double *now = w + row.columns[e] * stride;
+        const wide end = multiply_add_wide(x, *(const wide *)(steps + last), *(wide *)(now + last));
+        for (size_t u = 0; u < last; u += WIDE_LANES)
+            *(wide *)(now + u) =
+                multiply_add_wide(x, *(const wide *)(steps + u), *(wide *)(now + u));
+        *(wide *)(now + last) = end;
+    }
+}

@@ -7,7 +7,7 @@ import numpy as np
 from fastml._budget import Budget
 from fastml._typing import Array
 from fastml.linear_model._coordinates import Standardised, Statistics
-from fastml.linear_model._epochs import Examples, History, Schedule
+from fastml.linear_model._epochs import SQUARED_ERROR, Examples, History, Schedule
 from fastml.linear_model._least_squares import LeastSquares
 from fastml.linear_model._targets import Levelled, errors_of, losses_of
 
@@ -23,7 +23,7 @@ def automatic_rule(space: Standardised, batch_rows: int, slowing: float = 1.0) -
     # The largest stable rate for a sum of gradients (Ma, Bassily and Belkin, 2018).
     curvature = (batch_rows - 1) * space.largest_curvature() if batch_rows > 1 else 0.0
     rate = _RATE_SHARE / (space.mean_squared_norm * slowing + curvature)
-    return {"rule": "delta", "rate": rate, "batch_size": batch_rows, "averaging": "epoch"}
+    return {"loss": SQUARED_ERROR, "rate": rate, "batch_size": batch_rows, "averaging": "epoch"}
 
 
 def descend_automatically(

@@ -1,17 +1,13 @@
 """The delta rule of Widrow and Hoff: gradient descent on the sum of squared errors."""
 
-from typing import Literal, Self
+from typing import Any, Literal
 
 import numpy as np
-from sklearn.utils import Tags
 
-from fastml._callbacks import with_callbacks
 from fastml._labels import weigh_by_class
-from fastml._linear import LinearRegressor
 from fastml._parameters import CLASS_WEIGHT, NON_NEGATIVE, NONE, POSITIVE, integer, one_of
 from fastml._training import Training
-from fastml._typing import Array, ClassWeight, Data, Seed
-from fastml._validation import check_targets, check_weights
+from fastml._typing import Array, ClassWeight, Seed
 from fastml.linear_model._automatic_rate import STOCHASTIC_EPOCHS, descend_automatically
 from fastml.linear_model._coordinates import Statistics, statistics_of
 from fastml.linear_model._epochs import Examples, History
@@ -21,7 +17,9 @@ from fastml.linear_model._online import (
     Call,
     OnlineClassifier,
     OnlineModel,
+    OnlineRegressor,
     Patience,
+    RecordPath,
     count_units,
     require_alike,
 )
@@ -72,41 +70,53 @@ class DeltaRule(OnlineModel):
             require_alike(self._lags, self._iterates[:, 0], "lags and iterates")
 
     def _learn(self, training: Training, examples: Examples, call: Call) -> None:
-        vectors = self._starting_vectors(examples.targets.shape[1], call)
-        start = vectors.copy() if self.record_path else None
         if not call.resumes:
             self._statistics, self._target_size = None, 0.0
         if not call.resumes or "loss_curve_" not in vars(self):
             self.loss_curve_ = []
         if examples.weights is not None and not examples.weights.any():
             raise ValueError("Every row has weight zero, so there is nothing to learn from.")
-        vectors, iterates, history = self._descend(training, examples, vectors, call)
-        self._keep_weights(vectors, iterates)
-        self._keep_path(None if start is None else self._continued(history.path(start), call))
+        learn = self._learn_automatically if self.learning_rate == "auto" else self._learn_at_rate
+        start, history = learn(training, examples, call)
+        path = self._continued(history.path(start), call) if self.record_path else None
+        self._keep_path(path, history)
         self._count_epochs(training, call, history, len(examples.targets))
         self.loss_curve_.extend(history.total(0).tolist())
 
-    def _descend(
-        self, training: Training, examples: Examples, vectors: Array, call: Call
-    ) -> tuple[Array, Array | None, History]:
-        """The vectors, the iterates if the vectors are their average, and the record."""
+    def _learn_at_rate(
+        self, training: Training, examples: Examples, call: Call
+    ) -> tuple[Any, History]:
+        """Keeps the weights. Returns those that it started from, for a path, and the record."""
         n_rows = len(examples.targets)
+        self._iterates = self._published = None
+        trainee = self._trainee(examples, examples.targets.shape[1], call, averages=False)
+        self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
+        history, complaint = descend_at_rate(
+            training,
+            self._schedule(call, n_rows, training.n_threads),
+            trainee.examples,
+            trainee.current,
+            float(self.learning_rate),
+            min(self.batch_size or n_rows, n_rows),
+            self._target_size,
+            call.is_whole_fit,
+        )
+        training.complain(complaint)
+        self._keep_trainee(trainee, trainee.current, history, np.float64)
+        return trainee.start, history
+
+    def _learn_automatically(
+        self, training: Training, examples: Examples, call: Call
+    ) -> tuple[Any, History]:
+        if self.record_path == "updates":
+            raise ValueError("record_path='updates' needs a number as the learning_rate.")
+        n_rows = len(examples.targets)
+        vectors = self._starting_vectors(examples.targets.shape[1], call)
+        start = vectors.copy() if self.record_path else None
         schedule = self._schedule(call, n_rows, training.n_threads)
         batch_rows = min(self.batch_size or n_rows, n_rows)
         is_cold = not call.resumes and call.coef_init is None and call.intercept_init is None
-        if self.learning_rate != "auto":
-            self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
-            history, complaint = descend_at_rate(
-                training,
-                schedule,
-                examples,
-                vectors,
-                self.learning_rate,
-                batch_rows,
-                self._target_size,
-                call.is_whole_fit,
-            )
-        elif call.is_whole_fit:
+        if call.is_whole_fit:
             if not self.fit_intercept and call.intercept_init is None:
                 vectors[:, -2] = 0
             self._statistics = statistics_of(examples, training.n_threads)
@@ -120,15 +130,16 @@ class DeltaRule(OnlineModel):
                 is_cold,
                 has_own_patience=self.n_iter_no_change != "auto",
             )
+            training.complain(complaint)
+            self._keep_weights(vectors, None)
         else:
             if is_cold and self.fit_intercept:
                 vectors[:, -2] = np.average(examples.targets, axis=0, weights=examples.weights)
             stream = Stream(vectors, self._iterates, self._statistics, self._lags)
             stream, history = follow_stream(training, schedule, examples, stream, batch_rows)
             self._statistics, self._lags = stream.statistics, stream.lags
-            return stream.average, stream.iterates, history
-        training.complain(complaint)
-        return vectors, None, history
+            self._keep_weights(stream.average, stream.iterates)
+        return start, history
 
     def _continued(self, path: Array, call: Call) -> Array:
         """The path so far and then this one, if this one starts where that one ended."""
@@ -140,7 +151,7 @@ class DeltaRule(OnlineModel):
         return np.concatenate([earlier, path[1:]]) if np.array_equal(earlier[-1], path[0]) else path
 
 
-class DeltaRuleRegressor(LinearRegressor, DeltaRule):
+class DeltaRuleRegressor(OnlineRegressor, DeltaRule):
     """A linear unit for each output, trained by gradient descent on the sum of squared errors.
 
     {parameters}
@@ -156,12 +167,7 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         Epochs in the last call.
     t_ : float
         One more than the rows seen.
-    coef_path_, intercept_path_ : ndarray
-        With `record_path`: `coef_` and `intercept_` before the first epoch and after each one,
-        stacked on a first axis.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        If X had string column names.
+    {attributes}
 
     Examples
     --------
@@ -170,6 +176,8 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
     >>> model.predict([[4], [10]]).round(1)
     array([ 9., 21.])
     """
+
+    _MULTI_OUTPUT = True
 
     def __init__(
         self,
@@ -183,53 +191,15 @@ class DeltaRuleRegressor(LinearRegressor, DeltaRule):
         shuffle: bool = True,
         random_state: Seed = 0,
         warm_start: bool = False,
-        record_path: bool = False,
+        record_path: RecordPath = False,
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,
     ) -> None:
         self._keep_parameters(locals())
 
-    @with_callbacks
-    def fit(
-        self,
-        X: Data,
-        y: Data,
-        coef_init: Data = None,
-        intercept_init: Data = None,
-        sample_weight: Data = None,
-    ) -> Self:
-        """Learn from X (n_samples, n_features) and y, (n_samples,) or (n_samples, n_outputs).
-
-        It starts from `coef_init` and `intercept_init`, shaped as the attributes, if given.
-        """
-        with Training(self, (X, y, sample_weight)) as training:
-            call = Call(True, self.warm_start and "coef_" in vars(self), coef_init, intercept_init)
-            self._learn_values(training, X, y, sample_weight, call)
-        return self
-
-    def partial_fit(self, X: Data, y: Data, sample_weight: Data = None) -> Self:
-        """Learn from one epoch over X (n_samples, n_features) and y (n_samples[, n_outputs])."""
-        with Training(self) as training:
-            self._learn_values(training, X, y, sample_weight, Call(False, "coef_" in vars(self)))
-        return self
-
-    def _learn_values(
-        self, training: Training, X: Data, y: Data, sample_weight: Data, call: Call
-    ) -> None:
-        X = self._training_samples(training, X, call.resumes)
-        y = check_targets(y, X.shape[0], multi_output=True)
-        examples = Examples(X, y.reshape(len(y), -1), check_weights(sample_weight, len(y)))
+    def _learn_values(self, training: Training, examples: Examples, call: Call) -> None:
         self._learn(training, examples, call)
-        if y.ndim == 1:
-            self.coef_ = self.coef_[0]
-            if self.record_path:
-                self.coef_path_ = self.coef_path_[:, 0]
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.target_tags.multi_output = True
-        return tags
 
 
 class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
@@ -251,12 +221,7 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
         Epochs in the last call.
     t_ : float
         One more than the rows seen.
-    coef_path_, intercept_path_ : ndarray
-        With `record_path`: `coef_` and `intercept_` before the first epoch and after each one,
-        stacked on a first axis.
-    n_features_in_ : int
-    feature_names_in_ : ndarray of shape (n_features_in_,)
-        If X had string column names.
+    {attributes}
 
     Examples
     --------
@@ -279,7 +244,7 @@ class DeltaRuleClassifier(OnlineClassifier, DeltaRule):
         random_state: Seed = 0,
         class_weight: ClassWeight = None,
         warm_start: bool = False,
-        record_path: bool = False,
+        record_path: RecordPath = False,
         max_time: float | None = None,
         n_jobs: int | None = None,
         verbose: int = 0,

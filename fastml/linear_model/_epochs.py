@@ -1,9 +1,10 @@
-"""Runs epochs of the perceptron rule or the delta rule, and keeps their record.
+"""Runs epochs of stochastic gradient descent, and keeps their record.
 
 A unit's *vector* is its weights, then its intercept, then its weight on the centre of the rows
 (which only the delta rule's standardised coordinates use).
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,22 @@ import numpy as np
 from fastml import _core, _threads
 from fastml._budget import Budget
 from fastml._typing import Array, Matrix
+
+#: What a run does to the weight on a column that its rows lack: see fm_drift.
+Drift = tuple[float, float, float]
+
+
+class Loss(NamedTuple):
+    """See fm_row_loss."""
+
+    kind: str
+    margin: float = 0.0
+    curvature: float = 1.0
+    max_slope: float = np.inf
+    aggressive: bool = False
+
+
+MISTAKES, SQUARED_ERROR = Loss("mistakes"), Loss("squared_error")
 
 
 class Examples(NamedTuple):
@@ -37,6 +54,9 @@ class History(NamedTuple):
     statuses: list[str]
     #: For each unit, a row for each epoch: the loss, the mistakes and perhaps the unit's vector.
     records: list[Array]
+    #: If asked for: for each unit, a row for each update, with its time, its row and the vector.
+    updates: Sequence[Array] = ()
+    drift: Drift = (1.0, 0.0, 0.0)
 
     def n_epochs(self) -> int:
         return max(map(len, self.records))
@@ -53,8 +73,19 @@ class History(NamedTuple):
         return self._extended(0.0, slice(column, column + 1)).sum(axis=(1, 2))
 
     def path(self, start: Array) -> Array:
-        """The vectors (n_epochs + 1, n_units, n_features + 2)."""
-        return np.concatenate([start[None], self._extended(start, slice(2, None))])
+        """The vectors (n_epochs + 1, n_units, n_features + 2), or likewise for the updates."""
+        if not self.updates:
+            return np.concatenate([start[None], self._extended(start, slice(2, None))])
+        times = np.unique(np.concatenate([[0], *(each[:, 0] for each in self.updates)]))
+        paths = [
+            np.vstack([first, each[:, 2:]])[each[:, 0].searchsorted(times, "right")]
+            for first, each in zip(start, self.updates)
+        ]
+        return np.stack(paths, axis=1)
+
+    def updating_rows(self) -> Array:
+        times, rows = np.concatenate([each[:, :2] for each in self.updates]).T
+        return rows[np.unique(times, return_index=True)[1]].astype(np.intp)
 
     def _extended(self, unstarted: Any, columns: slice) -> Array:
         width = self.records[0][:, columns].shape[1]
@@ -77,6 +108,7 @@ class Schedule(NamedTuple):
     patience: int
     tol: float | None
     records_path: bool
+    records_updates: bool
     n_threads: int
 
     def run(

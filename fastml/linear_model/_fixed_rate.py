@@ -5,7 +5,7 @@ import numpy as np
 from fastml._budget import Budget
 from fastml._typing import Array
 from fastml.linear_model._coordinates import Standardised, statistics_of
-from fastml.linear_model._epochs import Examples, History, Schedule
+from fastml.linear_model._epochs import SQUARED_ERROR, Examples, History, Schedule
 from fastml.linear_model._least_squares import LeastSquares
 from fastml.linear_model._targets import TINY, Levelled, losses_of
 
@@ -45,7 +45,7 @@ def descend_at_rate(
         examples,
         vectors,
         vectors,
-        rule="delta",
+        loss=SQUARED_ERROR,
         rate=rate,
         judged=examples,
         loss_scales=scales,

@@ -225,3 +225,13 @@ def test_unshuffled_batches_of_like_rows_do_not_overshoot():
     X[:64, 0] = 1e6
     y = X @ [1e-5, 1, 1, 1, 1, 1]
     assert DeltaRuleRegressor(batch_size=64, shuffle=False).partial_fit(X, y).score(X, y) > 0
+
+
+def test_the_path_can_keep_every_batch():
+    X, y = np.arange(1.0, 8)[:, None], np.ones(7)
+    model = DeltaRuleRegressor(record_path="updates", batch_size=3, shuffle=False)
+    with pytest.raises(ValueError, match="needs a number"):
+        model.partial_fit(X, y)
+    model.set_params(learning_rate=0.001).partial_fit(X, y)
+    assert model.update_rows_.tolist() == [2, 5, 6]
+    assert_allclose(model.coef_path_[[0, 1, 3], 0], [0, 0.006, model.coef_[0]])

@@ -257,3 +257,28 @@ def test_a_cycle_of_epochs_worse_than_a_guess_is_not_kept():
     X = np.array([[9999, 0.2], [0.6, -0.8], [-0.6, -1.2], [0.4, -1.8]])
     y = [0, 1, 0, 1]
     assert min(Perceptron(random_state=seed).fit(X, y).score(X, y) for seed in range(10)) >= 0.5
+
+
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_path_can_keep_every_update(container, n_classes):
+    X, y = classification(30, 3, n_classes)
+    model = Perceptron(shuffle=False, tol=None, max_iter=3, record_path="updates")
+    model.fit(container(X), y)
+    runs = [
+        textbook(X, np.where(y == c, 1, -1), np.ones(30), 1, 3)[0]
+        for c in model.classes_[-len(model.coef_) :]
+    ]
+    iterates = np.pad(np.stack(runs, axis=1), [(1, 0), (0, 0), (0, 0)])
+    times = np.flatnonzero(np.diff(iterates, axis=0).any(axis=(1, 2)))
+    assert_array_equal(model.update_rows_, times % 30)
+    assert_allclose(model.coef_path_, iterates[[0, *times + 1], :, :-1], atol=1e-12)
+    assert_allclose(model.intercept_path_, iterates[[0, *times + 1], :, -1])
+    assert not hasattr(model.set_params(record_path=True).fit(X, y), "update_rows_")
+
+
+@pytest.mark.parametrize("early_stopping", [False, True])
+def test_each_recorded_update_adds_its_row(early_stopping):
+    model = Perceptron(record_path="updates", early_stopping=early_stopping).fit(D, Y)
+    steps = (D * np.where(Y, 1, -1)[:, None])[model.update_rows_]
+    assert_allclose(np.diff(model.coef_path_[:, 0], axis=0), steps, atol=1e-12)
