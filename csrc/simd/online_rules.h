@@ -45,11 +45,18 @@ FM_INLINE bool has_labels(const loop_kind kind, const fm_examples *examples) {
     return kind.rule == SELDOM_STEPS || (kind.extras != PLAIN && examples->labels);
 }
 
-FM_INLINE double target_of(const loop_kind kind, const fm_examples *examples, size_t row,
-                           const fm_unit *unit) {
+typedef struct {
+    double value;
+    bool is_own; /* the row is of the unit's class */
+} row_target;
+
+FM_INLINE row_target target_of(const loop_kind kind, const fm_examples *examples, size_t row,
+                               const fm_unit *unit) {
     static const double signs[2] = {-1, 1};
-    if (has_labels(kind, examples)) return signs[examples->labels[row] == unit->target];
-    return examples->targets[row * examples->n_targets + (size_t)unit->target];
+    if (!has_labels(kind, examples))
+        return (row_target){examples->targets[row * examples->n_targets + (size_t)unit->target], 0};
+    const bool is_own = examples->labels[row] == unit->target;
+    return (row_target){signs[is_own], is_own};
 }
 
 /* Starts to fetch all that is known of a row, and returns its values. Those of a dense row are left
@@ -74,21 +81,22 @@ FM_INLINE void dots_of_row(const loop_kind kind, fm_row x, const real *const *ne
 
 /* Adds the row's loss to the unit's, and returns the size of its step: 0 for none. */
 FM_INLINE double step_for_row(const loop_kind kind, const fm_row_loss *loss, fm_unit *unit,
-                              double target, double output, double weight, double pace,
+                              row_target aim, double output, double weight, double pace,
                               double max_rate) {
     static const fm_row_loss squared_error = {.kind = FM_SQUARED_ERROR};
     const bool plain = kind.extras == PLAIN;
+    const double target = aim.value;
     if (kind.rule == SELDOM_STEPS) {
         const double lead = plain ? target * output : target * output - loss->margin;
         if (kind.form != BLOCKS && __builtin_expect(lead > 0, 1)) return 0;
-        weight *= unit->class_weights[target > 0];
-        const double step = unit->rate * pace * weight * target;
+        weight *= unit->class_weights[aim.is_own];
+        const double step = unit->rate * pace * target * weight;
         if (kind.form == BLOCKS) weight = unless_positive(lead, weight);
         unit->loss += plain || loss->kind == FM_MISTAKES ? weight : -lead * weight;
         unit->mistakes += weight > 0;
         return kind.form == BLOCKS ? unless_positive(lead, step) : step;
     }
-    if (!plain) weight *= unit->class_weights[target > 0];
+    if (!plain) weight *= unit->class_weights[aim.is_own];
     const lesson taught = lesson_of(plain ? &squared_error : loss, target, output,
                                     unit->rate * pace, weight, max_rate);
     unit->loss += taught.loss;
@@ -163,12 +171,11 @@ FM_INLINE void flush_if_small(fm_learner *learner, fm_learner *shared) {
 FM_INLINE double learn_row(const loop_kind kind, fm_learner *learner, fm_learner *shared,
                            const fm_examples *examples, fm_unit *states, size_t t, double *dots) {
     const size_t row = (size_t)learner->order[t], count = learner->units.count;
-    const fm_row x = fm_row_of(&examples->X, row);
     const double weight = examples->weights ? examples->weights[row] : 1;
     const double max_rate = examples->max_rates ? examples->max_rates[row] : INFINITY;
     const double scale = learner->scale;
     const double pace = learner->paces ? *learner->paces++ : 1;
-    if (learner->l2 != 0) {
+    if (kind.extras == DECAYING || learner->l2 != 0) {
         learner->scale *= 1 - learner->l2 * states[0].rate * pace;
         if (kind.form != BLOCKS) flush_if_small(learner, shared);
     }
@@ -179,17 +186,19 @@ FM_INLINE double learn_row(const loop_kind kind, fm_learner *learner, fm_learner
         fm_unit *unit = &states[u];
         double output = kind.form == BLOCKS ? dots[u] : scale * dots[u] + unit->intercept;
         if (examples->centre_dots) output -= unit->centre_weight * examples->centre_dots[row];
-        const double target = target_of(kind, examples, row, unit);
+        const row_target target = target_of(kind, examples, row, unit);
         step = step_for_row(kind, &learner->loss, unit, target, output, weight, pace, max_rate);
         if (moves_all) dots[u] = step;
         if (learner->steps) {
             learner->steps[(t - learner->batch_start) * count + u] = step;
         } else if (kind.form == BLOCKS || step != 0) {
-            if (!moves_all) move_weights(kind, learner, x, u, step * (1 / learner->scale));
+            if (!moves_all)
+                move_weights(kind, learner, fm_row_of(&examples->X, row), u,
+                             step * (1 / learner->scale));
             move_intercept(learner, examples, unit, row, step);
         }
     }
-    if (moves_all) move_all_weights(learner, x, dots);
+    if (moves_all) move_all_weights(learner, fm_row_of(&examples->X, row), dots);
     if (learner->l1_paid) learner->l1_owed += learner->l1 * states[0].rate * pace;
     if (learner->lags && !learner->steps) fm_count_iterate(learner);
     return step;
@@ -278,7 +287,7 @@ FM_INLINE bool suits_blocks(const fm_learner *learner, size_t first, size_t end)
 }
 
 /* Each loop is a function of its own, which leaves the compiler freer with its registers. */
-typedef size_t loop(fm_learner *learner, size_t first, size_t end);
+typedef size_t row_loop(fm_learner *learner, size_t first, size_t end);
 #define DEFINE_LOOP(rule, extras, form)                                                            \
     static size_t learn_##rule##_##extras##_##form(fm_learner *learner, size_t first,              \
                                                    size_t end) {                                   \
@@ -292,7 +301,8 @@ typedef size_t loop(fm_learner *learner, size_t first, size_t end);
     EACH_FORM(DO, rule, PLAIN) EACH_FORM(DO, rule, DECAYING) EACH_FORM(DO, rule, GENERAL)
 #define EACH_LOOP(DO) EACH_EXTRAS(DO, SELDOM_STEPS) EACH_EXTRAS(DO, ALWAYS_STEPS)
 EACH_LOOP(DEFINE_LOOP)
-static loop *const loops[ALWAYS_STEPS + 1][GENERAL + 1][BLOCKS + 1] = {EACH_LOOP(LIST_LOOP)};
+static row_loop *const row_loops[ALWAYS_STEPS + 1][GENERAL + 1][BLOCKS + 1] = {
+    EACH_LOOP(LIST_LOOP)};
 
 static loop_extras extras_of(const fm_learner *learner) {
     const fm_examples *examples = learner->examples;
@@ -306,7 +316,7 @@ static loop_extras extras_of(const fm_learner *learner) {
 
 static void run_loops(fm_learner *learner, size_t first, size_t end) {
     const loop_rule rule = learner->loss.kind <= FM_HINGE ? SELDOM_STEPS : ALWAYS_STEPS;
-    loop *const *by_form = loops[rule][extras_of(learner)];
+    row_loop *const *by_form = row_loops[rule][extras_of(learner)];
     const fm_matrix *X = &learner->examples->X;
     if (!fm_is_narrow(X)) {
         by_form[ANY_ROWS](learner, first, end);

@@ -15,6 +15,8 @@ EPSILON = float(np.finfo(np.float64).eps)
 # Values that were computed, or are summed in a prediction, are unsure by this share of their size.
 _ROUNDING = 4 * EPSILON
 _POWER_ITERATIONS = 8
+# What a column that is left out adds to the intercept's step. Text learns alike from 0.01 to 0.3.
+_ABSENT_STEP = 0.1
 
 
 def statistics_of(examples: Examples, n_threads: int) -> Statistics:
@@ -79,6 +81,18 @@ class Standardised:
         weights = None if raw.weights is None else raw.weights / self.mean_weight
         self.max_rates = 1 / np.maximum(norms, 1e-12)
         self.examples = Examples(X, raw.targets, weights, self.max_rates, centre_dots, centre_norm)
+
+    def allow_for_absent_columns(self, count: int, batch_rows: int) -> None:
+        """For sparse rows from which columns of zeros were left out.
+
+        Centred, those would be constant, and would help the intercept to move. It takes their part.
+        """
+        self.mean_squared_norm += count
+        extra = _ABSENT_STEP * count / batch_rows * self.fit_intercept
+        self.max_rates = 1 / (1 / self.max_rates + extra)
+        self.examples = self.examples._replace(
+            max_rates=self.max_rates, centre_norm=self.examples.centre_norm + extra
+        )
 
     @lazy
     def rounding(self) -> Array:

@@ -18,7 +18,7 @@ _MIN_SCALE = 1e-4
 # Stands in for the scale of 0 that a very strong penalty gives.
 _TINY_SCALE = 1e-150
 # The totals of no calls. The last three columns are sums: see fm_drift_total.
-_NO_DRIFT = (1.0, 0.0, 0.0, 0.0)
+_FIRST_TOTALS = (1.0, 0.0, 0.0, 0.0)
 
 
 def narrowed(X: Matrix) -> tuple[Matrix, Array]:
@@ -59,7 +59,7 @@ class Deferred(NamedTuple):
         ages = np.zeros(vectors.shape[1] - 2, np.int32)
         kept = by_column(vectors), None if sums is None else by_column(sums), ages
         ends = vectors[:, -2:].copy(), None if sums is None else sums[:, -2:].copy()
-        return Deferred((*kept, np.array([_NO_DRIFT])), 0, Columns(ages[:0], *ends))
+        return Deferred((*kept, np.array([_FIRST_TOTALS])), 0, Columns(ages[:0], *ends))
 
     def read(self, numbers: Array) -> Columns:
         _core.move_columns(self.kept, self.n_calls, *self.latest, writes=True)

@@ -10,6 +10,7 @@ from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Seed
 from fastml.linear_model._automatic_rate import STOCHASTIC_EPOCHS, descend_automatically
 from fastml.linear_model._coordinates import Statistics, statistics_of
+from fastml.linear_model._deferred import Columns
 from fastml.linear_model._epochs import Examples, History
 from fastml.linear_model._fixed_rate import descend_at_rate
 from fastml.linear_model._online import (
@@ -23,9 +24,18 @@ from fastml.linear_model._online import (
     count_units,
     require_alike,
 )
-from fastml.linear_model._stream import Stream, follow_stream
+from fastml.linear_model._stream import (
+    Stream,
+    WideStatistics,
+    count_used,
+    follow_stream,
+    kept_shares,
+)
 
 LearningRate = float | Literal["auto"]
+
+# An average that forgets counts ever more iterates. These keep the count and its sums finite.
+_LEAST_SHARE, _MAX_AVERAGED = 1e-20, 1e80
 
 
 class DeltaRule(OnlineModel):
@@ -58,6 +68,14 @@ class DeltaRule(OnlineModel):
     #: With `_iterates`, the state of a `Stream`.
     _statistics: Statistics | None = None
     _lags: Array | None = None
+    #: Stands in for `_statistics` between wide, sparse batches.
+    _wide_statistics: WideStatistics | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        if (wide := state.pop("_wide_statistics", None)) is not None:
+            state["_statistics"] = wide.read()
+        return state
 
     def _check_state(self) -> None:
         super()._check_state()
@@ -71,13 +89,17 @@ class DeltaRule(OnlineModel):
 
     def _learn(self, training: Training, examples: Examples, call: Call) -> None:
         if not call.resumes:
-            self._statistics, self._target_size = None, 0.0
+            self._statistics, self._wide_statistics, self._target_size = None, None, 0.0
         if not call.resumes or "loss_curve_" not in vars(self):
             self.loss_curve_ = []
         if examples.weights is not None and not examples.weights.any():
             raise ValueError("Every row has weight zero, so there is nothing to learn from.")
-        learn = self._learn_automatically if self.learning_rate == "auto" else self._learn_at_rate
-        start, history = learn(training, examples, call)
+        if self.learning_rate != "auto":
+            start, history = self._learn_at_rate(training, examples, call)
+        elif self._defers(examples.X, examples.targets.shape[1], call):
+            start, history = None, self._follow_wide_stream(training, examples, call)
+        else:
+            start, history = self._learn_automatically(training, examples, call)
         path = self._continued(history.path(start), call) if self.record_path else None
         self._keep_path(path, history)
         self._count_epochs(training, call, history, len(examples.targets))
@@ -88,6 +110,8 @@ class DeltaRule(OnlineModel):
     ) -> tuple[Any, History]:
         """Keeps the weights. Returns those that it started from, for a path, and the record."""
         n_rows = len(examples.targets)
+        if self._deferred is not None and self._n_averaged:
+            self._settle(self._deferred)
         self._iterates = self._published = None
         trainee = self._trainee(examples, examples.targets.shape[1], call, averages=False)
         self._target_size = max(self._target_size, float(np.abs(examples.targets).max()))
@@ -113,6 +137,8 @@ class DeltaRule(OnlineModel):
         n_rows = len(examples.targets)
         vectors = self._starting_vectors(examples.targets.shape[1], call)
         start = vectors.copy() if self.record_path else None
+        if self._wide_statistics is not None:
+            self._statistics, self._wide_statistics = self._wide_statistics.read(), None
         schedule = self._schedule(call, n_rows, training.n_threads)
         batch_rows = min(self.batch_size or n_rows, n_rows)
         is_cold = not call.resumes and call.coef_init is None and call.intercept_init is None
@@ -140,6 +166,39 @@ class DeltaRule(OnlineModel):
             self._statistics, self._lags = stream.statistics, stream.lags
             self._keep_weights(stream.average, stream.iterates)
         return start, history
+
+    def _follow_wide_stream(self, training: Training, examples: Examples, call: Call) -> History:
+        """Learns on the batch's columns. On the others, only the average moves."""
+        (n_rows, n_features), n_units = examples.X.shape, examples.targets.shape[1]
+        if self._deferred is not None and self._n_averaged > _MAX_AVERAGED:
+            self._settle(self._deferred)
+        if self._deferred is None:
+            self._n_averaged = 1.0
+        trainee = self._trainee(examples, n_units, call, averages=True)
+        average = self._mean_of(Columns(trainee.columns, trainee.current.copy(), trainee.sums))
+        if not call.resumes and self.fit_intercept:
+            average[:, -2] = np.average(examples.targets, axis=0, weights=examples.weights)
+        wide = self._wide_statistics or WideStatistics.of(self._statistics, n_features)
+        iterates = trainee.current if self._n_averaged else None
+        stream = Stream(average, iterates, wide.read(trainee.columns), self._lags)
+        n_elsewhere = wide.n_used - count_used(stream.statistics)
+        schedule = self._schedule(call, n_rows, training.n_threads)
+        batch_rows = min(self.batch_size or n_rows, n_rows)
+        stream, history = follow_stream(
+            training, schedule, trainee.examples, stream, batch_rows, n_elsewhere
+        )
+        self._wide_statistics = wide.after(trainee.columns, stream.statistics, n_elsewhere)
+        self._statistics, self._lags = None, stream.lags
+        # Adding iterates to a sum cuts the earlier ones' share of the mean.
+        before, kept = (
+            self._n_averaged,
+            kept_shares(stream.lags, n_rows, stream.statistics[0]).mean(),
+        )
+        self._n_averaged = before / max(float(kept), _LEAST_SHARE) if before else 1.0
+        trainee = trainee._replace(current=stream.iterates, sums=stream.average * self._n_averaged)
+        drift = 1.0, self._n_averaged - before, 0.0
+        self._keep_trainee(trainee, stream.average, history._replace(drift=drift), np.float64)
+        return history
 
     def _continued(self, path: Array, call: Call) -> Array:
         """The path so far and then this one, if this one starts where that one ended."""

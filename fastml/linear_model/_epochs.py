@@ -15,6 +15,7 @@ from fastml._typing import Array, Matrix
 
 #: What a run does to the weight on a column that its rows lack: see fm_drift.
 Drift = tuple[float, float, float]
+NO_DRIFT = 1.0, 0.0, 0.0
 
 
 class Loss(NamedTuple):
@@ -56,7 +57,7 @@ class History(NamedTuple):
     records: list[Array]
     #: If asked for: for each unit, a row for each update, with its time, its row and the vector.
     updates: Sequence[Array] = ()
-    drift: Drift = (1.0, 0.0, 0.0)
+    drift: Drift = NO_DRIFT
 
     def n_epochs(self) -> int:
         return max(map(len, self.records))

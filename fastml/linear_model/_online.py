@@ -24,7 +24,7 @@ from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
 from fastml._validation import check_samples, check_targets, check_weights, seed_from
 from fastml.linear_model._deferred import Columns, Deferred, narrowed
-from fastml.linear_model._epochs import Examples, History, Schedule
+from fastml.linear_model._epochs import NO_DRIFT, Examples, History, Schedule
 
 RecordPath = bool | Literal["updates"]
 Patience = int | Literal["auto"]
@@ -101,6 +101,8 @@ class OnlineModel(LinearModel):
     record_path: RecordPath
     n_iter_: int
     t_: float
+    coef_path_: Array
+    intercept_path_: Array
     #: The last iterates, where `coef_` is something else, such as their average.
     _iterates: Array | None = None
     #: The vectors that `_iterates` led to. Both lapse if `coef_` or `intercept_` is changed.
@@ -217,10 +219,14 @@ class OnlineModel(LinearModel):
             self._iterates = self._published = None
         return vectors
 
+    def _defers(self, X: Matrix, n_units: int, call: Call) -> bool:
+        if call.is_whole_fit or self.record_path or isinstance(X, np.ndarray):
+            return False
+        return n_units * X.shape[1] >= _FEW_WEIGHTS
+
     def _trainee(self, examples: Examples, n_units: int, call: Call, averages: bool) -> Trainee:
         X, deferred = examples.X, self._deferred
-        defers = not (call.is_whole_fit or self.record_path or isinstance(X, np.ndarray))
-        if not defers or n_units * X.shape[1] < _FEW_WEIGHTS:
+        if not self._defers(X, n_units, call):
             return self._whole_trainee(examples, n_units, call, averages)
         if (
             deferred is None
@@ -275,17 +281,18 @@ class OnlineModel(LinearModel):
             self._keep_weights(result, None if result is current else current, dtype)
             return
         self.intercept_ = _rounded(result, dtype)[:, -2].copy()
-        if not history.n_epochs() or "interrupted" in history.statuses:
+        if "interrupted" in history.statuses:
             # The units have had different numbers of rows, and none of them is counted.
-            sums, drift = None if sums is None else result * self._n_averaged, (1.0, 0.0, 0.0)
+            sums, drift = None if sums is None else result * self._n_averaged, NO_DRIFT
         deferred = trainee.deferred.after(Columns(trainee.columns, current, sums), drift)
         self._deferred = deferred._replace(intercepts=self.intercept_.copy())
         self._iterates = self._published = None
         self.__dict__.pop("coef_", None)
 
     def _keep_path(self, path: Array | None, history: History) -> None:
-        for name in ("coef_path_", "intercept_path_", "update_rows_"):
-            self.__dict__.pop(name, None)
+        if "coef_path_" in vars(self):
+            del self.coef_path_, self.intercept_path_
+            self.__dict__.pop("update_rows_", None)
         if path is not None:
             self.coef_path_ = path[:, 0 if self._has_flat_coef else slice(None), :-2].copy()
             self.intercept_path_ = path[:, :, -2].copy()

@@ -1,7 +1,7 @@
 """The delta rule's `partial_fit` with automatic rates, on streams that may change."""
 
 from math import sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from fastml._budget import Budget
 from fastml._typing import Array
 from fastml.linear_model._automatic_rate import automatic_rule
 from fastml.linear_model._coordinates import Standardised, Statistics, pooled, statistics_of
-from fastml.linear_model._epochs import Examples, History, Schedule
+from fastml.linear_model._deferred import Columns, Deferred
+from fastml.linear_model._epochs import NO_DRIFT, Examples, History, Schedule
 from fastml.linear_model._targets import TINY, TOO_LARGE, errors_of, losses_of
 
 # The rate halves over the first three times this many rows for each feature.
@@ -27,15 +28,66 @@ class Stream(NamedTuple):
     """What one batch hands to the next. At first there is only the average."""
 
     average: Array
-    iterates: Array | None
-    statistics: Statistics | None
-    lags: Array | None  # for each unit, how far its average trails its iterate
+    iterates: Any
+    statistics: Any
+    lags: Any  # for each unit, how far its average trails its iterate
+
+
+class WideStatistics(NamedTuple):
+    """`Statistics` of which a sparse batch reads and writes only its own columns."""
+
+    n_rows: int
+    weight: float
+    #: The columns in which anything but zero has been seen.
+    n_used: int
+    #: Each column's mean and variance, and the weight of the rows that those cover.
+    moments: Deferred
+
+    @staticmethod
+    def of(statistics: Statistics | None, n_features: int) -> "WideStatistics":
+        if statistics is None or len(statistics[2]) != n_features:
+            statistics = 0, 0.0, np.zeros(n_features), np.zeros(n_features)
+        moments = Deferred.of(_moments(statistics), None)
+        return WideStatistics(*statistics[:2], count_used(statistics), moments)
+
+    def read(self, columns: Array | None = None) -> Statistics | None:
+        """Of these columns, or of all. The rows that a column has missed were zeros."""
+        if self.n_rows == 0:
+            return None
+        found = self.moments.whole() if columns is None else self.moments.read(columns)
+        mean, variance, weights = found.vectors[:, :-2]
+        share = weights / self.weight
+        return self.n_rows, self.weight, share * mean, share * (variance + (1 - share) * mean**2)
+
+    def after(self, columns: Array, statistics: Statistics, n_elsewhere: int) -> "WideStatistics":
+        later = self.moments.after(Columns(columns, _moments(statistics), None), NO_DRIFT)
+        return WideStatistics(*statistics[:2], n_elsewhere + count_used(statistics), later)
+
+
+def count_used(statistics: Statistics | None) -> int:
+    return 0 if statistics is None else int(((statistics[2] != 0) | (statistics[3] > 0)).sum())
+
+
+def _moments(statistics: Statistics) -> Array:
+    """Laid out as the vectors of three units."""
+    _, weight, mean, variance = statistics
+    moments = np.full((3, len(mean) + 2), weight)
+    moments[0, :-2], moments[1, :-2] = mean, variance
+    return moments
 
 
 def follow_stream(
-    budget: Budget, schedule: Schedule, examples: Examples, stream: Stream, batch_rows: int
+    budget: Budget,
+    schedule: Schedule,
+    examples: Examples,
+    stream: Stream,
+    batch_rows: int,
+    n_elsewhere: int = 0,
 ) -> tuple[Stream, History]:
-    """One epoch from the last iterates. It may overwrite the average."""
+    """One epoch from the last iterates. It may overwrite the average.
+
+    `n_elsewhere` counts the stream's columns that were left out of these rows.
+    """
     n_threads, n_rows = budget.n_threads, len(examples.targets)
     average = stream.average
     iterates = (average if stream.iterates is None else stream.iterates).copy()
@@ -53,11 +105,13 @@ def follow_stream(
         Standardised(examples, statistics, schedule.fit_intercept, n_threads),
         statistics[0],
     )
+    if n_elsewhere:
+        space.allow_for_absent_columns(n_elsewhere, batch_rows)
     history, last, mean = _epoch(
         budget, schedule, space, space.inwards(iterates), n_seen, batch_rows
     )
     space.outwards(last, iterates)
-    mean += _kept_shares(lags, n_rows, n_seen)[:, None] * (space.inwards(average) - mean)
+    mean += kept_shares(lags, n_rows, n_seen)[:, None] * (space.inwards(average) - mean)
     space.outwards(mean, average)
     losses = losses_of(examples, average, n_threads)
     if not _core.all_finite(losses, 1):
@@ -143,7 +197,7 @@ def _updated_lags(
     return kept * lags + (1 - kept) / examples.total_weight() * leads.sum(axis=0)
 
 
-def _kept_shares(lags: Array, n_rows: int, n_seen: int) -> Array:
+def kept_shares(lags: Array, n_rows: int, n_seen: int) -> Array:
     """What each unit keeps of its average. Later rows weigh more, so it forgets the start."""
     kept = (1 - n_rows / n_seen) ** 3
     return np.where(lags > _CLEAR_LAG, min(kept, np.exp(-n_rows / _RECENT_ROWS)), kept)

@@ -131,6 +131,16 @@ def test_text_matches_scikit_learn_on_any_threads(loss, average):
     )
 
 
+@pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("loss", ["hinge", "log_loss"])
+@pytest.mark.parametrize("learning_rate", ["invscaling", "adaptive"])
+def test_threads_change_no_bit_as_units_stop(container, loss, learning_rate):
+    X, y = problem(19, 21)
+    params = {"penalty": "elasticnet", "average": 300, "eta0": 0.1, "random_state": 0}
+    models = [SGDClassifier(loss, learning_rate=learning_rate, n_jobs=n, **params) for n in (1, 2)]
+    assert_array_equal(*(vectors(model.fit(container(X), y)) for model in models))
+
+
 @pytest.mark.parametrize("n_classes", [2, 5, 19])
 @pytest.mark.parametrize("params", [{"penalty": "l1"}, {"learning_rate": "adaptive", "tol": 0.01}])
 def test_sparse_equals_dense(n_classes, params):

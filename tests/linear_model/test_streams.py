@@ -12,6 +12,7 @@ from sklearn.base import clone, is_classifier
 
 from fastml import DeltaRuleClassifier, DeltaRuleRegressor, Perceptron, SGDClassifier, SGDRegressor
 from fastml.linear_model import _online
+from tests.linear_model.test_perceptron import documents
 
 WIDTH = 40_000
 MODELS = [
@@ -26,6 +27,8 @@ MODELS = [
     SGDRegressor(penalty="elasticnet", alpha=0.05, eta0=0.1),
     DeltaRuleClassifier(learning_rate=0.05, batch_size=3),
     DeltaRuleRegressor(learning_rate=0.05),
+    DeltaRuleClassifier(),
+    DeltaRuleRegressor(fit_intercept=False),
 ]
 each = pytest.mark.parametrize("model", MODELS, ids=repr)
 
@@ -62,7 +65,25 @@ def assert_alike(first, second):
     assert_allclose(first.intercept_, second.intercept_, atol=1e-9)
 
 
-@each
+def test_automatic_rates_learn_text_as_well_as_on_all_the_columns(monkeypatch):
+    X, y = documents()
+    X.resize(600, WIDTH)
+
+    def score():
+        learner = DeltaRuleClassifier()
+        for rows in np.split(np.arange(400), 20):
+            learner.partial_fit(X[rows], y[rows], classes=range(8))
+        return learner.score(X[400:], y[400:]), learner.__getstate__()["_statistics"]
+
+    narrow, (n_rows, _, mean, variance) = score()
+    monkeypatch.setattr(_online, "_FEW_WEIGHTS", np.inf)
+    assert narrow > score()[0] - 0.03
+    seen = X[:n_rows, :2000].toarray()
+    assert_allclose([mean[:2000], variance[:2000]], [seen.mean(0), seen.var(0)], atol=1e-15)
+
+
+# Centring would move every weight, so the automatic rate is the same only without an intercept.
+@pytest.mark.parametrize("model", MODELS[:-2] + MODELS[-1:], ids=repr)
 def test_equals_training_all_the_columns(model, monkeypatch):
     narrow, X = streamed(model), sparse.vstack([X for X, _ in batches()])
     unread = scores(narrow, X)
@@ -136,7 +157,7 @@ def test_a_call_that_runs_out_of_time_keeps_a_true_average():
     assert_allclose(model.decision_function(X[:9]), X[:9] @ model.coef_.T + model.intercept_)
 
 
-@pytest.mark.parametrize("model", [MODELS[n] for n in (0, 2, 4, 5, 8, 9)], ids=repr)
+@pytest.mark.parametrize("model", [MODELS[n] for n in (0, 2, 4, 5, 8, 9, 11)], ids=repr)
 def test_a_batch_allocates_no_copy_of_the_weights(model):
     first, second = batches(2, width=2**18)
     model = learn(clone(model), *first)
