@@ -1,6 +1,7 @@
 """On classes that overlap, the perceptron cycles for ever and the delta rule converges.
 
-Give a folder to save the picture there instead of showing it.
+A second picture follows the perceptron over separable classes, mistake by mistake. Give a folder to
+save the pictures there instead of showing them.
 """
 
 import sys
@@ -24,7 +25,12 @@ plot.learning_curve(delta_rule, ax=axes[1]).set_title("The delta rule does")
 plot.error_surface(delta_rule, X, y, ax=axes[2]).set_title("Its descent")
 plot.decision_boundary(delta_rule, X, y, ax=axes[3]).set_title("Its boundary")
 
+X, y = make_blobs(30, centers=[[-0.5, 1.5], [2, 2]], cluster_std=0.5, random_state=0)
+perceptron = Perceptron(record_path="updates").fit(X, y)
+panels = plot.boundary_updates(perceptron, X, y)
+
 if sys.argv[1:]:
+    panels[0].figure.savefig(Path(sys.argv[1], "perceptron_updates.png"), dpi=70)
     figure.savefig(Path(sys.argv[1], "perceptron_and_delta_rule.png"), dpi=80)
 else:
     plt.show()

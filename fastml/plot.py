@@ -1,8 +1,9 @@
 """Pictures of what the estimators learn. Needs matplotlib, which the `plot` extra installs.
 
-Each function draws on `ax`, or on new axes, and returns them.
+Each function draws on the axes that it is given, or on new ones, and returns them.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -19,7 +20,16 @@ from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor
 from fastml.svm._linear_machines import LinearSVC
 from fastml.svm._machine import KernelClassifier
 
-__all__ = ["decision_boundary", "error_surface", "learning_curve", "search_grid"]
+__all__ = [
+    "boundary_updates",
+    "decision_boundary",
+    "error_surface",
+    "learning_curve",
+    "search_grid",
+]
+
+_DOTS = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 2}
+_RINGS = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7, "zorder": 2}
 
 
 def _axes(ax: Any, **options: Any) -> Any:
@@ -50,10 +60,9 @@ def decision_boundary(
     shown = list(dict.fromkeys([*classes, *labels.tolist()]))
     colours = _colours(len(shown))
     names = {} if is_classifier(machine) or y is not None else {-1: "outliers", 1: "inliers"}
-    dots = {"s": 18, "edgecolors": "white", "linewidths": 0.4, "zorder": 2}
     handles = [
         ax.scatter(
-            *points[labels == label].T, color=colour, label=names.get(label, str(label)), **dots
+            *points[labels == label].T, color=colour, label=names.get(label, str(label)), **_DOTS
         )
         for label, colour in zip(shown, colours)
         if (labels == label).any()
@@ -62,14 +71,12 @@ def decision_boundary(
     mesh = _mesh(points, resolution)
     leads = _leads(model, _like(X, mesh.reshape(2, -1).T), classes).reshape(-1, *mesh.shape[1:])
     for lead, colour in zip(leads, colours):
-        if lead.max() > 0:
-            ax.contourf(*mesh, lead, [0, lead.max()], colors=[colour], alpha=0.15, zorder=0)
+        _shade(ax, mesh, lead, colour)
     handles += _lines(ax, mesh, leads[1:], 0, "boundary", "-", 1.2)
     if isinstance(machine, (KernelClassifier, LinearSVC)) and len(classes) == 2:
         handles += _lines(ax, mesh, leads, 1, "margins", "--", 0.8)
     if len(support := points[_support(model, X, None if y is None else labels)]):
-        rings = {"s": 70, "facecolors": "none", "edgecolors": "black", "linewidths": 0.7}
-        handles.append(ax.scatter(*support.T, label="support vectors", zorder=2, **rings))
+        handles.append(ax.scatter(*support.T, label="support vectors", **_RINGS))
 
     ax.set(xlim=mesh[0, 0, [0, -1]], ylim=mesh[1, [0, -1], 0])
     if hasattr(X, "columns"):
@@ -112,6 +119,11 @@ def _leads(model: Any, X: Data, classes: list[Any]) -> Array:
     return wins.T - 0.5
 
 
+def _shade(ax: Any, mesh: Array, lead: Array, colour: Array) -> None:
+    if lead.max() > 0:
+        ax.contourf(*mesh, lead, [0, lead.max()], colors=[colour], alpha=0.15, zorder=0)
+
+
 def _lines(
     ax: Any, mesh: Array, heights: Array, level: float, label: str, style: str, width: float
 ) -> list[Any]:
@@ -137,6 +149,58 @@ def _vectors(coef: Array, intercept: Array) -> Array:
     """The weights of a single unit, with the intercept last."""
     coef = coef.reshape(len(intercept), -1)
     return np.column_stack([coef, intercept.reshape(len(coef))]).astype(np.float64)
+
+
+def boundary_updates(
+    model: Any, X: Data, y: Data, *, updates: Iterable[int] | None = None, axes: Any = None
+) -> Array:
+    """The perceptron's boundary as it moves, with a panel for each mistake.
+
+    The model must have learnt two classes from X, of two features, with ``record_path="updates"``.
+    A panel rings the row that was wrong. It draws the boundary before the update dashed and the one
+    after it solid, with each side shaded as its class. `updates` are places in `update_rows_`: by
+    default the first 11 and the last. Any other model with `update_rows_` can be shown too.
+    """
+    check_is_fitted(model)
+    if not hasattr(model, "update_rows_") or len(getattr(model, "classes_", ())) != 2:
+        raise ValueError("Fit a classifier of two classes with record_path='updates' first.")
+    points, labels, rows = dense(check_matrix(X)), np.ravel(y), model.update_rows_
+    if not len(rows):
+        raise ValueError("The model made no updates in its last call, so there is nothing to show.")
+    if points.shape[1] != 2 or model.n_features_in_ != 2:
+        raise ValueError(f"A boundary needs two features, but X has shape {points.shape}.")
+    if len(labels) != len(points) or rows.max() >= len(points):
+        raise ValueError("X and y must be the rows and the labels that the model learnt from.")
+    numbers = range(len(rows))
+    chosen = list(sorted({*numbers[:11], numbers[-1]}) if updates is None else updates)
+    if not chosen or not all(-len(rows) <= number < len(rows) for number in chosen):
+        raise ValueError(f"updates must be places among the {len(rows)} updates, got {chosen}.")
+    axes = _panels(len(chosen)) if axes is None else np.ravel(axes)
+    if len(axes) != len(chosen):
+        raise ValueError(
+            f"Expected one of the axes for each of {len(chosen)} updates, got {len(axes)}."
+        )
+
+    path = _vectors(model.coef_path_, model.intercept_path_)[-len(rows) - 1 :]
+    mesh, colours = _mesh(points, 2), _colours(2)
+    for ax, number in zip(axes, map(numbers.__getitem__, chosen)):
+        before, after = (np.tensordot(w[:2], mesh, 1) + w[2] for w in path[number : number + 2])
+        for label, colour, lead in zip(model.classes_, colours, (-after, after)):
+            ax.scatter(*points[labels == label].T, color=colour, **_DOTS)
+            _shade(ax, mesh, lead, colour)
+        _lines(ax, mesh, before[None], 0, "before", "--", 0.8)
+        _lines(ax, mesh, after[None], 0, "after", "-", 1.2)
+        ax.scatter(*points[rows[number]], **_RINGS)
+        ax.set(
+            xlim=mesh[0, 0], ylim=mesh[1, :, 0], title=f"Update {number + 1}: row {rows[number]}"
+        )
+    return axes
+
+
+def _panels(count: int) -> Array:
+    n_rows, n_columns = -(-count // 4), min(count, 4)
+    figure = plt.figure(figsize=(3 * n_columns, 2.6 * n_rows), layout="constrained")
+    return np.array([figure.add_subplot(n_rows, n_columns, k + 1) for k in range(count)])
 
 
 def error_surface(

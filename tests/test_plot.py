@@ -160,3 +160,17 @@ def test_search_grid_leaves_blank_what_a_grown_grid_did_not_try():
     ax = plot.search_grid(search)
     cells = ax.images[0].get_array()
     assert cells.size > cells.count() == len(ax.texts) == len(search.cv_results_["params"])
+
+
+def test_each_panel_shows_a_mistake_and_the_boundary_after_it():
+    X = D[:, :2]
+    model = Perceptron(record_path="updates", max_iter=3, tol=None).fit(X, Y)
+    assert len(plot.boundary_updates(model, X, Y)) == min(12, len(model.update_rows_))
+    (ax,) = plot.boundary_updates(model, X, Y, updates=[-1])
+    *_, line, ring = ax.collections
+    assert_allclose(ring.get_offsets()[0], X[model.update_rows_[-1]])
+    assert_allclose(model.decision_function(line.get_paths()[0].vertices), 0, atol=1e-9)
+    with pytest.raises(ValueError, match="places among"):
+        plot.boundary_updates(model, X, Y, updates=[10**6])
+    with pytest.raises(ValueError, match="record_path='updates'"):
+        plot.boundary_updates(Perceptron().fit(X, Y), X, Y)
