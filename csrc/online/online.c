@@ -50,8 +50,7 @@ static void *start(fm_problem *base, size_t n_threads) {
     fm_units units = {count, NULL, interleaved ? 1 : fm_round_up(X->n_cols, 8),
                       interleaved ? FM_MAX(count, 2) : 1};
     /* Narrow rows meet a whole vector of units at a time. */
-    const size_t n_places =
-        !fm_is_narrow(X) || n_fit_units == 1 ? count : fm_round_up(count, FM_UNIT_PADDING);
+    const size_t n_places = !fm_is_narrow(X) ? count : fm_round_up(count, FM_UNIT_PADDING);
     size_t n_weights =
         (interleaved ? X->n_cols * units.feature_stride : n_places * units.unit_stride) +
         FM_UNIT_PADDING;
