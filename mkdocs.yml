@@ -4,6 +4,7 @@ nav:
   - index.md
   - first-model.md
   - perceptron-and-delta-rule.md
+  - sgd.md
   - mlp.md
   - kernel-svm.md
   - large-data.md

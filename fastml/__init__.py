@@ -2,7 +2,13 @@
 
 from fastml._config import choose_instruction_set, show_config
 from fastml._version import __version__
-from fastml.linear_model import DeltaRuleClassifier, DeltaRuleRegressor, Perceptron
+from fastml.linear_model import (
+    DeltaRuleClassifier,
+    DeltaRuleRegressor,
+    Perceptron,
+    SGDClassifier,
+    SGDRegressor,
+)
 from fastml.neural_network import MLPClassifier, MLPRegressor
 from fastml.svm import (
     SVC,
@@ -42,6 +48,8 @@ __all__ = [
     "NuSVR",
     "OneClassSVM",
     "Perceptron",
+    "SGDClassifier",
+    "SGDRegressor",
     "__version__",
     "show_config",
 ]

@@ -293,7 +293,7 @@ class Online(Solver):
         current: Array,
         result: Array,
         *,
-        rule: str,
+        loss: tuple[str, float, float, float, bool],
         rate: float,
         fit_intercept: bool,
         shuffle: bool,
@@ -305,11 +305,19 @@ class Online(Solver):
         loss_scales: Array | None = ...,
         judged: Any = None,
         batch_size: int = 1,
-        decay: float = 1,
-        l1_step: float = 0,
+        clock: float = 1,
+        power: float = 0,
+        l2: float = 0,
+        l1: float = 0,
+        l1_on_zeros: bool = False,
         averaging: str | None = None,
         sums: Array | None = None,
         n_averaged: float = 0,
+        n_unaveraged: int = 0,
+        tracks_objective: bool = False,
+        slows_down: bool = False,
+        records_updates: bool = False,
+        is_unwatched: bool = False,
         class_weights: Array | None = None,
         keeps_best: bool = False,
         records_path: bool = False,
@@ -319,4 +327,9 @@ class Online(Solver):
     ) -> None: ...
     @staticmethod
     def density(X: Matrix) -> float: ...
-    def results(self) -> tuple[list[str], list[Array]]: ...
+    def results(self) -> tuple[list[str], list[Array], list[Array], tuple[float, float, float]]: ...
+
+def stored_columns(X: Matrix) -> tuple[Array, Array]: ...
+def move_columns(
+    kept: Any, n_calls: int, columns: Array, weights: Array, sums: Array | None, writes: bool
+) -> None: ...

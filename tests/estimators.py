@@ -10,6 +10,9 @@ ESTIMATORS = [
     fastml.Perceptron(),
     fastml.DeltaRuleClassifier(),
     fastml.DeltaRuleRegressor(),
+    fastml.SGDClassifier(random_state=0),
+    # Some tests have unscaled rows, on which a squared loss diverges.
+    fastml.SGDRegressor("epsilon_insensitive", eta0=0.1, random_state=0),
     fastml.MLPClassifier(**_SHORT_MLP),
     fastml.MLPRegressor(**_SHORT_MLP),
     fastml.SVC(),

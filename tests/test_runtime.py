@@ -32,6 +32,7 @@ ENDLESS = [
     fastml.Perceptron(max_iter=10**9, tol=None),
     fastml.DeltaRuleRegressor(max_iter=10**9, tol=None),
     fastml.DeltaRuleClassifier(max_iter=10**9, tol=None, batch_size=None),
+    fastml.SGDClassifier("log_loss", max_iter=10**9, tol=None),
     fastml.MLPClassifier(max_iter=10**9, n_iter_no_change=np.inf),
     fastml.MLPRegressor(hidden_layer_sizes=(300, 300), solver="lbfgs", max_iter=10**9, tol=0),
     fastml.SVC(C=1e7, gamma=0.01),
