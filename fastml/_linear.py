@@ -163,8 +163,8 @@ class LinearModel(Estimator):
             coef = ascontiguousarray(coef, _FLOAT64)
         return X, coef, self._intercepts(n_units), n_threads
 
-    def _scores(self, X: Data) -> Array:
-        return linear_scores(*self._operands(X), owner=self)
+    def _scores(self, X: Data, then: Then = unchanged) -> Array:
+        return linear_scores(*self._operands(X), then, owner=self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)

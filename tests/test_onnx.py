@@ -93,6 +93,17 @@ def test_probabilities_export_beside_the_machine_s_label(model, n_classes):
         assert_allclose(columns[:, -1] if expected.ndim == 1 else columns, expected, atol=1e-9)
 
 
+@pytest.mark.parametrize("loss", ["log_loss", "modified_huber"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_the_probabilities_of_sgd_export(loss, n_classes):
+    X, y = classification(240, 3, n_classes)
+    model = fastml.SGDClassifier(loss, alpha=0.1, random_state=0).fit(X, y)
+    X = 5 * samples(100, 3, 7)
+    labels, columns = run_exported(model, X, zipmap=False)
+    assert_array_equal(labels, model.predict(X))
+    assert_allclose(columns, model.predict_proba(X), atol=1e-9)
+
+
 def test_two_classes_keep_their_smallest_probabilities():
     model, X = SVC(kernel="linear", probability=True, random_state=0).fit(D, Y), 20 * D
     assert model.predict_proba(X).min() < 1e-30

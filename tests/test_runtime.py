@@ -274,7 +274,7 @@ def test_lack_of_memory_is_an_error_that_leaves_the_earlier_fit():
     output = run_python("""
         import resource, warnings, numpy as np, fastml
         warnings.simplefilter("ignore")
-        X = np.random.default_rng(0).normal(size=(15000, 120)); y = X[:, 0] > 0
+        X = np.random.default_rng(0).normal(size=(15000, 400)); y = X[:, 0] > 0
         wishes = {
             fastml.SVC(): {"cache_size": 1e5},
             fastml.MLPClassifier(max_iter=1): {"hidden_layer_sizes": (10**5, 10**5)},

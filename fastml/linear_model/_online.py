@@ -13,9 +13,6 @@ from fastml._linear import (
     LinearClassifier,
     LinearModel,
     LinearRegressor,
-    Then,
-    linear_scores,
-    unchanged,
 )
 from fastml._parameters import BOOLEAN, COMMON, NON_NEGATIVE, RANDOM_STATE, integer, one_of
 from fastml._statistics import dense
@@ -155,16 +152,14 @@ class OnlineModel(LinearModel):
             self._iterates, self._published = whole.vectors, vectors
         self.coef_ = vectors[0 if self._has_flat_coef else slice(None), :-2].astype(dtype)
 
-    def _scores(self, X: Data, then: Then = unchanged) -> Array:
+    def _operands(self, X: Data) -> tuple[Matrix, Matrix, Array, int]:
         deferred = self._deferred
         if deferred is None or not sparse.issparse(X):
-            return super()._scores(X, then)
+            return super()._operands(X)
         n_threads = thread_count(self.n_jobs)
         X, columns = narrowed(check_samples(self, X, n_threads))
         coef = self._mean_of(deferred.read(columns))[:, :-2].astype(deferred.intercepts.dtype)
-        return linear_scores(
-            X, np.asarray(coef, float), self._intercepts(len(coef)), n_threads, then
-        )
+        return X, np.ascontiguousarray(coef, float), self._intercepts(len(coef)), n_threads
 
     def __getstate__(self) -> dict[str, Any]:
         if (deferred := self._deferred) is None:

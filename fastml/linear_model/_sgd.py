@@ -3,10 +3,10 @@
 from typing import Any, Literal, get_args
 
 import numpy as np
-from scipy.special import log_expit, log_softmax
 from sklearn.utils.metaestimators import available_if
 
 from fastml import _core
+from fastml._linear import log_probabilities
 from fastml._parameters import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -232,12 +232,6 @@ def _has_probabilities(model: "SGDClassifier") -> bool:
     return True
 
 
-def _logistic_logs(scores: Array, n_threads: int) -> Array:
-    if scores.shape[1] == 1:
-        return log_expit(scores * [-1, 1])
-    return log_softmax(log_expit(scores), axis=1)
-
-
 def _clipped_shares(scores: Array, n_threads: int) -> Array:
     shares = 1 + (scores * [-1, 1] if scores.shape[1] == 1 else scores).clip(-1, 1)
     shares[~shares.any(axis=1)] = 1
@@ -318,14 +312,14 @@ class SGDClassifier(OnlineClassifier, SGD):
     def predict_proba(self, X: Data) -> Array:
         """Probabilities (n_samples, n_classes), with the loss 'log_loss' or 'modified_huber'."""
         if self.loss == "log_loss":
-            return np.exp(self._scores(X, _logistic_logs))
+            return np.exp(self.predict_log_proba(X))
         return self._scores(X, _clipped_shares)
 
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Data) -> Array:
         """The logarithms of `predict_proba(X)`."""
         if self.loss == "log_loss":
-            return self._scores(X, _logistic_logs)
+            return self._scores(X, lambda scores, _: log_probabilities(scores))
         with np.errstate(divide="ignore"):
             return np.log(self.predict_proba(X))
 

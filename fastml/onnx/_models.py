@@ -47,8 +47,14 @@ def linear(g: Graph, X: str, model: Any) -> str:
 
 def linear_probabilities(g: Graph, scores: str, model: Any) -> str:
     """Of two classes, the first has the second's score and log-odds negated."""
-    offsets = model.probB_ * ([-1, 1] if len(model.classes_) == 2 else 1)
-    odds_against = g("Add", g("Mul", scores, model.probA_), offsets)
+    if model.loss == "modified_huber":  # the least share gives equal ones where all would be 0
+        shares = g("Max", g("Add", g("Min", scores, 1), 1), 1e-300)
+        return g("Div", shares, g.sum(shares, 1, keepdims=True))
+    if model.loss == "log_loss":
+        odds_against = g("Neg", scores)
+    else:
+        offsets = model.probB_ * ([-1, 1] if len(model.classes_) == 2 else 1)
+        odds_against = g("Add", g("Mul", scores, model.probA_), offsets)
     # -log(1 + exp(z)), in a form that cannot overflow.
     excess = g("Log", g("Add", g("Exp", g("Neg", g("Abs", odds_against))), 1))
     return g("Softmax", g("Neg", g("Add", g("Max", odds_against, 0), excess)), axis=1)
