@@ -11,7 +11,7 @@ from bench.results import Figures
 
 def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:
     races = {name: rows for name, rows in races.items() if "fit" in FAMILIES[name].calls}
-    figure, ax = plt.subplots(figsize=(7, 3.2), layout="constrained")
+    figure, ax = plt.subplots(figsize=(8, 3.6), layout="constrained")
     ticks = [0.1, 0.2, 0.5, 1, 2, 5, 10, 20, 50, 100, 200, 500]
     for height, rows in enumerate(races.values()):
         ratios = [ratio(result, "fit") for result in rows.values()]
@@ -21,7 +21,7 @@ def draw(races: dict[str, dict[str, Figures]], path: Path) -> None:
     ax.set_xscale("log")
     limits = ax.get_xlim()
     ax.set_xticks(ticks, [f"{tick}x" for tick in ticks])
-    ax.set_yticks(range(len(races)), [HEADLINES[name] for name in races])
+    ax.set_yticks(range(len(races)), [HEADLINES[name].replace("`", "") for name in races])
     ax.set(
         xlabel="times faster to fit than the fastest peer (one dot for each benchmark)",
         xlim=limits,

@@ -71,10 +71,19 @@ def _embedded(X: Any, X_test: Any) -> tuple[np.ndarray, np.ndarray]:
     return svd.transform(X), svd.transform(X_test)
 
 
+def _hashed(*parts: Any) -> list[Any]:
+    """Each word goes to a random one of 2^18 columns, as with a hashing vectoriser."""
+    n_words = parts[0].shape[1]
+    places = np.arange(n_words), np.random.default_rng(0).integers(2**18, size=n_words)
+    hashing = sparse.csr_matrix((np.ones(n_words), places), (n_words, 2**18))
+    return [X @ hashing for X in parts]
+
+
 # name: (parent set, the change to its scaled training and test rows)
 VARIANTS = {
     "a9a-csr": ("a9a", lambda *parts: map(sparse.csr_matrix, parts)),
     "fashion-bright": ("fashion", lambda *parts: (X * (X >= 0.75) for X in parts)),
+    "news-hashed": ("news", _hashed),
     "news-svd": ("news", _embedded),
 }
 

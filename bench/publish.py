@@ -48,7 +48,7 @@ def _call_name(call: str) -> str:
 def headline(races: Races) -> str:
     lines = [
         [
-            f"{HEADLINES[name]}, {_call_name(call)}",
+            HEADLINES[name] + (f", {_call_name(call)}" if name != "stream" else ""),
             _peers(name, rows),
             *(f"{figure:.1f}x" for figure in mean_and_worst(rows.values(), call)),
             f"{sum(bool(result['worse in']) for result in rows.values())} of {len(rows)}",

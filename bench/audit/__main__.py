@@ -13,7 +13,7 @@ from time import monotonic
 from joblib import Parallel, delayed, parallel_config
 
 import fastml
-from bench.audit.cases import ESTIMATORS, draw_case, draw_estimator
+from bench.audit.cases import NAMES, draw_case, draw_estimator
 from bench.audit.real import real_case, real_estimator, real_keys
 from bench.audit.verdicts import VERDICTS, Outcome, outcome_of
 
@@ -39,7 +39,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--fits", type=int, help="stop after this many")
     parser.add_argument("--seconds", type=float, help="stop after this long (default: 60)")
     parser.add_argument("--real", action="store_true", help="take the sets in FASTML_DATA instead")
-    parser.add_argument("--estimators", nargs="+", choices=ESTIMATORS, default=ESTIMATORS)
+    parser.add_argument("--estimators", nargs="+", choices=NAMES, default=NAMES)
     parser.add_argument("--jobs", type=int, default=-1, help="processes (default: one a core)")
     parser.add_argument("--threads", type=int, default=1, help="for each fit (default: 1)")
     return parser.parse_args()
@@ -63,7 +63,7 @@ def chosen_numbers(arguments: argparse.Namespace) -> Iterable[int]:
 
 def print_counts(counts: Counter[tuple[str, str]]) -> None:
     print("\n| Fits | " + " | ".join(VERDICTS) + " |\n" + "| --- " * (len(VERDICTS) + 1) + "|")
-    for group in (*ESTIMATORS, "All", DEFAULT_CONVEX):
+    for group in (*NAMES, "All", DEFAULT_CONVEX):
         if any(row := [counts[group, verdict] for verdict in VERDICTS]):
             print(f"| {group} | " + " | ".join(f"{number:,}" for number in row) + " |")
     if n_default := sum(counts[DEFAULT_CONVEX, verdict] for verdict in VERDICTS):

@@ -27,10 +27,20 @@ ESTIMATORS = {
     "MLPClassifier": 0.3,
     "MLPRegressor": 0.3,
 }
+#: These take half of another's draws, so that the others' seeds keep their meaning.
+KIN = {
+    "SVCCV": "LinearSVCCV",
+    "SVRCV": "LinearSVRCV",
+    "Perceptron": "SGDClassifier",
+    "DeltaRuleRegressor": "SGDRegressor",
+}
+NAMES = (*ESTIMATORS, *KIN.values())
 KERNEL_MACHINES = ("SVC", "SVR", "NuSVC", "NuSVR", "OneClassSVM", "HardMarginSVC")
-SEARCHES = ("SVCCV", "SVRCV")
-STOCHASTIC = ("Perceptron", "MLPClassifier", "MLPRegressor")
-_MAX_ROWS = {"SVCCV": 200, "SVRCV": 200, "MLPClassifier": 600, "MLPRegressor": 600}
+SEARCHES = ("SVCCV", "SVRCV", "LinearSVCCV", "LinearSVRCV")
+STOCHASTIC = ("Perceptron", "SGDClassifier", "SGDRegressor", "MLPClassifier", "MLPRegressor")
+_MAX_ROWS = dict.fromkeys(SEARCHES, 200) | {
+    name: 600 for name in STOCHASTIC if name != "Perceptron"
+}
 
 
 @dataclass(frozen=True)
@@ -102,6 +112,16 @@ def _linear_params(rng: Rng, name: str) -> dict[str, Any]:
     return variants[rng.integers(len(variants))] | intercepts[rng.integers(len(intercepts))]
 
 
+def _sgd_params(rng: Rng, name: str) -> dict[str, Any]:
+    losses = (
+        {"hinge": 3, "log_loss": 2, "modified_huber": 1}
+        if name == "SGDClassifier"
+        else {"squared_error": 2, "huber": 1, "epsilon_insensitive": 1}
+    )
+    penalty = pick(rng, {"l2": 3, "l1": 1, "elasticnet": 1})
+    return {"loss": pick(rng, losses), "penalty": penalty, "average": rng.random() < 0.2}
+
+
 def _feasible_nu(rng: Rng, y: np.ndarray, weights: np.ndarray | None) -> float:
     totals = np.bincount(y, weights)
     return float(f"{rng.uniform(0.2, 0.95) * 2 * totals.min() / (totals.min() + totals.max()):.3g}")
@@ -111,8 +131,10 @@ def _draw_params(rng: Rng, name: str, y: np.ndarray, weights: np.ndarray | None)
     params: dict[str, Any] = {}
     if name in KERNEL_MACHINES:
         params = _kernel_params(rng, name)
-    if name in ("LinearSVC", "LinearSVR"):
-        params = _linear_params(rng, name)
+    if name.startswith("Linear"):
+        params = _linear_params(rng, name.removesuffix("CV"))
+    if name.startswith("SGD"):
+        params = _sgd_params(rng, name)
     if name == "NuSVC":
         params["nu"] = _feasible_nu(rng, y, weights)
     if name in ("SVC", "SVR", "NuSVR", "LinearSVC", "LinearSVR"):
@@ -147,7 +169,8 @@ def _earlier_fit(rng: Rng, case: Case) -> tuple[Case, str]:
 
 def draw_estimator(seed: int) -> tuple[str, Rng]:
     rng = np.random.default_rng(seed)
-    return pick(rng, ESTIMATORS), rng
+    name, is_kin = pick(rng, ESTIMATORS), np.random.default_rng([seed, 1]).random() < 0.5
+    return KIN.get(name, name) if is_kin else name, rng
 
 
 def draw_case(seed: int) -> Case:
@@ -161,7 +184,7 @@ def draw_case(seed: int) -> Case:
         y, about_y = data.draw_targets(rng, signal)
     else:
         y, about_y = data.draw_labels(rng, signal)
-    if name == "SVCCV":
+    if name.endswith("SVCCV"):
         y[:12] = np.arange(12) % (y.max() + 1)  # cross-validation needs a few rows of each class
     weights, about_weights = data.draw_weights(rng, y)
     params = _draw_params(rng, name, y, weights)
@@ -182,6 +205,9 @@ def draw_case(seed: int) -> Case:
         return replace(case, params=params | {twist: log_uniform(rng, 1e-4, 1e-2)})
     if params.get("kernel") in ("rbf", "laplacian") and n_rows > 100 and rng.random() < 0.4:
         return replace(case, forces_skipping=True, words=[*case.words, "skipping forced"])
+    if params.get("kernel") in ("rbf", "laplacian", "poly") and rng.random() < 0.05:
+        flat = log_uniform(rng, 1e-10, 1e-5) / (case.X.var(0).sum() or 1)
+        return replace(case, params=params | {"gamma": float(f"{flat:.3g}")})
     return case
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn import linear_model, neural_network, svm
 from sklearn.metrics.pairwise import laplacian_kernel
 
-from bench.audit.cases import KERNEL_MACHINES, Case
+from bench.audit.cases import KERNEL_MACHINES, SEARCHES, Case
 from bench.audit.kernel_machines import Kernel, target_unit
 
 #: LIBSVM may never end, so it first gets this many iterations for each row, and at most as many
@@ -21,7 +21,7 @@ def twin(case: Case, model: Any) -> Any:
     name = case.estimator
     ours_only = ("max_time", "max_iter", "precision")
     params = {key: value for key, value in case.params.items() if key not in ours_only}
-    if name.startswith("Linear"):
+    if name.startswith("Linear") and name not in SEARCHES:
         # Crammer and Singer's solver ignores max_iter there, and may run for hours.
         is_endless = params.get("multi_class") == "crammer_singer"
         return None if is_endless else getattr(svm, name)(random_state=0, **params)
@@ -36,8 +36,8 @@ def twin(case: Case, model: Any) -> Any:
             params["class_weight"] = dict(enumerate(totals.mean() / totals))
         max_iter = min(1000 + _ITERATIONS_PER_ROW * len(case.y), _MOST_VISITS // len(case.y))
         return getattr(svm, name)(max_iter=max_iter, **params)
-    if name == "Perceptron":
-        return linear_model.Perceptron(**params)
+    if name == "Perceptron" or name.startswith("SGD"):
+        return getattr(linear_model, name)(**params)
     return getattr(neural_network, name)(**params) if name.startswith("MLP") else None
 
 

@@ -60,12 +60,14 @@ def _fit(case: Case) -> Fit:
 
 def _judge_search(case: Case, model: Any, peer: Any, has_warned: bool) -> None:
     """The refit is judged as the machine that it is, on the rows that it saw."""
-    *steps, machine = (step for _, step in model.best_estimator_.steps)
+    best = model.best_estimator_
+    *steps, machine = (step for _, step in getattr(best, "steps", [("", best)]))
     X = case.samples()
     for step in steps:
         X = step.transform(X)
-    inner = Case(type(machine).__name__, {}, checks.dense(X), case.y, case.weights)
-    kernel_machines.judge(inner, machine, None, has_warned)
+    params = case.params | model.best_params_ if case.estimator.startswith("Linear") else {}
+    inner = Case(type(machine).__name__, params, checks.dense(X), case.y, case.weights)
+    _judge_of(inner.estimator)(inner, machine, None, has_warned)
 
 
 def _judge_stochastic(case: Case, model: Any, peer: Any, has_warned: bool) -> None:

@@ -12,10 +12,13 @@ SUSPECT_RATIO, MAX_TURNS = 1.1, 3
 
 
 def _figures(family: str, row: Row, other: Path) -> dict[str, float]:
+    """Empty if the other checkout lacks the estimator."""
     theirs, ours, figures = [], [], {}
     calls = FAMILIES[family].calls
     for _ in range(MAX_TURNS):
         theirs.append(run_lap(family, row, "fastml", other))
+        if theirs[0] is None:
+            return {}
         ours.append(run_lap(family, row, "fastml", ROOT))
         for call in calls:
             here, there = (min(lap[call] for lap in laps) for laps in (ours, theirs))
@@ -28,9 +31,10 @@ def _figures(family: str, row: Row, other: Path) -> dict[str, float]:
 def compare(family: str, rows: list[Row], other: Path) -> None:
     measured = []
     for row in rows:
-        measured.append(_figures(family, row, other))
-        record("against", f"{family}, {row.name}", measured[-1])
-    for call in FAMILIES[family].calls:
+        if figures := _figures(family, row, other):
+            measured.append(figures)
+            record("against", f"{family}, {row.name}", figures)
+    for call in FAMILIES[family].calls if measured else ():
         ratios = [figures[f"{call} here/there"] for figures in measured]
         mean, worst = geometric_mean(ratios), max(ratios)
         print(f"== {family}, {call}: time here over there {mean:.2f}, worst {worst:.2f}\n")

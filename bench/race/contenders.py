@@ -11,8 +11,9 @@ PEER_CACHE_MB = 2000
 def _fastml(row: Row) -> Any:
     import fastml
 
-    estimator = getattr(fastml, row.estimator)
-    # An older checkout runs the bfloat16 rows in float32.
+    if (estimator := getattr(fastml, row.estimator, None)) is None:
+        return None
+    # An older checkout lacks some estimators, and runs the bfloat16 rows in float32.
     known = estimator().get_params()
     return estimator(**{name: value for name, value in row.params.items() if name in known})
 
@@ -37,10 +38,15 @@ def _kernel_peer(svm: Any, row: Row) -> Any:
 
 def _scikit_learn(row: Row) -> Any:
     from sklearn import linear_model, neural_network, svm
+    from sklearn.model_selection import GridSearchCV
 
     params = dict(row.params)
-    if row.estimator == "Perceptron":
-        return linear_model.Perceptron(n_jobs=-1, **params)
+    if row.estimator in ("Perceptron", "SGDClassifier"):
+        return getattr(linear_model, row.estimator)(n_jobs=-1, **params)
+    if row.estimator == "SGDRegressor":
+        return linear_model.SGDRegressor(**params)
+    if row.estimator == "LinearSVCCV":
+        return GridSearchCV(svm.LinearSVC(), {"C": params["Cs"]}, cv=params["cv"], n_jobs=-1)
     if row.estimator == "DeltaRuleRegressor":
         rate = params.pop("learning_rate")
         return linear_model.SGDRegressor(

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils import gen_batches
 
 from bench.datasets import Split, data_folder, load
 from bench.race.contenders import BUILDERS
@@ -42,10 +43,27 @@ def run_lap(family: str, row: Row, contender: str, checkout: Path | None = None)
     return json.loads(output.splitlines()[-1])
 
 
+class Streamed(BaseEstimator):
+    """Its fit is one pass of a fresh model's `partial_fit`."""
+
+    def __init__(self, model: Any, batch_rows: int, random_state: int = 0) -> None:
+        self.model, self.batch_rows, self.random_state = model, batch_rows, random_state
+
+    def fit(self, X: Any, y: np.ndarray) -> "Streamed":
+        classes = np.unique(y)
+        self.fitted = clone(self.model).set_params(random_state=self.random_state)
+        for batch in gen_batches(len(y), self.batch_rows):
+            self.fitted.partial_fit(X[batch], y[batch], classes=classes)
+        return self
+
+    def score(self, X: Any, y: np.ndarray) -> float:
+        return self.fitted.score(X, y)
+
+
 def _timed(family: Family, row: Row, model: Any, data: Split, seconds: float) -> Lap:
     X, y, X_test, y_test = data
     # A first call loads code and starts workers. Our wrappers of peers compile or convert in it.
-    if row.estimator in ("SVC", "SVR", "SVCCV") and "kernel" not in row.params:
+    if row.estimator in ("SVC", "SVR", "SVCCV", "LinearSVCCV") and "kernel" not in row.params:
         few = slice(None, None, len(y) // WARM_UP_ROWS)
         model.fit(X[few].copy(), y[few].copy())
     elif not isinstance(model, BaseEstimator) or "fit" not in family.calls:
@@ -87,13 +105,15 @@ def main(family_name: str, row_name: str, contender: str, checkout: str = "") ->
         sys.path.insert(0, checkout)
     if (model := BUILDERS[contender](row)) is None:
         return None
+    model = Streamed(model, row.stream_rows) if row.stream_rows else model
     data = load(row.data, row.n_rows, row.dtype or family.dtype)
     if row.params.get("kernel") == "precomputed":
         data = data._replace(X=rbf_kernel(data.X), X_test=rbf_kernel(data.X_test, data.X))
     if checkout:
         return _timed(family, row, model, data, CHECKOUT_SECONDS)
     lap = _timed(family, row, model, data, RACE_SECONDS)
-    return lap | _quality(row, model, data, contender == "fastml" and "max_iter" in row.params)
+    is_stochastic = "max_iter" in row.params or bool(row.stream_rows)
+    return lap | _quality(row, model, data, contender == "fastml" and is_stochastic)
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ class Row:
     n_rows: int | None = None
     note: str = ""
     dtype: str | None = None  # None takes the family's
+    #: If set, the fit is one pass of `partial_fit`, with this many rows a call.
+    stream_rows: int | None = None
 
     @property
     def name(self) -> str:
@@ -62,6 +64,10 @@ def _perceptron(data: str) -> Row:
     return Row(data, "Perceptron", {"max_iter": 10, "tol": None})
 
 
+def _sgd(data: str, estimator: str = "SGDClassifier", epochs: int = 10) -> Row:
+    return Row(data, estimator, {"max_iter": epochs, "tol": None, "random_state": 0}, note="SGD")
+
+
 def _on_two(sets: tuple[str, str], estimator: str, note: str, **params: Any) -> list[Row]:
     return [Row(data, estimator, params, 10_000, note) for data in sets]
 
@@ -81,8 +87,10 @@ HEADLINES = {
     "sparse": "Linear SVM on sparse rows",
     "mlp": "Multilayer perceptron",
     "bfloat16": "The same in bfloat16",
-    "online": "Perceptron, delta rule",
+    "online": "Perceptron, delta rule, SGD",
+    "stream": "`partial_fit` on hashed text",
     "search": "C and gamma search",
+    "linear-search": "Linear C search",
     "serving": "Linear models and MLPs",
 }
 FAMILIES = {
@@ -208,6 +216,25 @@ FAMILIES = {
                 {"learning_rate": 1e-4, "max_iter": 20, "tol": None, "random_state": 0},
                 note="delta rule",
             ),
+            *map(_sgd, ("ijcnn1", "letter", "covtype", "fashion", "news")),
+            _sgd("casp", "SGDRegressor", 20),
+        ],
+    ),
+    "stream": Family(
+        ("scikit-learn",),
+        "float64",
+        [
+            Row("news-hashed", name, {"random_state": 0}, note=f"{name} {size}", stream_rows=size)
+            for name in ("Perceptron", "SGDClassifier")
+            for size in (32, 500)
+        ],
+    ),
+    "linear-search": Family(
+        ("scikit-learn",),
+        "float64",
+        [
+            Row(data, "LinearSVCCV", {"Cs": [0.01, 0.1, 1, 10], "cv": 5})
+            for data in ("a9a", "letter", "news-half", "news")
         ],
     ),
     "search": Family(KERNEL_PEERS, "float32", SEARCHES),

@@ -70,7 +70,7 @@ _TARGETS = {
 _RACE = {
     f"{name}: {row.name}": replace(row, dtype=row.dtype or FAMILIES[name].dtype)
     for name in HEADLINES
-    if "fit" in FAMILIES[name].calls
+    if name not in ("serving", "stream")
     for row in FAMILIES[name].rows
 }
 _COVTYPE = _RACE["kernel: covtype-2 40k"]
