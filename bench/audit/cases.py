@@ -119,7 +119,9 @@ def _sgd_params(rng: Rng, name: str) -> dict[str, Any]:
         else {"squared_error": 2, "huber": 1, "epsilon_insensitive": 1}
     )
     penalty = pick(rng, {"l2": 3, "l1": 1, "elasticnet": 1})
-    return {"loss": pick(rng, losses), "penalty": penalty, "average": rng.random() < 0.2}
+    # With an L1 penalty, scikit-learn's average is not the mean of the iterates, and so no twin.
+    loss, averages = pick(rng, losses), rng.random() < 0.2 and penalty == "l2"
+    return {"loss": loss, "penalty": penalty, "average": averages}
 
 
 def _feasible_nu(rng: Rng, y: np.ndarray, weights: np.ndarray | None) -> float:

@@ -21,6 +21,7 @@ typedef struct {
     fm_loss_kind kind;
     double margin, curvature, max_slope;
     bool aggressive;
+    bool counts_alike; /* in the sum of the losses, every row that has a weight counts once */
     bool is_unwatched; /* the value of FM_LOG_LOSS is not needed, and is left at 0 */
 } fm_row_loss;
 

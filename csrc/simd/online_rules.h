@@ -79,6 +79,10 @@ FM_INLINE void dots_of_row(const loop_kind kind, fm_row x, const real *const *ne
     else dots[0] = narrow_tile(&values, next, x.count, units->weights, 0, 1, 1)[0];
 }
 
+FM_INLINE double weight_of_loss(const loop_kind kind, const fm_row_loss *loss, double weight) {
+    return kind.extras != PLAIN && loss->counts_alike ? weight > 0 : weight;
+}
+
 /* Adds the row's loss to the unit's, and returns the size of its step: 0 for none. */
 FM_INLINE double step_for_row(const loop_kind kind, const fm_row_loss *loss, fm_unit *unit,
                               row_target aim, double output, double weight, double pace,
@@ -92,14 +96,15 @@ FM_INLINE double step_for_row(const loop_kind kind, const fm_row_loss *loss, fm_
         weight *= unit->class_weights[aim.is_own];
         const double step = unit->rate * pace * target * weight;
         if (kind.form == BLOCKS) weight = unless_positive(lead, weight);
-        unit->loss += plain || loss->kind == FM_MISTAKES ? weight : -lead * weight;
+        unit->loss +=
+            (plain || loss->kind == FM_MISTAKES ? 1 : -lead) * weight_of_loss(kind, loss, weight);
         unit->mistakes += weight > 0;
         return kind.form == BLOCKS ? unless_positive(lead, step) : step;
     }
     if (!plain) weight *= unit->class_weights[aim.is_own];
     const lesson taught = lesson_of(plain ? &squared_error : loss, target, output,
                                     unit->rate * pace, weight, max_rate);
-    unit->loss += taught.loss;
+    unit->loss += weight_of_loss(kind, loss, weight) * taught.loss;
     return taught.step;
 }
 

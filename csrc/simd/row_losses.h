@@ -25,7 +25,7 @@ FM_INLINE double one_plus_exp2(double x) {
 }
 
 typedef struct {
-    double loss, step;
+    double loss, step; /* only the step has the row's weight in it */
 } lesson;
 
 FM_INLINE lesson log_lesson(const fm_row_loss *loss, double target, double output, double rate,
@@ -38,18 +38,17 @@ FM_INLINE lesson log_lesson(const fm_row_loss *loss, double target, double outpu
     const double margin = target * output, odds = divisor - 1, lesser = FM_MIN(odds, 1);
     const double s = lesser / (2 * divisor - lesser), s2 = s * s;
     const double series = 2 + s2 * (2.0 / 3 + s2 * (2.0 / 5 + s2 * (2.0 / 7 + s2 * (2.0 / 9))));
-    return (lesson){weight * (s * series - unless_positive(margin, margin)), step};
+    return (lesson){s * series - unless_positive(margin, margin), step};
 }
 
 /* `excess` has the error's sign. `max_rate` is the step that would change the output by 1. */
 FM_INLINE lesson excess_lesson(const fm_row_loss *loss, double excess, double rate, double weight,
                                double max_rate) {
     const double size = fabs(excess), most = rate * loss->max_slope;
-    if (loss->aggressive)
-        return (lesson){weight * size, weight * fm_clip(excess * max_rate, -most, most)};
+    if (loss->aggressive) return (lesson){size, weight * fm_clip(excess * max_rate, -most, most)};
     const double slope = FM_MIN(loss->curvature * size, loss->max_slope);
     return (lesson){
-        weight * slope * (size - slope * (0.5 / loss->curvature)),
+        slope * (size - slope * (0.5 / loss->curvature)),
         fm_clip(rate * weight * loss->curvature * excess, -weight * most, weight * most)};
 }
 
@@ -58,8 +57,9 @@ FM_INLINE lesson lesson_of(const fm_row_loss *loss, double target, double output
     const double error = target - output;
     if (loss->kind == FM_SQUARED_ERROR) {
         rate *= weight;
-        /* The first test is known as a plain loop is compiled. */
-        return (lesson){weight * error * error,
+        /* A row of no weight may overflow. The test of max_rate is known as a plain loop is
+         * compiled. */
+        return (lesson){unless_positive(weight == 0, error * error),
                         (max_rate == INFINITY ? rate : FM_MIN(rate, max_rate)) * error};
     }
     if (loss->kind == FM_LOG_LOSS) return log_lesson(loss, target, output, rate, weight);

@@ -6,7 +6,7 @@ cdef extern from "online/online.h":
     ctypedef struct fm_row_loss:
         fm_loss_kind kind
         double margin, curvature, max_slope
-        c_bool aggressive, is_unwatched
+        c_bool aggressive, counts_alike, is_unwatched
     ctypedef struct fm_drift:
         double scale, scale_sum, l1
     ctypedef struct fm_drift_total:
@@ -143,7 +143,7 @@ cdef class Online(Solver):
         cdef fm_online_options *o = &self.options
         cdef size_t u, n_units = len(current)
         kind, o.loss.margin, o.loss.curvature, o.loss.max_slope, o.loss.aggressive = loss
-        o.loss.is_unwatched = is_unwatched
+        o.loss.is_unwatched, o.loss.counts_alike = is_unwatched, tracks_objective
         o.loss.kind, o.averaging = ROW_LOSSES[kind], AVERAGING[averaging]
         o.n_averaged, o.n_unaveraged = n_averaged, n_unaveraged
         cdef bint has_labels = o.loss.kind <= FM_HINGE or (

@@ -195,7 +195,7 @@ class SGD(Descent):
     def _may_have_run_away(self, split: Split, history: History) -> bool:
         """Spares most runs the passes over the rows that would tell."""
         limit = _RUNAWAY * self._target_size
-        limit *= limit / 2 * split.learnt.total_weight()
+        limit *= limit / 2 * _loss_scale(split._replace(judged=None))
         return split.judged is not None or bool((history.total(0)[-1:] > limit).any())
 
     def _has_run_away(
@@ -219,8 +219,11 @@ class SGD(Descent):
 def _loss_scale(split: Split) -> float:
     """The divisor that makes a summed loss a mean, or held-out squared errors 1 - R^2."""
     judged = split.judged
-    total = float((judged or split.learnt).total_weight())
-    if judged is None or judged.targets.ndim == 1:
+    if judged is None:
+        targets, weights = split.learnt[1:3]
+        return float(len(targets) if weights is None else np.count_nonzero(weights))
+    total = float(judged.total_weight())
+    if judged.targets.ndim == 1:
         return total
     deviations = judged.targets - np.average(judged.targets, 0, judged.weights)
     return total * (float(np.average(deviations[:, 0] ** 2, 0, judged.weights)) or 1)

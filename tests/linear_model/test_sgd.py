@@ -88,6 +88,19 @@ def test_it_stops_when_scikit_learn_does(loss, learning_rate):
     assert_as_scikit_learn(3, params | {"penalty": None})
 
 
+@pytest.mark.parametrize("learning_rate", ["invscaling", "constant"])
+@pytest.mark.parametrize("loss", ["hinge", "perceptron", "log_loss", "squared_error"])
+def test_weights_change_the_stop_as_they_do_in_scikit_learn(loss, learning_rate):
+    X, y = problem(2)
+    weights = np.random.default_rng(0).lognormal(-1, 1, len(y))
+    params = {"penalty": None, "learning_rate": learning_rate, "eta0": 0.01, "shuffle": False}
+    ours, theirs = (
+        kind(loss, **params).fit(X, y, sample_weight=weights)
+        for kind in (SGDClassifier, linear_model.SGDClassifier)
+    )
+    assert ours.n_iter_ == theirs.n_iter_
+
+
 # An averaged classifier of scikit-learn's does not carry its last intercept from call to call.
 @pytest.mark.parametrize(("n_classes", "average"), [(0, False), (0, 300), (3, False)])
 def test_given_starts_warm_starts_and_streams_match(n_classes, average):
