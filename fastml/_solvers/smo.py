@@ -20,6 +20,14 @@ _DRIFT = 1000
 _COPY_SECONDS = 6e-9
 
 
+def _has_shrunk(problems: Problems, start: Solutions, solutions: Solutions) -> bool:
+    """Whether a warm start was so large that its rounding shows in the coefficients' sum."""
+    if not np.count_nonzero(start.noise) or not solutions.all_are(Status.CONVERGED):
+        return False
+    before, after = (problems.sums(np.abs(each.coef)) for each in (start, solutions))
+    return bool((before > _DRIFT * after).any())
+
+
 @dataclass(frozen=True)
 class Smo:
     max_iter: int
@@ -50,7 +58,8 @@ class Smo:
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
-        if self._may_have_drifted(rows, problems, solutions) and budget.has_time():
+        has_drifted = self._may_have_drifted(rows, problems, solutions)
+        if (has_drifted or _has_shrunk(problems, start, solutions)) and budget.has_time():
             afresh = solutions._replace(noise=solutions.noise + np.inf)
             solutions = self._solve(rows, problems, afresh, budget)
         if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.are(Status.SPLIT))):

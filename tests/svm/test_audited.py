@@ -53,8 +53,9 @@ def test_two_flat_clusters_reach_their_optimum(seed):
     judged(SVC(gamma=0.1, C=17_399, class_weight="balanced"), X, y)
 
 
-def test_balancing_the_coefficients_keeps_them_true_to_the_weights():
-    assert outcome_of(draw_case(940214252)).verdict != "wrong"
+@pytest.mark.parametrize("seed", [940214252, 593983718], ids=["balanced", "a far larger start"])
+def test_the_coefficients_stay_true_to_the_weights(seed):
+    assert outcome_of(draw_case(seed)).verdict != "wrong"
 
 
 HINGES = pytest.mark.parametrize(
