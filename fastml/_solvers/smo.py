@@ -20,12 +20,10 @@ _DRIFT = 1000
 _COPY_SECONDS = 6e-9
 
 
-def _has_shrunk(problems: Problems, start: Solutions, solutions: Solutions) -> bool:
-    """Whether a warm start was so large that its rounding shows in the coefficients' sum."""
-    if not np.count_nonzero(start.noise) or not solutions.all_are(Status.CONVERGED):
-        return False
+def _shrunk(problems: Problems, start: Solutions, solutions: Solutions) -> Array:
+    """The solved problems whose start was so large that its rounding shows in their sum."""
     before, after = (problems.sums(np.abs(each.coef)) for each in (start, solutions))
-    return bool((before > _DRIFT * after).any())
+    return np.flatnonzero((before > _DRIFT * after) & solutions.are(Status.CONVERGED))
 
 
 @dataclass(frozen=True)
@@ -58,10 +56,13 @@ class Smo:
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
         solutions = self._solve(rows, problems, start, budget)
-        has_drifted = self._may_have_drifted(rows, problems, solutions)
-        if (has_drifted or _has_shrunk(problems, start, solutions)) and budget.has_time():
+        if self._may_have_drifted(rows, problems, solutions) and budget.has_time():
             afresh = solutions._replace(noise=solutions.noise + np.inf)
             solutions = self._solve(rows, problems, afresh, budget)
+        elif np.count_nonzero(start.noise) and len(shrunk := _shrunk(problems, start, solutions)):
+            afresh = solutions._replace(noise=solutions.noise + np.inf).take(problems, shrunk)
+            again = self._solve(rows, problems.take(shrunk), afresh, budget)
+            solutions = solutions.replaced(problems, shrunk, again)
         if problems.n_folds > 1 and len(split := np.flatnonzero(solutions.are(Status.SPLIT))):
             apart = self._solve(rows, problems.take(split), solutions.take(problems, split), budget)
             solutions = solutions.replaced(problems, split, apart)

@@ -53,8 +53,8 @@ def test_two_flat_clusters_reach_their_optimum(seed):
     judged(SVC(gamma=0.1, C=17_399, class_weight="balanced"), X, y)
 
 
-@pytest.mark.parametrize("seed", [940214252, 593983718], ids=["balanced", "a far larger start"])
-def test_the_coefficients_stay_true_to_the_weights(seed):
+@pytest.mark.parametrize("seed", [940214252, 593983718, 565310600, 565309196])
+def test_the_coefficients_stay_true_to_the_scores(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
 
 
