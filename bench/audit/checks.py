@@ -42,7 +42,7 @@ def least_over_intercepts(loss: Callable[[float], float], low: float, high: floa
     ratio = (np.sqrt(5) - 1) / 2
     left, right = high - ratio * (high - low), low + ratio * (high - low)
     at_left, at_right = loss(left), loss(right)
-    for _ in range(60):
+    for _ in range(80):
         if at_left <= at_right:
             high, right, at_right = right, left, at_left
             at_left = loss(left := high - ratio * (high - low))

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 
 import fastml
 from bench.audit import checks, kernel_machines, learners, linear_machines, peers
@@ -18,6 +18,7 @@ from bench.audit.cases import KERNEL_MACHINES, SEARCHES, STOCHASTIC, Case, in_ot
 from bench.audit.checks import Unproven, Wrong, require_at_most
 
 VERDICTS = ("right", "wrong", "warned", "refused", "slow")
+_FALLING_SHORT = (ConvergenceWarning, FitFailedWarning)
 _SLOW_RATIO = 10
 #: A fit that takes longer is stopped, and counts as warned.
 _PATIENCE_SECONDS = 20
@@ -50,11 +51,12 @@ def _fit(case: Case) -> Fit:
     X = case.samples()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("error", RuntimeWarning)
-        warnings.simplefilter("always", ConvergenceWarning)
+        for kind in _FALLING_SHORT:
+            warnings.simplefilter("always", kind)
         started = process_time()
         model.fit(X, case.y, sample_weight=case.weights)
         seconds = process_time() - started
-    warned = [str(each.message) for each in caught if each.category is ConvergenceWarning]
+    warned = [str(each.message) for each in caught if each.category in _FALLING_SHORT]
     return Fit(model, "".join(warned[:1]), seconds)
 
 
