@@ -153,11 +153,15 @@ def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
     assert np.isfinite(scores(model, X[:5])).all()
 
 
+def endless(name):
+    return next(model for model in ENDLESS if type(model).__name__ == name)
+
+
 @pytest.mark.parametrize(
     ("model", "pattern"),
     [
-        (ENDLESS[5], r"[1-9]\d*it .*KKT violation [\d.]+.*tol 0.001.*roughly [\d:]+ left"),
-        (ENDLESS[3], r"[1-9]\d*/1000000000.*loss="),
+        (endless("SVC"), r"[1-9]\d*it .*KKT violation [\d.]+.*tol 0.001.*roughly [\d:]+ left"),
+        (endless("MLPClassifier"), r"[1-9]\d*/1000000000.*loss="),
     ],
     indirect=["model"],
 )
