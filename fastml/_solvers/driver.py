@@ -112,7 +112,9 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     if not rows.is_linear:
         # Errors of `tol` in many rows can add up to more than a rare class's whole loss.
         is_loose &= primal > _constant_losses(problems) * (1 + tol / 2)
-    return np.where(is_loose, violation * tol * primal / np.fmax(solutions.gap, 1e-300) / 4, np.inf)
+    with np.errstate(over="ignore"):
+        needed = violation * tol * primal / np.fmax(solutions.gap, 1e-300) / 4
+    return np.where(is_loose, needed, np.inf)
 
 
 def _without_flat(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions:

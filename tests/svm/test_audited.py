@@ -58,6 +58,10 @@ def test_the_coefficients_stay_true_to_the_scores(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
 
 
+def test_a_kernel_of_huge_values_gives_no_warning_from_numpy():
+    assert outcome_of(draw_case(396197878)).verdict != "wrong"
+
+
 HINGES = pytest.mark.parametrize(
     "model", [SVC(kernel="linear"), LinearSVC(loss="hinge")], indirect=True, ids=["SVC", "Linear"]
 )
