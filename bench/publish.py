@@ -10,7 +10,7 @@ from statistics import geometric_mean
 
 from bench import chart, results
 from bench.race.rows import FAMILIES, HEADLINES
-from bench.race.rules import fastest_peer, mean_and_worst, ratio
+from bench.race.rules import mean_and_worst
 from bench.results import Figures
 from bench.scaling.cases import CORES, MIN_SECONDS, counts_on_two
 
@@ -57,29 +57,6 @@ def headline(races: Races) -> str:
         for call in FAMILIES[name].calls
     ]
     return _table(["Task", "Faster than the best of", "Geometric mean", "Worst", "Misses"], lines)
-
-
-def _row_cells(name: str, row: str, result: Figures) -> list[str]:
-    first, *others = FAMILIES[name].calls
-    ours, peer = result["fastml"], fastest_peer(result, first)
-    notes = [f"{_call_name(call)} {ratio(result, call):.1f}x" for call in others]
-    notes += [f"{ours['share of the peak']:.0%} of the peak"] if "share of the peak" in ours else []
-    notes += [f"{skipped} not run" for skipped in result["skipped"]]
-    notes += [f"**miss:** worse in {what}" for what in result["worse in"]]
-    return [
-        f"{name}: {row}",
-        f"{ours[first]:.3g}",
-        f"{result['peers'][peer][first]:.3g} ({peer})",
-        f"{ratio(result, first):.1f}x",
-        f"{ours['score']:.4f} / {max(lap['score'] for lap in result['peers'].values()):.4f}",
-        "; ".join(notes),
-    ]
-
-
-def every_row(races: Races) -> str:
-    header = ["Row", "Ours, s", "Fastest peer, s", "Ratio", "Test score, ours / best", "Notes"]
-    lines = (_row_cells(name, *each) for name, rows in races.items() for each in rows.items())
-    return _table(header, lines)
 
 
 def machines(races: Races, with_versions: bool) -> str:
@@ -130,7 +107,7 @@ def main(root: Path = results.ROOT) -> None:
     chart.draw(races, root / "docs" / "pictures" / "speed.png")
     picture = "![Speed against the fastest peer](docs/pictures/speed.png)"
     rewrite(root / "README.md", picture, headline(races), machines(races, False))
-    rewrite(root / "docs/benchmarks.md", machines(races, True), headline(races), every_row(races))
+    rewrite(root / "docs/benchmarks.md", machines(races, True), headline(races))
 
 
 if __name__ == "__main__":
