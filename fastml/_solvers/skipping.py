@@ -22,7 +22,7 @@ class SkippingSmo:
     starts_locally: bool = False
 
     def solve(self, rows: Rows, problems: Problems, start: Solutions, budget: Budget) -> Solutions:
-        is_cold, smo = not start.coef.any(), replace(self.smo, cache_bytes=0)
+        is_cold, smo = not start.coef.any(), replace(self.smo, cache_bytes=0, tabulates=False)
         if is_cold and problems.objective.nu is not None:
             # The first rows take up what nu asks for. In the cells' order they would be close.
             coef = problems.per_row(problems.feasible_terms(start.coef))

@@ -58,6 +58,10 @@ def test_the_coefficients_stay_true_to_the_scores(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
 
 
+def test_skipping_does_without_a_table_of_the_kernel():
+    assert outcome_of(draw_case(269710848)).verdict == "right"
+
+
 def test_a_kernel_of_huge_values_gives_no_warning_from_numpy():
     assert outcome_of(draw_case(396197878)).verdict != "wrong"
 
