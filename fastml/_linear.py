@@ -15,7 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from fastml import _core
 from fastml._base import Estimator
 from fastml._classifier import Classifier
-from fastml._statistics import dense, in_row_blocks, stored_per_row
+from fastml._statistics import dense, in_row_blocks, narrowed, stored_per_row
 from fastml._threads import thread_count
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_matrix, check_samples
@@ -159,7 +159,8 @@ class LinearModel(Estimator):
             coef = coef.toarray() if n_units * n_weights <= _SMALL else coef
         else:
             if type(X) is not ndarray and _gathers(X, coef):
-                X, coef = _on_stored_columns(X, coef)
+                X, columns = narrowed(X)
+                coef = coef[:, columns]
             coef = ascontiguousarray(coef, _FLOAT64)
         return X, coef, self._intercepts(n_units), n_threads
 
@@ -213,13 +214,6 @@ def _gathers(X: Matrix, coef: Array) -> bool:
     """Whether picking the weights that sparse rows need spares a dearer copy of them all."""
     needs_copy = coef.dtype != _FLOAT64 or not coef.flags.c_contiguous
     return needs_copy and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL
-
-
-def _on_stored_columns(X: Matrix, coef: Array) -> tuple[Matrix, Array]:
-    """The same product, without the columns in which X stores nothing."""
-    columns, places = np.unique(X.indices, return_inverse=True)
-    narrow = sparse.csr_array((X.data, places, X.indptr), shape=(X.shape[0], len(columns)))
-    return narrow, coef[:, columns]
 
 
 def _check_classes(classes: Array, n_units: int) -> None:

@@ -46,6 +46,14 @@ def take(X: Matrix, rows: Array, columns: Array | None = None) -> Matrix:
     return part.take(columns, 1) if isinstance(part, np.ndarray) else part[:, columns]
 
 
+def narrowed(X: Matrix) -> tuple[Matrix, Array]:
+    """Sparse X without the columns in which it stores nothing, and the numbers of the others."""
+    columns, places = _core.stored_columns(X)
+    columns = columns if len(columns) else np.zeros(1, np.int32)
+    shape = X.shape[0], len(columns)
+    return sparse.csr_array((X.data[: len(places)], places, X.indptr), shape=shape), columns
+
+
 @lru_cache(maxsize=16)
 def _evenly_spaced(size: int, count: int) -> Array:
     return np.arange(size) * count // size

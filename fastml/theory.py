@@ -28,8 +28,8 @@ from fastml._threads import thread_count
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix
 from fastml.linear_model._perceptron import intercept_step
+from fastml.svm._kernel_task import KernelTask, Settings
 from fastml.svm._separation import NotSeparableError
-from fastml.svm._task import KernelTask, Settings
 
 __all__ = [
     "distance",
@@ -105,7 +105,7 @@ def margin(X: Data, y: Data, *, intercept_scaling: float | None = None) -> float
     """
     task, budget = _separation(X, y, intercept_scaling)
     solved = task.solve(*next(task.pose(np.inf, None)), None, budget)
-    if complaint := task.complaint(solved).complaint:
+    if complaint := task.shortfall(solved).complaint:
         warnings.warn(f"The search for the margin {complaint}", ConvergenceWarning, stacklevel=2)
     return 1 / sqrt(solved.solutions.squared_norm[0])
 

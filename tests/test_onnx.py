@@ -119,7 +119,7 @@ def test_probabilities_need_only_standard_operators_of_opset_13():
 
 
 def test_a_class_without_support_vectors_exports(monkeypatch):
-    monkeypatch.setattr("fastml.svm._task._BATCH_ROWS", 1)
+    monkeypatch.setattr("fastml.svm._kernel_task._BATCH_ROWS", 1)
     X, y = classification(90, 3, 5)
     with pytest.warns(ConvergenceWarning):
         model = SVC(max_time=1e-9).fit(X, y)

@@ -144,7 +144,7 @@ def test_a_fit_leaves_time_to_copy_its_support_vectors(monkeypatch):
 
 @each([fastml.SVC(probability=True), fastml.SVC(kernel="linear"), fastml.HardMarginSVC()])
 def test_pairs_that_time_does_not_reach_are_left_blank(model, monkeypatch):
-    monkeypatch.setattr("fastml.svm._task._BATCH_ROWS", 500)
+    monkeypatch.setattr("fastml.svm._kernel_task._BATCH_ROWS", 500)
     X, y = problem_for(model, 3000, 4, 6)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model.set_params(max_time=1e-9).fit(X, y)

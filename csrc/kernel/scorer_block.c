@@ -31,11 +31,6 @@ FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
     }
 }
 
-static int ascending(const void *left, const void *right) {
-    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-    return (a > b) - (a < b);
-}
-
 #define FETCHED_ROWS_PER_TASK 32
 
 static void fetch_rows(void *context, size_t task, void *scratch) {
@@ -81,7 +76,7 @@ bool fm_scorer_block(fm_scorer *s, const int32_t *index, size_t count, void *blo
     for (size_t k = b.n_computed; k-- > 0 && (size_t)b.places[k] != k;)
         memcpy((char *)block + (size_t)b.places[k] * row_bytes, (char *)block + k * row_bytes,
                row_bytes);
-    if (b.n_computed < count) qsort(b.by_column, count, sizeof *b.by_column, ascending);
+    if (b.n_computed < count) qsort(b.by_column, count, sizeof *b.by_column, fm_compare_keys);
     fm_parallel_for(fm_ceil_div(count - b.n_computed, FETCHED_ROWS_PER_TASK), s->n_threads,
                     fetch_rows, &b);
     return true;

@@ -52,6 +52,12 @@ FM_INLINE size_t fm_index(const int32_t *indices, size_t i) {
     return indices ? (size_t)indices[i] : i;
 }
 
+/* For qsort on uint64_t. */
+static inline int fm_compare_keys(const void *left, const void *right) {
+    const uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
+    return (a > b) - (a < b);
+}
+
 /* For assertions: whether the indices ascend strictly and lie in [0, limit). */
 FM_INLINE bool fm_ascends_below(const int32_t *indices, size_t count, size_t limit) {
     for (size_t i = 0; i < count; i++)

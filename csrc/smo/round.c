@@ -99,22 +99,17 @@ static size_t list_changes(smo_state *s, const int32_t *rows) {
     return n_free;
 }
 
-static int ascending(const void *left, const void *right) {
-    const int64_t a = *(const int64_t *)left, b = *(const int64_t *)right;
-    return (a > b) - (a < b);
-}
-
 /* The same in the rows' order, so that neighbours in the list matter to the same targets. */
 static void list_changes_by_cell(smo_state *s, const int32_t *rows) {
-    int64_t keys[FM_MAX_WORKING_SET];
+    uint64_t keys[FM_MAX_WORKING_SET];
     size_t count = s->changes.count = 0;
     for (size_t i = 0; i < s->size; i++) {
         bool has_moved = false;
         FOR_FOLDS(s) has_moved |= moves_of(s, k)[i] != 0;
-        keys[count] = (int64_t)rows[i] * FM_MAX_WORKING_SET + (int64_t)i;
+        keys[count] = (uint64_t)rows[i] * FM_MAX_WORKING_SET + i;
         count += has_moved;
     }
-    qsort(keys, count, sizeof *keys, ascending);
+    qsort(keys, count, sizeof *keys, fm_compare_keys);
     for (size_t i = 0; i < count; i++) note_member(s, rows, (size_t)(keys[i] % FM_MAX_WORKING_SET));
 }
 

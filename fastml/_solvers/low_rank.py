@@ -33,11 +33,13 @@ def kernel_factor(rows: Rows, numbers: Array, budget: Budget) -> Array | None:
     diagonal = np.concatenate([rows.points.kernel_matrix(b, b, 1).diagonal() for b in blocks])
     most = min(_MAX_RANK, _MAX_VALUES // len(numbers))
     factor, residual = np.empty((most, len(numbers))), diagonal.copy()
+    rounding = _NEGLIGIBLE * diagonal
+    least = -100 * rounding.max()
     for rank in range(most):
-        pivot = np.where(residual > _NEGLIGIBLE * diagonal, residual, -np.inf).argmax()
-        if (residual < -100 * _NEGLIGIBLE * diagonal.max()).any() or not budget.has_time():
+        if residual.min() < least or not budget.has_time():
             return None
-        if not residual[pivot] > _NEGLIGIBLE * diagonal[pivot]:
+        pivot = np.where(residual > rounding, residual, -np.inf).argmax()
+        if not residual[pivot] > rounding[pivot]:
             return np.ascontiguousarray(factor[:rank].T) if rank else None
         column = rows.points.kernel_matrix(numbers, numbers[[pivot]], budget.n_threads)[:, 0]
         factor[rank] = (column - factor[:rank, pivot] @ factor[:rank]) / np.sqrt(residual[pivot])

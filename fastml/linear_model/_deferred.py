@@ -7,10 +7,9 @@ average when they are next read.
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from fastml import _core
-from fastml._typing import Array, Matrix
+from fastml._typing import Array
 from fastml.linear_model._epochs import Drift
 
 # Below this product of the calls' scales, the differences between their totals lose digits.
@@ -19,14 +18,6 @@ _MIN_SCALE = 1e-4
 _TINY_SCALE = 1e-150
 # The totals of no calls. The last three columns are sums: see fm_drift_total.
 _FIRST_TOTALS = (1.0, 0.0, 0.0, 0.0)
-
-
-def narrowed(X: Matrix) -> tuple[Matrix, Array]:
-    """X without the columns in which it stores nothing, and the numbers of the others."""
-    columns, places = _core.stored_columns(X)
-    columns = columns if len(columns) else np.zeros(1, np.int32)
-    shape = X.shape[0], len(columns)
-    return sparse.csr_array((X.data[: len(places)], places, X.indptr), shape=shape), columns
 
 
 class Columns(NamedTuple):

@@ -15,12 +15,12 @@ from fastml._linear import (
     LinearRegressor,
 )
 from fastml._parameters import BOOLEAN, COMMON, NON_NEGATIVE, RANDOM_STATE, integer, one_of
-from fastml._statistics import dense
+from fastml._statistics import dense, narrowed
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, ClassWeight, Data, Matrix, Seed
 from fastml._validation import check_samples, check_targets, check_weights, seed_from
-from fastml.linear_model._deferred import Columns, Deferred, narrowed
+from fastml.linear_model._deferred import Columns, Deferred
 from fastml.linear_model._epochs import NO_DRIFT, Examples, History, Schedule
 
 RecordPath = bool | Literal["updates"]

@@ -9,8 +9,9 @@ from fastml._solvers.driver import NO_SHORTFALL
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_samples, check_weights
-from fastml.svm._linear_task import Earlier, LinearTask, Solved
+from fastml.svm._linear_task import Earlier, LinearTask
 from fastml.svm._probability import fit_linear_sigmoids
+from fastml.svm._task import Solved
 
 
 def fit_linear_machine(
@@ -27,11 +28,11 @@ def fit_linear_machine(
     shortfalls, multipliers = [NO_SHORTFALL], list[Array]()
     sigmoids: list[Array] = []
 
-    def batches() -> Iterator[Solved]:
+    def batches() -> Iterator[Solved[Array]]:
         for numbers, problems in task.pose(machine.C, task.weights):
             start = earlier and task.start_from(earlier, numbers, problems)
             solved = task.solve(numbers, problems, start or None, training)
-            shortfalls.append(task.complaint(solved))
+            shortfalls.append(task.shortfall(solved))
             if machine.warm_start:
                 shares = solved.solutions.coef.T / np.where(problems.costs, problems.costs, 1)
                 multipliers.extend(np.split(shares.T, len(numbers)))

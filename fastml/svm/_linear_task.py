@@ -1,4 +1,4 @@
-"""The steps of fitting a linear machine: pose its problems, solve them, and keep the solutions."""
+"""The task of a linear machine: a problem for each class against the rest, or a single one."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -6,18 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from fastml import _core
-from fastml._budget import Budget
 from fastml._labels import weigh_classes
 from fastml._solvers import driver
 from fastml._solvers.kernels import LINEAR
 from fastml._solvers.problems import Loss, Objective, Problems, Solutions
 from fastml._solvers.routes import Options
-from fastml._solvers.starts import cold_start, warm_start
+from fastml._solvers.starts import warm_start
 from fastml._statistics import dense
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets, seed_from
 from fastml.svm._figures import margins_of
 from fastml.svm._scales import costs_of_rows, level_of
+from fastml.svm._task import Solved, Task
 
 # Problems are solved in batches of at most about this many rows, which bounds their memory.
 _BATCH_ROWS = 1 << 22
@@ -54,12 +54,6 @@ class OneVsRest(NamedTuple):
         # As in LIBLINEAR, with more classes a class's weight counts only in its own problem.
         shares = np.where(is_own, factors[positives], factors[0] if is_binary else 1)
         return signs, costs * _core.looked_up(shares, labels, n_threads)
-
-
-class Solved(NamedTuple):
-    numbers: Array
-    problems: Problems
-    solutions: Solutions
 
 
 def _refuse(combination: str) -> None:
@@ -122,8 +116,8 @@ def _earlier_coef(
     return (multipliers.T * problems.costs).T.copy()
 
 
-class LinearTask:
-    """A linear machine's checked rows and its targets, ready to be solved at any C."""
+class LinearTask(Task[Array]):
+    """A batch is the numbers of some problems."""
 
     def __init__(
         self, machine: Any, X: Matrix, y: Data, weights: Array | None, n_threads: int
@@ -190,19 +184,7 @@ class LinearTask:
             self.rows, problems, _earlier_coef(earlier, numbers, problems, shape), model
         )
 
-    def solve(
-        self, numbers: Array, problems: Problems, start: Solutions | None, budget: Budget
-    ) -> Solved:
-        start = start or cold_start(self.rows, problems)
-        return Solved(
-            numbers, problems, driver.solve(self.rows, problems, start, budget, self.options)
-        )
-
-    def complaint(self, solved: Solved) -> driver.Shortfall:
-        return driver.shortfall(self.rows, solved.problems, solved.solutions, self.options)
-
-    def keep(self, C: float, batches: Iterable[Solved]) -> dict[str, Any]:
-        """The fitted attributes."""
+    def keep(self, C: float, batches: Iterable[Solved[Array]]) -> dict[str, Any]:
         coef, intercepts = np.zeros(self.shape), np.zeros(self.shape[0])
         n_iter, dual, gap = figures = np.zeros((3, self.n_problems))
         for numbers, _, solutions in batches:

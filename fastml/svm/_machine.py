@@ -16,7 +16,7 @@ from fastml._models.decision import Decision
 from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
-from fastml.svm._fitting import fit_machine, kernel_input
+from fastml.svm._kernel_fitting import fit_machine, kernel_input
 from fastml.svm._one_against_one import OneAgainstOne
 from fastml.svm._rules import KERNEL_RULES
 

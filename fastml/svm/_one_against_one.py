@@ -11,7 +11,7 @@ from fastml import _core
 from fastml._classifier import Classifier
 from fastml._models.decision import Decision
 from fastml._typing import Array, Data, Matrix
-from fastml.svm._fitting import calibrates
+from fastml.svm._kernel_fitting import calibrates
 
 ScoreShape: TypeAlias = Literal["ovr", "ovo"]
 

@@ -13,8 +13,9 @@ from fastml._solvers.problems import Problems, Solutions, as_folds, joined
 from fastml._solvers.starts import restarted
 from fastml._statistics import dense, shuffled_ranks
 from fastml._typing import Array
-from fastml.svm import _linear_task
-from fastml.svm._task import KernelTask, Solved
+from fastml.svm._kernel_task import KernelTask
+from fastml.svm._linear_task import LinearTask
+from fastml.svm._task import Solved
 
 # Coupling averages out the noise of the pairs, so several classes need fewer folds than two.
 _FOLDS_FOR_TWO_CLASSES, _FOLDS_FOR_MORE = 5, 3
@@ -37,9 +38,7 @@ def fit_sigmoids(task: KernelTask, solved: Solved, seed: int, budget: Budget) ->
     return _sigmoids(values, signed_weights, problems.starts, budget)
 
 
-def fit_linear_sigmoids(
-    task: _linear_task.LinearTask, solved: _linear_task.Solved, budget: Budget
-) -> Array:
+def fit_linear_sigmoids(task: LinearTask, solved: Solved, budget: Budget) -> Array:
     """The same (2, n_units) for the scores of a linear classifier, each against the rest."""
 
     def scores_of(solutions: Solutions) -> Array:

@@ -11,8 +11,8 @@ import numpy as np
 
 from fastml._models.attributes import Attributes, with_model
 from fastml._training import Training
+from fastml.svm._kernel_task import KernelTask
 from fastml.svm._subsamples import grow, subsample
-from fastml.svm._task import KernelTask
 
 # After each of these shares of the time, a fit that has not done that share of its work gives way.
 _CHECKS = ((0.35, 0.1), (0.55, 0.57))

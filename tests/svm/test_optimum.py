@@ -173,7 +173,7 @@ def test_an_indefinite_kernel_ends_at_a_stationary_point():
 def test_batches_of_pairs_give_the_model_of_one_batch(name, kernel, monkeypatch):
     X, y = classification(300, 4, 5)
     whole = machine(name, kernel=kernel, tol=1e-8).fit(X, y)
-    monkeypatch.setattr("fastml.svm._task._BATCH_ROWS", 250)
+    monkeypatch.setattr("fastml.svm._kernel_task._BATCH_ROWS", 250)
     assert_same_model(machine(name, kernel=kernel, tol=1e-8).fit(X, y), whole, X, atol=1e-5)
 
 

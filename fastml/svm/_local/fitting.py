@@ -9,7 +9,7 @@ import numpy as np
 from fastml._models.attributes import Attributes
 from fastml._validation import seed_from
 from fastml.svm._classifiers import SVC
-from fastml.svm._fitting import calibrates
+from fastml.svm._kernel_fitting import calibrates
 from fastml.svm._local import sizes
 from fastml.svm._local.calibration import calibrate
 from fastml.svm._local.cells import Partition

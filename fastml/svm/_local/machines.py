@@ -14,10 +14,10 @@ from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_targets
 from fastml.svm._classifiers import SVC
 from fastml.svm._dispatch import dispatch, runs_in_process
-from fastml.svm._fitting import fit_machine
+from fastml.svm._kernel_fitting import fit_machine
+from fastml.svm._kernel_task import scale_gamma
 from fastml.svm._regressors import SVR
 from fastml.svm._separation import NotSeparableError, not_separable
-from fastml.svm._task import scale_gamma
 
 #: Rows of a single class need no machine, and get that class's number.
 Machine: TypeAlias = SVC | SVR | int

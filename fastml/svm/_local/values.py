@@ -9,7 +9,7 @@ from fastml._linear import Then, unchanged
 from fastml._models.decision import votes
 from fastml._statistics import in_row_blocks, stored_per_row, take
 from fastml._typing import Array, Matrix
-from fastml.svm._fitting import kernel_input
+from fastml.svm._kernel_fitting import kernel_input
 from fastml.svm._local.machines import Machine
 from fastml.svm._local.tree import Tree
 

@@ -19,6 +19,7 @@ from fastml._threads import thread_count
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_matrix, check_samples, check_weights
+from fastml.svm._kernel_task import scale_gamma
 from fastml.svm._search.folds import Fold, Rows, batches_that_share, count_rows, make_folds
 from fastml.svm._search.grid import NO_AXIS, Axis, Grid, default_Cs, default_gammas, given_axis
 from fastml.svm._search.metadata import Metadata, route, router_for
@@ -35,7 +36,6 @@ from fastml.svm._search.steps import (
 )
 from fastml.svm._search.tasks import run_tasks
 from fastml.svm._search.trials import Plan, checked_targets
-from fastml.svm._task import scale_gamma
 
 # This share of the time left is kept for the refit.
 _REFIT_SHARE = 0.2

@@ -11,11 +11,12 @@ from fastml._solvers.starts import start_from_cheaper
 from fastml._training import Training
 from fastml._typing import Array, Data
 from fastml._validation import check_samples
-from fastml.svm._fitting import fit_machine, loss_of
+from fastml.svm._kernel_fitting import fit_machine, loss_of
+from fastml.svm._kernel_task import KernelTask, Settings
 from fastml.svm._linear_fitting import fit_linear_machine
 from fastml.svm._linear_task import LinearTask
 from fastml.svm._machine import KernelMachine
-from fastml.svm._task import KernelTask, Settings, Solved
+from fastml.svm._task import Solved, Task
 
 
 def fit_once(
@@ -47,7 +48,7 @@ class Path:
     ) -> None:
         self.training, self.machine, self.fold_weights = training, machine, fold_weights
         X = check_samples(machine, X, training.n_threads, reset=True)
-        self.task: Any = (
+        self.task: Task = (
             KernelTask(Settings.of(machine), loss_of(machine), X, y, weights, training.n_threads)
             if isinstance(machine, KernelMachine)
             else LinearTask(machine, X, y, weights, training.n_threads)
@@ -64,7 +65,7 @@ class Path:
             start = start_from_cheaper(*cheaper.pop(0), C / self.C) if cheaper else None
             problems = as_folds([problems for _, problems in posed])
             batches.append(self.task.solve(posed[0][0], problems, start, self.training))
-            self.training.complain(self.task.complaint(batches[-1]).complaint)
+            self.training.complain(self.task.shortfall(batches[-1]).complaint)
             if not self.training.has_time():
                 return []
         self.C, self.cheaper = C, [(problems, solutions) for _, problems, solutions in batches]
@@ -80,9 +81,9 @@ class Path:
 
 
 def _fold_of(solved: Solved, fold: int) -> Solved:
-    pairs, problems, solutions = solved
+    batch, problems, solutions = solved
     if problems.n_folds == 1:
         return solved
     count = len(problems) // problems.n_folds
     chosen = np.arange(fold * count, (fold + 1) * count)
-    return Solved(pairs, problems.take(chosen), solutions.take(problems, chosen))
+    return Solved(batch, problems.take(chosen), solutions.take(problems, chosen))

@@ -18,11 +18,12 @@ from fastml._training import Training
 from fastml._typing import Array, Data, Matrix
 from fastml._validation import check_matrix, check_samples, check_weights, seed_from
 from fastml.svm import _figures
+from fastml.svm._kernel_task import KernelTask, Settings
 from fastml.svm._pairs import Pairs
 from fastml.svm._probability import fit_sigmoids
 from fastml.svm._scales import score_units, target_spread
 from fastml.svm._stand_in import StandIn
-from fastml.svm._task import KernelTask, Settings, Solved
+from fastml.svm._task import Solved
 
 # Shares of a precomputed kernel's largest value: the asymmetry that is no rounding, and that which
 # changes the model enough to be told.
@@ -171,7 +172,7 @@ def _fitted(
             training.begin_part(pairs.numbers.start / n_pairs, pairs.numbers.stop / n_pairs)
             start = earlier and _warm_start(task, earlier, pairs, problems)
             solved = task.solve(pairs, problems, start or None, training)
-            shortfalls.append(task.complaint(solved))
+            shortfalls.append(task.shortfall(solved))
             if loss is Loss.ONE_CLASS:
                 solved = _enclosing(solved)
             elif task.objective.seeks_margin:
