@@ -156,6 +156,9 @@ fm_status fm_online_end_epoch(online_state *s) {
     if (s->options->averaging == FM_AVERAGE_EPOCH) forget_average(s);
     s->phase = LEARNING;
     s->cursor = s->batch_end = 0;
+    /* Each epoch permutes the last one's order by the same draws, as in scikit-learn. On few rows
+     * the orders then recur, so one lucky epoch's loss does not pass for the end of progress. */
+    if (s->options->tracks_objective) s->seed = s->options->seed;
     return learner->units.count ? FM_RUNNING : FM_CONVERGED;
 }
 

@@ -193,7 +193,12 @@ def _without_spare_size(
 
 
 def _summing_to_zero(problems: Problems, solutions: Solutions) -> Solutions:
-    """In a nu regression a row's two sides may nearly cancel, and leave their rounding behind."""
+    """In a nu regression a row's two sides may nearly cancel, and leave their rounding behind.
+
+    Coefficients that are balanced stay as they are: on a huge row, any move shows in the scores.
+    """
+    if problems.are_balanced(solutions.coef).all():
+        return solutions
     lower, upper = -problems.costs * (solutions.coef < 0), problems.costs * (solutions.coef > 0)
     totals = np.zeros(len(problems))
     return solutions._replace(

@@ -172,16 +172,18 @@ def _with_kkt_violation(rows: Rows, problem: Problems, solution: Solutions) -> S
     signs, _, costs = problem.terms
     beyond, sizes = beyond_margin(problem, solution), signs * problem.per_term(coef)
     too_far = beyond.max(initial=0, where=sizes < costs), -beyond.min(initial=0, where=sizes > 0)
-    mismatch, apart = disagreement(rows, problem, solution)
+    remainder, apart = disagreement(rows, problem, solution)
     total = (objective.nu or 0) * problem.costs.sum() * (objective.loss is Loss.ONE_CLASS)
-    is_balanced = abs(coef.sum() - total) <= 1e-11 * np.abs(coef).sum()
+    is_balanced = problem.are_balanced(coef, total).all()
     violation = (
         2 * max(*too_far, apart)
         if is_balanced or objective.intercept_scaling is not None
         else np.inf
     )
     solution = measured_with_weights(problem, solution._replace(violation=np.array([violation])))
-    solution = solution._replace(gap=solution.gap + mismatch @ mismatch / 2)
+    solution = solution._replace(
+        objective=solution.objective + remainder, gap=solution.gap + remainder
+    )
     is_solved = violation <= problem.tol * problem.units
     if objective.nu is None:
         is_solved &= solution.gap <= problem.tol * (solution.gap - solution.objective)

@@ -29,13 +29,14 @@ def _transposed(X: Matrix, has_intercept: bool) -> Matrix:
     return sparse.vstack([sparse.csr_array(X.T), *ones], "csr", np.float64)
 
 
-def disagreement(rows: Rows, problem: Problems, solution: Solutions) -> tuple[Array, float]:
-    """The weights less those that the coefficients give, and what that changes in a score beyond
-    the rounding of their sum."""
+def disagreement(rows: Rows, problem: Problems, solution: Solutions) -> tuple[float, float]:
+    """Between the weights w and those, v, that the coefficients give: |w - v|^2 / 2, which
+    `measured_with_weights` leaves out, and the largest difference in a score beyond rounding."""
     combined = rows.combined(problem.starts, problem.listed_rows, solution.coef)
     mismatch, lengths = solution.weights[0] - combined[0], rows.lengths[problem.rows]
     rounding = 4 * np.finfo(np.float64).eps * lengths * (np.abs(solution.coef) @ lengths)
-    return mismatch, (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
+    apart = (np.abs(rows.linear_scores(problem.rows, mismatch)) - rounding).max()
+    return mismatch @ mismatch / 2, apart
 
 
 def _balanced(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions:
@@ -50,13 +51,13 @@ def _balanced(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions
     coef = problems.per_row(
         _core.feasible(terms, lower, upper, problems.starts, np.zeros(len(problems)))
     )
-    is_balanced = np.abs(problems.sums(coef)) <= 1e-11 * problems.sums(np.abs(coef))
     exact = measured_with_weights(problems, solutions._replace(coef=coef))
-    primal, is_solved = solutions.gap - solutions.objective, is_solved & is_balanced
+    primal, is_solved = solutions.gap - solutions.objective, is_solved & problems.are_balanced(coef)
     moved, allowed = problems.sums(np.abs(coef - solutions.coef)), problems.tol * problems.units / 2
     # On a huge row, even a slight move changes the scores that the coefficients give.
     for number in np.flatnonzero(is_solved & (moved * rows.kernel_bound > allowed))[:, None]:
-        apart = disagreement(rows, problems.take(number), exact.take(problems, number))[1]
+        remainder, apart = disagreement(rows, problems.take(number), exact.take(problems, number))
+        exact.objective[number] += remainder
         is_solved[number] = apart <= allowed[number]
     has_moved = moved > 0
     objective = np.where(is_solved & has_moved, exact.objective, solutions.objective)

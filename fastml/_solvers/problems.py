@@ -116,6 +116,10 @@ class Problems:
         """Each problem's sum of a value for every row."""
         return np.add.reduceat(values, self.starts[:-1], dtype=np.float64)
 
+    def are_balanced(self, coef: Array, total: float = 0.0) -> Array:
+        """Whether each problem's coefficients sum to `total`, up to rounding."""
+        return np.abs(self.sums(coef) - total) <= 1e-11 * self.sums(np.abs(coef))
+
     def spread(self, figures: Array) -> Array:
         """Each problem's figure at each of its rows, or in a form that broadcasts to that."""
         return figures if len(self) == 1 else figures.repeat(self.sizes)

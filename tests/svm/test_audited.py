@@ -181,6 +181,10 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
         992815160,
         992836530,
         992837545,
+        38367911,
+        38369302,
+        38384389,
+        183494306,
     ],
 )
 def test_the_audit_s_finds_stay_mended(seed):
