@@ -22,7 +22,7 @@ NO_LIMIT = 2**62
 MIN_FLOAT32_ROWS = 200
 #: This many pairs, of at most that many rows, would compute the values within a class over and
 #: over. If rows are also this long, one table of all the values is cheaper.
-TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 10, 400, 96
+TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 3, 600, 96
 #: From this many rows on, skipping repays finding the cells, and from that many a start from local
 #: solutions repays computing its scores.
 MIN_SKIPPING_ROWS, MIN_LOCAL_START_ROWS = 10_000, 100_000
@@ -35,7 +35,7 @@ MAX_FACTORISED_COLUMNS = 2500
 #: Up to this many columns it is cheap however few the rows.
 FEW_COLUMNS = 200
 #: Beyond that, a factorisation may cost as much as this many passes over the rows.
-PASSES_PER_FACTORISATION = 300
+PASSES_PER_FACTORISATION = 100
 #: Coordinate descent gets a trial of this many passes, and that many more if its gap is promising.
 TRIAL_PASSES, FURTHER_PASSES, PROMISING_GAP = 20, 130, 0.3
 #: A class of at most this share has few support vectors, which coordinate descent soon finds. On
@@ -44,7 +44,7 @@ TRIAL_PASSES, FURTHER_PASSES, PROMISING_GAP = 20, 130, 0.3
 SMALL_CLASS_SHARE, DESCENT_ROWS_PER_COLUMN, COLUMNS_PER_PASS = 0.2, 32, 48
 #: After this many Newton steps, or passes of Crammer and Singer's descent, the central path is the
 #: shorter way.
-NEWTON_STEPS, JOINT_PASSES = 300, 400
+NEWTON_STEPS, JOINT_PASSES = 300, 200
 
 #: SMO gets a trial on the linear kernel for many problems of up to this many rows each.
 FEW_ROWS = 120
