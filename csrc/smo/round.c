@@ -85,32 +85,30 @@ static void note_member(smo_state *s, const int32_t *rows, size_t i) {
     s->squared_moves += fm_smo_note_change(s, (size_t)rows[i], moves);
 }
 
-/* Lists the members that moved, first those that are still free, and returns how many those are. */
+/* Lists the members that moved, and returns how many come first as worth caching: the free ones.
+ * In the rows' order, neighbours in the list matter to the same cells, and lie close together in
+ * a cached row. */
 static size_t list_changes(smo_state *s, const int32_t *rows) {
-    size_t n_free = s->changes.count = 0;
-    for (int wants_free = 1; wants_free >= 0; wants_free--) {
-        n_free = s->changes.count;
-        for (size_t i = 0; i < s->size; i++) {
-            bool any_free = false;
-            FOR_FOLDS(s) any_free |= is_free(p, (size_t)s->members[i]);
-            if (any_free == wants_free) note_member(s, rows, i);
-        }
-    }
-    return n_free;
-}
-
-/* The same in the rows' order, so that neighbours in the list matter to the same targets. */
-static void list_changes_by_cell(smo_state *s, const int32_t *rows) {
+    const bool has_cells = s->problem->options->cells, has_cache = s->scorer.has_cache;
+    const uint64_t last = UINT64_C(1) << 63;
     uint64_t keys[FM_MAX_WORKING_SET];
-    size_t count = s->changes.count = 0;
+    size_t count = 0, n_first = s->changes.count = 0;
     for (size_t i = 0; i < s->size; i++) {
-        bool has_moved = false;
-        FOR_FOLDS(s) has_moved |= moves_of(s, k)[i] != 0;
-        keys[count] = (uint64_t)rows[i] * FM_MAX_WORKING_SET + i;
+        bool has_moved = false, any_free = false;
+        FOR_FOLDS(s) {
+            has_moved |= moves_of(s, k)[i] != 0;
+            any_free |= is_free(p, (size_t)s->members[i]);
+        }
+        keys[count] = (any_free && has_cache && !has_cells ? 0 : last) +
+                      (uint64_t)rows[i] * FM_MAX_WORKING_SET + i;
         count += has_moved;
     }
-    qsort(keys, count, sizeof *keys, fm_compare_keys);
-    for (size_t i = 0; i < count; i++) note_member(s, rows, (size_t)(keys[i] % FM_MAX_WORKING_SET));
+    if (has_cells || has_cache) qsort(keys, count, sizeof *keys, fm_compare_keys);
+    for (size_t i = 0; i < count; i++) {
+        note_member(s, rows, (size_t)(keys[i] % FM_MAX_WORKING_SET));
+        if (keys[i] < last) n_first = s->changes.count;
+    }
+    return n_first;
 }
 
 /* Folds save by sharing kernel values, but each optimises over the others' members too. */
@@ -159,9 +157,7 @@ fm_status fm_smo_run_round(smo_state *s) {
     s->problem->base.iterations += iterations;
     s->total_gain += gain;
     s->was_slow = iterations > (int64_t)s->size * FM_ITERATIONS_PER_MEMBER / 3;
-    size_t n_free = 0;
-    if (s->problem->options->cells) list_changes_by_cell(s, r.rows);
-    else n_free = list_changes(s, r.rows);
+    const size_t n_free = list_changes(s, r.rows);
     const double n_values = (double)(s->n_active * s->changes.count + s->size * s->size);
     const double inner_values = (double)s->size * (double)iterations;
     fm_smo_note_round(s, gain, n_values + inner_values);
