@@ -1,25 +1,13 @@
 """Runs the race. Each row is saved to bench/results as it ends, in place of its last result."""
 
 import argparse
-from functools import cache
 from pathlib import Path
-
-import numpy as np
 
 from bench import results
 from bench.datasets import data_folder
 from bench.race import against, rules
 from bench.race.lap import run_lap
 from bench.race.rows import FAMILIES, HEADLINES, KERNEL_PEERS, Row
-from bench.timing import best_time
-
-
-@cache
-def multiply_add_peak() -> float:
-    """What all the cores reach in a large float32 matrix product, which is close to their limit."""
-    size = 3072
-    matrix = np.ones((size, size), np.float32)
-    return size**3 / best_time(lambda: matrix @ matrix, 0, min_calls=3)
 
 
 def race_row(name: str, row: Row, skipped: list[str]) -> results.Figures:
@@ -29,7 +17,7 @@ def race_row(name: str, row: Row, skipped: list[str]) -> results.Figures:
     if not peers:
         raise SystemExit(f"Only scikit-learn can fit {row.name}; leave out --skip-libsvm.")
     if name == "mlp":
-        ours["share of the peak"] = ours["multiply-adds"] / ours["fit"] / multiply_add_peak()
+        ours["multiply-adds a second"] = ours["multiply-adds"] / ours["fit"]
     worse_in = rules.shortcomings(row, ours, peers)
     return {"fastml": ours, "peers": peers, "skipped": skipped, "worse in": worse_in}
 
