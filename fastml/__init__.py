@@ -1,6 +1,8 @@
 """Fast perceptrons, multilayer perceptrons and support vector machines."""
 
 from fastml._config import choose_instruction_set, show_config
+from fastml._sklearn.conversion import from_sklearn, to_sklearn
+from fastml._sklearn.patching import patch_sklearn, unpatch_sklearn
 from fastml._version import __version__
 from fastml.linear_model import (
     DeltaRuleClassifier,
@@ -55,5 +57,9 @@ __all__ = [
     "SGDClassifier",
     "SGDRegressor",
     "__version__",
+    "from_sklearn",
+    "patch_sklearn",
     "show_config",
+    "to_sklearn",
+    "unpatch_sklearn",
 ]

@@ -4,9 +4,9 @@ import inspect
 from typing import Any, ClassVar
 
 from sklearn.base import BaseEstimator
-from sklearn.callback import CallbackSupportMixin
 from sklearn.utils import Tags
 
+from fastml._callbacks import CallbackSupportMixin
 from fastml._parameters import Rule, parameters_section
 from fastml._version import __version__
 

@@ -4,19 +4,26 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from sklearn import callback
+from fastml._sklearn.private import has_callbacks
+
+try:
+    from sklearn.callback import CallbackSupportMixin
+    from sklearn.callback import with_callbacks as _managed
+except ImportError:  # before scikit-learn 1.9
+
+    class CallbackSupportMixin:  # type: ignore[no-redef]
+        """Has no `set_callbacks`, so no estimator ever has any."""
+
+    def _managed(fit: Any) -> Any:
+        return fit
+
 
 Fit = TypeVar("Fit", bound=Callable[..., Any])
 
 
-def has_callbacks(estimator: object) -> bool:
-    """Its own, or those that a meta-estimator has handed down to it."""
-    return hasattr(estimator, "_skl_callbacks")
-
-
 def with_callbacks(fit: Fit) -> Fit:
     """scikit-learn's decorator, typed so that `fit` keeps its signature."""
-    managed = callback.with_callbacks(fit)
+    managed = _managed(fit)
 
     @wraps(fit)
     def either(estimator: object, *arguments: Any, **options: Any) -> Any:

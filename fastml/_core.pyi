@@ -49,7 +49,12 @@ def vote(
     """The 'ovr' scores and the labels, which are -1 where `errors` leave them in doubt."""
 
 def couple(
-    values: Array, n_classes: int, slopes: Array, offsets: Array, n_threads: int
+    values: Array,
+    n_classes: int,
+    slopes: Array,
+    offsets: Array,
+    n_threads: int,
+    as_libsvm: bool = False,
 ) -> Array: ...
 def fit_sigmoid(values: Array, signed_weights: Array) -> tuple[float, float]: ...
 

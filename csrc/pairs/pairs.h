@@ -43,9 +43,10 @@ typedef struct {
 void fm_label_best(fm_contest contest, size_t n_threads);
 
 /* Class probabilities (n_rows, n_classes) from each pair's
- * P(i | i or j) = 1 / (1 + exp(slope * value + offset)). Returns false if memory is short. */
+ * P(i | i or j) = 1 / (1 + exp(slope * value + offset)). With `as_libsvm` they are only as near
+ * the optimum as LIBSVM's are. Returns false if memory is short. */
 bool fm_couple(const double *values, size_t n_rows, size_t n_classes, const double *slopes,
-               const double *offsets, double *probabilities, size_t n_threads);
+               const double *offsets, bool as_libsvm, double *probabilities, size_t n_threads);
 
 /* Fits that sigmoid to held-out values by weighted maximum likelihood. A row's weight is signed:
  * positive if it belongs to i. The slope is negative, so probabilities rank as the values do. */

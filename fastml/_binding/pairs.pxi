@@ -18,7 +18,7 @@ cdef extern from "pairs/pairs.h" nogil:
         char *labels
         size_t label_bytes
     void fm_label_best(fm_contest, size_t)
-    c_bool fm_couple(const double *, size_t, size_t, const double *, const double *,
+    c_bool fm_couple(const double *, size_t, size_t, const double *, const double *, c_bool,
                      double *, size_t)
     void fm_fit_sigmoid(const double *, const double *, size_t, double *, double *)
 
@@ -67,7 +67,7 @@ def best_classes(scores, classes, double threshold, size_t n_threads):
     return labels
 
 
-def couple(values, size_t n_classes, slopes, offsets, size_t n_threads):
+def couple(values, size_t n_classes, slopes, offsets, size_t n_threads, bint as_libsvm=False):
     cdef size_t n_rows = len(values), n_pairs = fm_pair_count(n_classes)
     probabilities = empty((n_rows, n_classes))
     cdef const double *c_values = doubles(values, n_rows * n_pairs)
@@ -75,7 +75,7 @@ def couple(values, size_t n_classes, slopes, offsets, size_t n_threads):
     cdef const double *c_offsets = doubles(offsets, n_pairs)
     cdef double *out = writable_doubles(probabilities, n_rows * n_classes)
     with nogil:
-        enough = fm_couple(c_values, n_rows, n_classes, c_slopes, c_offsets, out, n_threads)
+        enough = fm_couple(c_values, n_rows, n_classes, c_slopes, c_offsets, as_libsvm, out, n_threads)
     check_memory(enough)
     return probabilities
 

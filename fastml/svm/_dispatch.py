@@ -23,12 +23,13 @@ def runs_in_process() -> bool:
     return _shares_memory(get_active_backend(prefer="threads")[0])
 
 
-class _WorkerParallel(Parallel):
-    """Stays on a cluster that is down to one worker, where Parallel would use this process."""
-
-    def _initialize_backend(self) -> int:
-        n_jobs = super()._initialize_backend()
-        return n_jobs if _shares_memory(self._backend) else max(n_jobs, 2)
+def _staying_on_cluster(backend: Any) -> Any:
+    """A twin of Dask's backend that counts a lone worker as two: for one, joblib would use this
+    process. `copy` would lose the backend's client."""
+    twin = object.__new__(type(backend))
+    vars(twin).update(vars(backend))
+    twin.effective_n_jobs = lambda n_jobs: max(backend.effective_n_jobs(n_jobs), 2)
+    return twin
 
 
 def _numbered(function: Callable[..., Any], number: int, *arguments: Any) -> tuple[int, Any]:
@@ -43,9 +44,10 @@ def _results(training: Training, tasks: Iterable[tuple[Any, ...]], count: int) -
         kind, n_jobs = joblib.Parallel, min(training.n_threads, count)
         call = joblib.delayed(config_context(**get_config())(_numbered))
     else:
-        kind, n_jobs, call = _WorkerParallel, training.estimator.n_jobs or -1, delayed(_numbered)
+        kind, n_jobs, call = Parallel, training.estimator.n_jobs or -1, delayed(_numbered)
     return_as = "generator_unordered" if backend.supports_return_generator else "list"
-    parallel = kind(n_jobs, prefer="threads", batch_size=1, return_as=return_as)
+    chosen = _staying_on_cluster(backend) if hasattr(backend, "client") else None
+    parallel = kind(n_jobs, chosen, prefer="threads", batch_size=1, return_as=return_as)
     return parallel(call(*task) for task in tasks)
 
 

@@ -234,6 +234,6 @@ def fit_machine(
         attributes = _in_time(task, training, seed)
     else:
         attributes = _fitted(task, training, earlier, seed)
-    for name in (*_figures.NAMES, "_training_objects"):
+    for name in (*_figures.NAMES, "_training_objects", "_is_from_libsvm"):
         state.pop(name, None)
     state.update(attributes | objects)

@@ -23,6 +23,8 @@ class OneAgainstOne(Classifier):
     class_weight_: Array
     probA_: Array
     probB_: Array
+    #: LIBSVM fitted it, so it keeps that one's way with tied votes and with probabilities.
+    _is_from_libsvm = False
     #: Gives the decision function, the checked samples, and the threads to use.
     _prepared: Callable[[Data], tuple[Decision, Matrix, int]]
 
@@ -51,7 +53,13 @@ class OneAgainstOne(Classifier):
         decision, X, n_threads = self._prepared(X)
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self._is_from_libsvm and not self.break_ties and len(self.classes_) > 2:
+            return self.classes_.take(decision.values(X, n_threads, self._first_with_most_votes))
         return self.classes_.take(decision.labels(X, n_threads))
+
+    def _first_with_most_votes(self, values: Array, n_threads: int) -> Array:
+        """An 'ovr' score is within a third of its votes."""
+        return _core.vote(values, len(self.classes_), None, n_threads)[0].round().argmax(1)
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Data) -> Array:
@@ -65,7 +73,9 @@ class OneAgainstOne(Classifier):
 
         def probabilities(values: Array, n_threads: int) -> Array:
             values = -values if n_classes == 2 else values
-            return _core.couple(values, n_classes, sigmoids[0], sigmoids[1], n_threads)
+            return _core.couple(
+                values, n_classes, sigmoids[0], sigmoids[1], n_threads, self._is_from_libsvm
+            )
 
         return decision.values(X, n_threads, probabilities)
 

@@ -1,0 +1,1 @@
+"""Goes between scikit-learn's estimators and ours."""
