@@ -90,6 +90,13 @@ def _constant_losses(problems: Problems) -> Array:
     return np.array(losses)
 
 
+def _spread(scores: Array, level: float) -> float:
+    """Their range, unless a few far rows make most of it."""
+    distances = np.abs(np.abs(scores) - level)
+    distances.partition(usual := 3 * len(scores) // 4)
+    return min(largest(scores) - smallest(scores), _SPREADS * distances[usual])
+
+
 def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> Array | float:
     """What the solutions themselves show to be needed, where that is less than was asked for."""
     objective, tol, violation = problems.objective, problems.tol, solutions.violation
@@ -100,7 +107,7 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
             return tol * lowest
         # A constant in the kernel raises the level, but not the differences that rank the rows.
         scores = solutions.scores[(solutions.coef == 0.0) | (solutions.coef == costs)]
-        spread = largest(scores) - smallest(scores) if len(scores) > 1 else np.inf
+        spread = _spread(scores, level) if len(scores) > 1 else np.inf
         return tol * min(max(_SPREADS * spread, _FINEST_SPREAD * level), level)
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.

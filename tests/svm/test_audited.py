@@ -185,6 +185,7 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
         38369302,
         38384389,
         183494306,
+        710628658,
     ],
 )
 def test_the_audit_s_finds_stay_mended(seed):
