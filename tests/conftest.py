@@ -1,9 +1,14 @@
 import os
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 from sklearn.base import clone
+
+# These libraries do not load beside the newest scikit-learn, so the test extra may leave them out.
+_NEEDS = {"test_onnx.py": "skl2onnx", "svm/test_search_samplers.py": "imblearn"}
+collect_ignore = [path for path, library in _NEEDS.items() if not find_spec(library)]
 
 settings.register_profile(
     "seeded",

@@ -1,13 +1,12 @@
 """Dask, on a real cluster of two worker processes on loopback."""
 
 import os
-import signal
 
 import dask.array
 import joblib
 import numpy as np
+import psutil
 import pytest
-from dask_ml.wrappers import Incremental
 from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
@@ -58,7 +57,7 @@ def test_the_search_gives_the_local_result_even_if_a_worker_dies(client, tmp_pat
             and not (tmp_path / "died").exists()
         ):
             (tmp_path / "died").touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return model.score(X, y)
 
     X, y = classification(800, 5, 3)
@@ -85,7 +84,7 @@ def test_cells_go_to_the_workers_with_only_their_rows(client, tmp_path, fatal_ca
             n_calls = len((tmp_path / "calls").read_text().split())
             if fatal_call and n_calls >= fatal_call and not (tmp_path / "died").exists():
                 (tmp_path / "died").touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
         return np.exp(-cdist(A, B, "sqeuclidean"))
 
     X, y = classification(3000, 5, 3, noise=1)
@@ -113,7 +112,9 @@ def test_cells_go_to_the_workers_with_only_their_rows(client, tmp_path, fatal_ca
 def test_partial_fit_learns_from_a_dask_array(model):
     X, y = problem_for(model, 4000)
     classes = {"classes": np.unique(y)} if is_classifier(model) else {}
-    wrapper = Incremental(model).fit(
-        dask.array.from_array(X, (500, -1)), dask.array.from_array(y, 500), **classes
+    wrapper = (
+        pytest.importorskip("dask_ml.wrappers")
+        .Incremental(model)
+        .fit(dask.array.from_array(X, (500, -1)), dask.array.from_array(y, 500), **classes)
     )
     assert wrapper.estimator_.score(X, y) > 0.85

@@ -13,6 +13,7 @@ import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from distributed import Client, Event, LocalCluster, futures_of, wait
 from numpy.testing import assert_allclose, assert_array_equal
@@ -394,7 +395,7 @@ class TestOnACluster:
         def kill_a_worker(_):
             held = client.has_what()
             killed.append(client.run(os.getpid)[max(held, key=lambda name: len(held[name]))])
-            os.kill(killed[0], signal.SIGKILL)
+            psutil.Process(killed[0]).kill()
 
         after_round_trip(monkeypatch, 10, kill_a_worker)
         model = LinearSVR().fit(X, y)

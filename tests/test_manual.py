@@ -23,7 +23,7 @@ CODE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if CODE.search(page.read_text())
+    if CODE.search(page.read_text("utf-8"))
 ]
 
 
@@ -42,13 +42,19 @@ def run_example(name, monkeypatch, *arguments):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_page_s_code_runs_and_prints_what_it_says(page, capsys):
-    code = "\n".join(CODE.findall(page.read_text()))
+    code = "\n".join(CODE.findall(page.read_text("utf-8")))
+    for optional in re.findall(r"^from (skl2onnx|dask_ml)\b", code, re.MULTILINE):
+        pytest.importorskip(optional)
     exec(code, {"__name__": "manual"})
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 
-@pytest.mark.parametrize("name", [n for n in fastml.__all__ if inspect.isclass(vars(fastml)[n])])
-def test_a_public_class_has_an_example_that_runs(name):
+@pytest.mark.parametrize(
+    "name",
+    [n for n in fastml.__all__ if inspect.isclass(vars(fastml)[n])]
+    + ["from_sklearn", "to_sklearn", "patch_sklearn"],
+)
+def test_a_public_name_has_an_example_that_runs(name):
     example = doctest.DocTestParser().get_doctest(vars(fastml)[name].__doc__, {}, name, None, 0)
     outcome = doctest.DocTestRunner(
         optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
@@ -75,7 +81,9 @@ def test_the_table_of_warnings_quotes_the_source():
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]
-    quotes = re.findall(r"^\| `(.*?)`", (ROOT / "docs/warnings.md").read_text(), re.MULTILINE)
+    quotes = re.findall(
+        r"^\| `(.*?)`", (ROOT / "docs/warnings.md").read_text("utf-8"), re.MULTILINE
+    )
     assert quotes
     assert [quote for quote in quotes if not any(quote in text for text in texts)] == []
 

@@ -1,6 +1,7 @@
 import numpy as np
 import onnx
 import onnxruntime
+import pandas as pd
 import pytest
 from imblearn.over_sampling import SMOTE
 from imblearn.pipeline import Pipeline as SamplingPipeline
@@ -9,13 +10,14 @@ from scipy import sparse
 from skl2onnx import to_onnx
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
+from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.ensemble import BaggingClassifier, StackingClassifier, VotingClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsOneClassifier, OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import fastml.onnx
 from fastml import SVC, SVR, LinearSVC, MLPClassifier, MLPRegressor
@@ -217,6 +219,17 @@ def test_a_search_exports_without_its_samplers(preprocessor, standardize):
     search = fastml.SVCCV(Cs=[1], gammas=[0.5], preprocessor=preprocessor, standardize=standardize)
     search.fit(D, Y)
     assert_array_equal(run_exported(search, D, zipmap=False)[0], search.predict(D))
+
+
+@pytest.mark.parametrize("kind", [fastml.SVCCV, fastml.SVRCV])
+def test_a_search_exports_with_a_preprocessor_of_named_columns(kind):
+    frame = pd.DataFrame({"colour": np.where(D[:, 1] > 0, "red", "blue"), "size": D[:, 0]})
+    frame = frame.astype({"colour": object, "size": np.float32})
+    columns = make_column_transformer((OneHotEncoder(), ["colour"]), (StandardScaler(), ["size"]))
+    search = kind(Cs=[1], gammas=[0.5], preprocessor=columns, standardize=False).fit(frame, Y * 1)
+    session = onnxruntime.InferenceSession(to_onnx(search, frame[:1]).SerializeToString())
+    found = session.run(None, {name: frame[[name]].to_numpy() for name in frame})[0]
+    assert_allclose(np.ravel(found), search.predict(frame), atol=1e-5)
 
 
 @each([fastml.LocalSVC(), fastml.LocalSVR()])

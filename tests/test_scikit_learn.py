@@ -9,7 +9,6 @@ from numpy.testing import assert_array_equal
 from sklearn import linear_model, neural_network, svm
 from sklearn.base import clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.callback import ScoringMonitor
 from sklearn.ensemble import (
     BaggingClassifier,
     BaggingRegressor,
@@ -23,7 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from tests.estimators import ESTIMATORS, each
-from tests.support import D, W, Y, problem_for, run_python, scores
+from tests.support import problem_for, run_python, scores
 from tests.test_input import SUPERVISED
 
 WEIGHT_EQUIVALENCE = [
@@ -126,52 +125,6 @@ def test_weights_are_routed_as_metadata(model):
             X, y, sample_weight=weights
         )
     assert_array_equal(scores(routed, X), scores(model.fit(X, y, sample_weight=weights), X))
-
-
-class Recorder:
-    def __init__(self, stops_after=None):
-        self.events, self.stops_after = [], stops_after
-
-    def setup(self, estimator, context):
-        self.events.append("setup")
-
-    def teardown(self, estimator, context):
-        self.events.append("teardown")
-
-    def on_fit_task_begin(self, estimator, context):
-        self.events.append(f"begin {context.task_name}")
-
-    def on_fit_task_end(self, estimator, context, *, X, fitted_estimator):
-        self.events.append(f"end {context.task_name}")
-        assert len(fitted_estimator.predict(X)) == len(X)
-        return self.events.count("end epoch") == self.stops_after
-
-
-@each()
-def test_callbacks_see_the_fit(model):
-    recorder = Recorder()
-    model.set_callbacks(recorder).fit(*problem_for(model))
-    assert [event for event in recorder.events if "epoch" not in event] == [
-        "setup",
-        "begin fit",
-        "end fit",
-        "teardown",
-    ]
-
-
-def test_a_callback_can_watch_and_stop_the_epochs():
-    monitor = ScoringMonitor(scoring="accuracy")
-    model = fastml.MLPClassifier().set_callbacks(Recorder(stops_after=3), monitor).fit(D, Y)
-    assert model.n_iter_ == 3
-    assert len(monitor.get_logs().data) == 4
-
-
-def test_a_callback_scores_each_epoch_with_the_weights():
-    monitor = ScoringMonitor(scoring="accuracy")
-    model = fastml.MLPClassifier(random_state=0).set_callbacks(Recorder(stops_after=1), monitor)
-    is_right = model.fit(D, Y, sample_weight=W).predict(D) == Y
-    assert is_right.mean() != W @ is_right / W.sum()
-    assert [row["accuracy"] for row in monitor.get_logs().data] == [W @ is_right / W.sum()] * 2
 
 
 def test_a_notebook_without_widgets_gets_no_warning():

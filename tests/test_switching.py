@@ -152,6 +152,7 @@ def test_a_wrong_command_line_is_explained(tmp_path, words, cause):
 
 @pytest.mark.parametrize("imports_first", [False, True])
 def test_svmsmote_builds_our_svc(imports_first):
+    pytest.importorskip("imblearn")
     printed = run_python(f"""
         import numpy as np, fastml
         {"import imblearn" * imports_first}

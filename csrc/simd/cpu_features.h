@@ -9,6 +9,9 @@ typedef enum { FM_VNNI, FM_BF16, FM_N_FEATURES } fm_feature;
 /* Ends with NULL. */
 extern const char *const fm_feature_names[];
 
+/* 64 with AVX-512, 32 with AVX2 and FMA, and otherwise 16. */
+size_t fm_widest_vector_bytes(void);
+
 /* Whether the feature is in use. */
 bool fm_has_feature(fm_feature feature);
 

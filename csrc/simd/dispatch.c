@@ -27,17 +27,8 @@ static const struct {
 
 static size_t active;
 
-static size_t count_supported(void) {
-#ifdef __x86_64__
-    if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return 1;
-    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
-                   __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")
-               ? 3
-               : 2;
-#else
-    return 1;
-#endif
-}
+/* Each variant's vectors are twice as wide as the last one's. */
+static size_t count_supported(void) { return fm_widest_vector_bytes() / 32 + 1; }
 
 const char *fm_supported_isa(size_t index) {
     return index < count_supported() ? variants[index].name : NULL;

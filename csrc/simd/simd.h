@@ -109,7 +109,11 @@ bool fm_use_isa(const char *name);
 #ifdef _WIN32
 __declspec(dllexport)
 #else
+#ifdef _WIN32
+__declspec(dllexport)
+#else
 __attribute__((visibility("default")))
+#endif
 #endif
 const char *fastml_active_isa(void);
 

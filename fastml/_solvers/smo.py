@@ -8,7 +8,7 @@ from fastml import _core
 from fastml._budget import Budget
 from fastml._solvers.problems import Loss, Problems, Solutions, Status, measured
 from fastml._solvers.rows import Rows, float32_error, typical_norm
-from fastml._statistics import largest, smallest
+from fastml._statistics import dense, largest, smallest
 from fastml._typing import Array
 
 # float32 is worth trying while one variable at its bound moves a score's error by less than this.
@@ -143,6 +143,17 @@ def _without_slack(problems: Problems, solutions: Solutions, doubt: Array) -> So
     return stretched._replace(violation=solutions.violation + factors - 1, gap=gap)
 
 
+def _drift(rows: Rows, problems: Problems, solutions: Solutions, rounding: Array) -> Array:
+    """How far SMO's scores are from those of the weights, where that could show in the gap."""
+    stakes = _DRIFT * rounding * problems.sums(problems.costs * (solutions.coef != 0))
+    drifts = np.zeros(len(problems))
+    for number in np.flatnonzero(stakes > problems.tol * np.abs(solutions.objective))[:, None]:
+        solution = solutions.take(problems, number)
+        scores = rows.linear_scores(problems.take(number).rows, dense(solution.weights)[0])
+        drifts[number] = np.abs(scores - solution.scores).max()
+    return drifts
+
+
 @dataclass(frozen=True)
 class SmoTrial:
     """Solves the problems that SMO finds easy, and leaves the others as they were."""
@@ -160,6 +171,8 @@ class SmoTrial:
         )
         # The model's own scores, from its weights, may differ from SMO's by this much.
         doubt = 16 * rounding
+        if rows.is_linear and not objective.is_hard:
+            doubt += _drift(rows, problems, solutions, np.where(is_hard, 0, rounding))
         solutions = solutions._replace(violation=solutions.violation + doubt)
         if not objective.is_hard:
             gap = solutions.gap + doubt * problems.sums(problems.costs * (sizes > 0))

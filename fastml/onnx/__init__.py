@@ -1,10 +1,10 @@
 """Importing this module lets skl2onnx export fastml's estimators. Needs the `onnx` extra."""
 
+from copy import copy
 from typing import Any
 
 import numpy as np
-from skl2onnx import update_registered_converter
-from skl2onnx._parse import _parse_sklearn
+from skl2onnx import get_model_alias, update_registered_converter
 from skl2onnx.common.data_types import (
     DoubleTensorType,
     FloatTensorType,
@@ -119,16 +119,21 @@ def _convert(scope: Any, operator: Any, container: Any) -> None:
 
 
 def _convert_search(scope: Any, operator: Any, container: Any) -> None:
-    """Inside an ensemble, which declares its members' outputs without parsing them."""
+    """A search is its best estimator, with the search's options. Samplers act in training only."""
     search, g = operator.raw_operator, Graph(scope, container)
+    best = search.best_estimator_
+    if isinstance(best, Pipeline):
+        best = Pipeline([step for step in best.steps if not hasattr(step[1], "fit_resample")])
     if isinstance(search, ClassifierMixin):
-        options = container.get_options(search) | {"zipmap": False}
-        scope.add_options(id(search), options)
+        options = container.get_options(search) | (scope.get_options(search, fail=False) or {})
+        options |= {"zipmap": False, "output_class_labels": False}
+        scope.add_options(id(final_model(search)), options)
         container.add_options(id(final_model(search)), options)
-    outputs = _parse_search(scope, search, operator.inputs)
-    _write_columns(g, outputs[-1].full_name, operator.outputs[-1])
-    if len(outputs) == 2:
-        g("Identity", outputs[0].full_name, output=operator.outputs[0].full_name)
+    inner = scope.declare_local_operator(get_model_alias(type(best)), best)
+    inner.inputs = operator.inputs
+    for output in operator.outputs:
+        inner.outputs.append(scope.declare_local_variable(output.raw_name, copy(output.type)))
+        g("Identity", inner.outputs[-1].full_name, output=output.full_name)
 
 
 def _parse_one_class(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
@@ -139,16 +144,6 @@ def _parse_one_class(scope: Any, model: Any, inputs: Any, custom_parsers: Any = 
     return operator.outputs
 
 
-def _parse_search(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
-    """A search is its best estimator, with the search's options. Samplers act in training only."""
-    if options := scope.get_options(model, fail=False):
-        scope.add_options(id(final_model(model)), options)
-    best = model.best_estimator_
-    if isinstance(best, Pipeline):
-        best = Pipeline([step for step in best.steps if not hasattr(step[1], "fit_resample")])
-    return _parse_sklearn(scope, best, inputs, custom_parsers=custom_parsers)
-
-
 def _refuse_local(operator: Any) -> None:
     raise NotImplementedError(
         "LocalSVC and LocalSVR cannot be exported to ONNX, as each row takes a different machine. "
@@ -157,13 +152,7 @@ def _refuse_local(operator: Any) -> None:
 
 
 def _register(kind: type) -> None:
-    parser = (
-        _parse_search
-        if issubclass(kind, Search)
-        else _parse_one_class
-        if kind is fastml.OneClassSVM
-        else None
-    )
+    parser = _parse_one_class if kind is fastml.OneClassSVM else None
     options = _CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None
     convert = _convert_search if issubclass(kind, Search) else _convert
     declare = _refuse_local if issubclass(kind, LocalMachine) else _declare_shapes

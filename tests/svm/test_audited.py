@@ -186,6 +186,7 @@ def test_nu_regression_on_tiny_targets_has_coefficients_that_sum_to_zero(kernel,
         38384389,
         183494306,
         710628658,
+        41925361,
     ],
 )
 def test_the_audit_s_finds_stay_mended(seed):

@@ -426,7 +426,7 @@ def test_small_sparse_input_gives_the_bits_of_dense_input(model, shape):
 @pytest.mark.parametrize("sizes", [[4] * 12, [4] * 10 + [130] * 2])
 def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
     y = np.repeat(np.arange(len(sizes)), sizes)
-    X = sparse.random_array((len(y), 40_000), density=3e-4, format="csr", rng=0)
+    X = sparse.random_array((len(y), 40_000), density=3e-4, format="csr", random_state=0)
     theirs = svm.SVC(kernel="linear", C=C, tol=1e-7, decision_function_shape="ovo").fit(X, y)
     saved = pickle.dumps(ours.set_params(decision_function_shape="ovo").fit(X, y))
     assert len(saved) < 66 * 40_000
@@ -449,7 +449,7 @@ def test_pairs_that_smo_gives_up_are_solved_while_others_are_tightened(monkeypat
 def _topics(n_rows, n_columns, n_common, dtype=np.float64):
     """Sparse rows, some empty and some repeated, with `n_common` columns that move together."""
     rng = np.random.default_rng(0)
-    X = sparse.random_array((n_rows, n_columns), density=70 / n_columns, rng=rng).toarray()
+    X = sparse.random_array((n_rows, n_columns), density=70 / n_columns, random_state=rng).toarray()
     X[:, :n_common] = rng.normal(size=(n_rows, 1))
     X[:5], X[5:25] = 0, X[25:45]
     y = X @ rng.normal(size=n_columns) + rng.normal(size=n_rows)

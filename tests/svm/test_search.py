@@ -7,12 +7,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
-from imblearn import pipeline as sampling
-from imblearn.over_sampling import SMOTE
-from imblearn.under_sampling import RandomUnderSampler
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import KernelPCA
@@ -186,7 +183,7 @@ def test_max_time_keeps_the_best_finished_candidate():
     assert np.isnan(search.cv_results_["mean_test_score"]).tolist() == [False, True]
 
 
-def rivals(steps=None, machine=None, **options):
+def rivals(steps=None, machine=None, kind=Pipeline, **options):
     """Our search, and GridSearchCV over the same pipeline. `steps` are the preprocessor's."""
     machine = {"tol": 1e-8, "random_state": 0} | (machine or {})
     preprocessor = options.pop("preprocessor", steps and steps[0][1])
@@ -194,7 +191,7 @@ def rivals(steps=None, machine=None, **options):
     ours = SVCCV(Cs=[0.1, 3], gammas=[0.05, 0.5], preprocessor=preprocessor, **machine, **options)
     scaler, svm = StandardScaler(), SVC(**machine)
     theirs = GridSearchCV(
-        sampling.Pipeline([*(steps or []), ("scale", scaler), ("svm", svm)]),
+        kind([*(steps or []), ("scale", scaler), ("svm", svm)]),
         {"svm__C": ours.Cs, "svm__gamma": ours.gammas},
         **options,
     )
@@ -397,66 +394,14 @@ def test_routing_reaches_a_nested_search_and_refuses_what_nobody_asked_for():
         assert_allclose(nested[0]["test_score"], nested[1]["test_score"])
         with pytest.raises(TypeError, match="colour"):
             ours.fit(D, Y, groups=groups, colour=groups)
-        with pytest.raises(UnsetMetadataPassedError):
+        # From version 1.10 on, scorers ask for the weights by themselves.
+        by_hand = dict.fromkeys(get_config().keys() & {"enable_metadata_auto_requests"}, False)
+        with config_context(**by_hand), pytest.raises(UnsetMetadataPassedError):
             SVCCV(scoring=make_scorer(accuracy_score)).fit(D, Y, np.ones(60))
         routed = SVCCV(scoring="f1").fit(D, Y, groups + 1.0, groups)
     assert routed.best_score_ == SVCCV(scoring="f1").fit(D, Y, groups + 1.0, groups).best_score_
     with pytest.raises(TypeError, match="enable_metadata_routing"):
         ours.fit(D, Y, groups=groups, colour=groups)
-
-
-def test_without_routing_a_prefix_sends_metadata_to_the_preprocessor():
-    trust, steps = np.arange(60.0) ** 3, [("shift", Shift()), ("smote", SMOTE(random_state=0))]
-    ours, theirs = rivals(steps[:1])
-    ours.fit(D, Y, preprocessor__trust=trust)
-    assert_same_results(ours, theirs.fit(D, Y, shift__trust=trust), D)
-    ours, theirs = rivals(steps, preprocessor=sampling.Pipeline(steps))
-    ours.fit(D, Y, preprocessor__shift__trust=trust)
-    assert_same_results(ours, theirs.fit(D, Y, shift__trust=trust), D)
-
-
-class Cube:
-    """The least that a pipeline accepts."""
-
-    def get_params(self, deep=False):
-        return {}
-
-    def fit(self, X, y):
-        return self
-
-    def transform(self, X):
-        return X + X**3 / 9
-
-
-@pytest.mark.parametrize(
-    "steps",
-    [
-        [("smote", SMOTE(random_state=0))],
-        [("scaler", StandardScaler()), ("under", RandomUnderSampler(random_state=0))],
-        [("smote", SMOTE(random_state=0)), ("skip", "passthrough"), ("svm_", SelectKBest(k=2))],
-        [("cube", Cube())],
-        [("skip", "passthrough")],
-    ],
-)
-@pytest.mark.parametrize("scoring", ["balanced_accuracy", profit])
-def test_any_step_of_a_pipeline_can_be_the_preprocessor(steps, scoring):
-    X, y = frame_problem(4)
-    y = (y == 0) * 1
-    preprocessor = steps[0][1] if len(steps) == 1 else sampling.Pipeline(steps)
-    ours, theirs = rivals(steps, preprocessor=preprocessor, scoring=scoring)
-    assert_same_results(ours.fit(X, y), theirs.fit(X, y), X)
-    again = clone(ours.best_estimator_).fit(X, y)
-    assert_allclose(again.decision_function(X), ours.decision_function(X), atol=1e-5)
-
-
-def test_weights_follow_the_rows_that_a_sampler_picks():
-    weights, sampler = np.linspace(0.1, 3, 60), RandomUnderSampler(random_state=0)
-    search = SVCCV(preprocessor=sampler, standardize=False).fit(D, Y, weights)
-    X, y = sampler.fit_resample(D, Y)
-    expected = SVC(**search.best_params_).fit(X, y, weights[sampler.sample_indices_])
-    assert_allclose(search.decision_function(D), expected.decision_function(D))
-    with pytest.raises(ValueError, match="cannot follow the rows through SMOTE"):
-        SVCCV(preprocessor=SMOTE()).fit(D, Y, weights)
 
 
 def test_a_preprocessor_of_a_precomputed_kernel_gets_square_folds():

@@ -4,9 +4,9 @@ import time
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.utils import Tags, get_tags, indexable
-from sklearn.utils.metadata_routing import MetadataRouter
+from sklearn.utils.metadata_routing import MetadataRequest, MetadataRouter
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -144,7 +144,7 @@ class Search(Estimator):
         self, method: str, scorers: dict[str, Scorer], sample_weight: Data, /, **metadata: Any
     ) -> Metadata:
         given = metadata | {"sample_weight": sample_weight}
-        return route(self, super().get_metadata_routing(), method, scorers, given)
+        return route(self, self._own_requests(), method, scorers, given)
 
     def _samples(self, X: Data, reset: bool = False) -> Data:
         """X as the core reads it, unless a preprocessor comes first."""
@@ -309,8 +309,11 @@ class Search(Estimator):
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Routes to the scorers, the splitter and the preprocessor, as GridSearchCV does."""
-        own = super().get_metadata_routing()
-        return router_for(self, own, self._preprocessor(), self._scorers())
+        return router_for(self, self._own_requests(), self._preprocessor(), self._scorers())
+
+    def _own_requests(self) -> MetadataRequest:
+        """From scikit-learn 1.10 on, the callbacks' mixin would wrap them in a router."""
+        return BaseEstimator.get_metadata_routing(self)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
