@@ -3,6 +3,7 @@ theme: readthedocs
 nav:
   - index.md
   - first-model.md
+  - switching.md
   - perceptron-and-delta-rule.md
   - sgd.md
   - mlp.md

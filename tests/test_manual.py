@@ -30,6 +30,7 @@ PAGES = [
 @pytest.fixture(autouse=True)
 def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     plt.switch_backend("agg")
     yield
     plt.close("all")
