@@ -47,17 +47,19 @@ def files(folder: str, pattern: str) -> list[str]:
 
 def instruction_set_flags(source: str, target: str) -> list[str]:
     flags = X86_FLAGS.get(Path(source).stem.split("_")[0], [])
-    if (
-        "apple" in target or "macos" in target
-    ):  # where one command may compile for both kinds of processor
+    if "apple" in target:  # where one command may compile for both kinds of processor
         return [word for flag in flags for word in ("-Xarch_x86_64", flag)]
     return flags if target.startswith("x86_64") else []
 
 
 class BuildWithFlagsPerFile(build_ext):
+    @property
+    def is_for_windows(self) -> bool:
+        return self.plat_name.startswith("win")
+
     def commands(self) -> tuple[list[str], list[str]]:
         """Those that compile and that link."""
-        if not self.plat_name.startswith("win"):
+        if not self.is_for_windows:
             return self.compiler.compiler_so, self.compiler.linker_so
         folders = [f"-L{folder}" for folder in self.library_dirs if Path(folder).is_dir()]
         # python3.dll, unlike python311.dll, is there in every later Python.
@@ -96,7 +98,10 @@ class BuildWithFlagsPerFile(build_ext):
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             objects = list(pool.map(compile_file, extension.sources))
-        subprocess.check_call([*linker, *objects, "-o", library])
+        # Apart, as the linker leaves other files beside it. The name is set for cross builds.
+        linked = Path(self.build_temp, "_core.pyd" if self.is_for_windows else library.name)
+        subprocess.check_call([*linker, *objects, "-o", linked])
+        self.copy_file(str(linked), str(library.parent))
 
 
 class BuildWithManual(build_py):

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
 
-from fastml._sklearn.private import has_callbacks
+from fastml._sklearn_private import has_callbacks
 
 try:
     from sklearn.callback import CallbackSupportMixin

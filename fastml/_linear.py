@@ -92,7 +92,8 @@ def _checked_sparse(coef: Any) -> Matrix:
         if coef.format == "coo":
             coef = sparse.coo_array((coef.data, coef.coords), shape=coef.shape)
         elif hasattr(coef, "indptr"):
-            coef = type(coef)((coef.data, coef.indices, coef.indptr), shape=coef.shape)
+            shape = (1, *coef.shape)[-2:]  # SciPy 1.13 has no compressed vectors
+            coef = type(coef)((coef.data, coef.indices, coef.indptr), shape=shape)
             coef.check_format(full_check=True)
             if (np.diff(coef.indptr) < 0).any():
                 raise ValueError("indptr must not decrease")

@@ -11,7 +11,7 @@ from tqdm import TqdmWarning
 
 from fastml._base import Estimator
 from fastml._budget import Budget
-from fastml._sklearn.private import has_callbacks
+from fastml._sklearn_private import has_callbacks
 from fastml._threads import thread_count
 from fastml._typing import Data
 

@@ -5,7 +5,10 @@ import sys
 import textwrap
 
 import numpy as np
+import pytest
+import sklearn
 from numpy.testing import assert_allclose
+from packaging.version import Version
 from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
 
@@ -14,6 +17,12 @@ Y = D[:, 0] + 0.5 * np.random.RandomState(1).normal(size=60) > 0
 T = np.array([[0.0], [1], [5], [6], [10], [11]])
 T_LABELS = np.array([0, 0, 1, 1, 2, 2])
 W = np.arange(60) % 3
+
+
+def needs_sklearn(version, reason):
+    """Skips a test whose oracle in scikit-learn is younger than the least version that we take."""
+    is_older = Version(sklearn.__version__) < Version(version)
+    return pytest.mark.skipif(is_older, reason=f"scikit-learn {version} {reason}")
 
 
 def samples(n_rows, n_columns, seed=0, density=1.0):

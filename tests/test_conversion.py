@@ -77,7 +77,8 @@ def assert_alike(model, twin, X, atol=1e-9, methods=METHODS):
 def test_a_twin_predicts_alike(source, convert, target, name, parameters, n_classes, container):
     model = source(name)(**parameters)
     X, y = problem_for(model, 120, 5, n_classes, density=0.7)
-    y = np.array(["a", "b", "c", "d"])[y] if is_classifier(model) else y
+    if is_classifier(model):  # scikit-learn 1.7 cannot stop early on words
+        y = np.array([3, 5, 8, 13] if "early_stopping" in parameters else list("abcd"))[y]
     twin = convert(model.fit(container(X), y))
     new = container(samples(200, 5, seed=1))
     assert type(twin) is target(name)

@@ -144,7 +144,7 @@ def test_rows_are_matched_however_they_are_cut():
 
 def test_x_and_y_share_one_computation_of_their_source():
     X, y = classification(300, 4)
-    frame, seeds = dd.from_pandas(pd.DataFrame(X).assign(y=y), npartitions=3), count()
+    frame, seeds = dd.from_pandas(pd.DataFrame(X).assign(y=y), npartitions=3), iter(range(999))
     shuffled = frame.map_partitions(lambda rows: rows.sample(frac=1, random_state=next(seeds)))
     model = LinearSVC().fit(shuffled.drop(columns="y"), shuffled.y)
     assert_optimal(model, X, y)

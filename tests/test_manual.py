@@ -9,6 +9,7 @@ import runpy
 import subprocess
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -42,11 +43,12 @@ def run_example(name, monkeypatch, *arguments):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_page_s_code_runs_and_prints_what_it_says(page, capsys):
+def test_a_page_s_code_runs_and_prints_what_it_says(page, capsys, monkeypatch):
     code = "\n".join(CODE.findall(page.read_text("utf-8")))
     for optional in re.findall(r"^from (skl2onnx|dask_ml)\b", code, re.MULTILINE):
         pytest.importorskip(optional)
-    exec(code, {"__name__": "manual"})
+    monkeypatch.setitem(sys.modules, "manual", ModuleType("manual"))
+    exec(code, vars(sys.modules["manual"]))
     assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*  # (.*)", code)
 
 

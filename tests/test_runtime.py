@@ -37,7 +37,7 @@ ENDLESS = [
     fastml.MLPRegressor(hidden_layer_sizes=(300, 300), solver="lbfgs", max_iter=10**9, tol=0),
     fastml.SVC(C=1e7, gamma=0.01),
     fastml.NuSVR(C=1e7),
-    fastml.LinearSVC(multi_class="crammer_singer", C=1e6, max_iter=10**9),
+    fastml.LinearSVC(multi_class="crammer_singer", C=1e6, tol=1e-18, max_iter=10**9),
     fastml.HardMarginSVC(kernel="rbf", gamma=0.5, intercept_scaling=1),
     fastml.SVCCV(Cs=[1e7], gammas=[0.01]),
     fastml.LocalSVC(C=1e7, gamma=0.01, cell_size=3000),

@@ -22,7 +22,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import fastml
 from tests.estimators import ESTIMATORS, each
-from tests.support import problem_for, run_python, scores
+from tests.support import needs_sklearn, problem_for, run_python, scores
 from tests.test_input import SUPERVISED
 
 WEIGHT_EQUIVALENCE = [
@@ -74,6 +74,7 @@ def counterpart(model):
 
 
 @each([model for model in ESTIMATORS if counterpart(model)])
+@needs_sklearn("1.9", "has the defaults that we follow")
 def test_signatures_extend_those_of_scikit_learn(model):
     for method in ("__init__", "fit", "partial_fit"):
         if not hasattr(counterpart(model), method):

@@ -8,10 +8,11 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.preprocessing import StandardScaler
 
 import fastml
 from tests.estimators import each
-from tests.support import D, Y, samples
+from tests.support import D, Y, needs_sklearn, samples
 
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
@@ -103,6 +104,9 @@ def test_a_batch_of_several_blocks_is_labelled_throughout():
 @each([fastml.LinearSVC(), fastml.SVC()])
 @pytest.mark.parametrize("library", [pd, pl])
 def test_the_names_of_a_frame_are_checked_at_every_call(model, library):
+    if not hasattr(StandardScaler().fit(library.DataFrame({"a": [1.0]})), "feature_names_in_"):
+        pytest.skip("this scikit-learn cannot read the names in this library's frames")
+
     def frame(names):
         return library.DataFrame(dict(zip(names, D.T)))
 
@@ -121,6 +125,7 @@ def test_the_names_of_a_frame_are_checked_at_every_call(model, library):
             model.predict(nameless)
 
 
+@needs_sklearn("1.8", "recognises the sparse frames of pandas 3")
 def test_a_frame_of_sparse_columns_stays_sparse():
     frame = pd.DataFrame(D * (D > 0)).astype(pd.SparseDtype(float, 0))
     assert sparse.issparse(fastml.SVC().fit(frame, Y).support_vectors_)

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from fastml import _sklearn_private as private
 from fastml._models.attributes import checked, with_model
 from fastml._models.decision import pair_matrix
-from fastml._sklearn import private
 from fastml._sklearn.shared import copy_attributes
 from fastml._statistics import dense
 from fastml.neural_network import MLPClassifier

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from fastml._sklearn import private
+from fastml import _sklearn_private as private
 from fastml._sklearn.shared import copy_attributes
 from fastml._statistics import dense
 from fastml.neural_network._model import NetworkModel

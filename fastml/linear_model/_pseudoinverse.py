@@ -27,6 +27,8 @@ class _Layer(NamedTuple):
     factor: Array
 
     def solve(self, gradients: Array) -> Array:
+        if not self.factor.size:  # which SciPy 1.13 cannot solve with
+            return np.zeros_like(gradients)
         is_first = self.directions.ndim == 1
         slopes = gradients[self.directions] if is_first else self.directions.T @ gradients
         steps = linalg.cho_solve((self.factor.T, True), slopes, check_finite=False)

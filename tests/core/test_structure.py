@@ -7,7 +7,11 @@ from pathlib import Path
 
 import pytest
 
+import fastml
+
 ROOT = Path(__file__).resolve().parents[2]
+if not Path(fastml.__file__).resolve().is_relative_to(ROOT / "fastml"):
+    pytest.skip("reads a checkout's source, not a wheel's", allow_module_level=True)
 Graph = dict[Path, set[Path]]
 
 COMMENT = re.compile(r"/\*.*?\*/", re.DOTALL)

@@ -7,7 +7,7 @@ from sklearn.base import clone, is_classifier
 
 from fastml import SGDClassifier, SGDRegressor
 from tests.linear_model.test_perceptron import documents
-from tests.support import classification
+from tests.support import classification, needs_sklearn
 
 REGRESSION = ["squared_error", "huber", "epsilon_insensitive", "squared_epsilon_insensitive"]
 LOSSES = ["hinge", "log_loss", "modified_huber", "squared_hinge", "perceptron", *REGRESSION]
@@ -54,6 +54,7 @@ def test_each_loss_penalty_and_schedule_matches_scikit_learn(loss, learning_rate
 @pytest.mark.parametrize("penalty", PENALTIES)
 @pytest.mark.parametrize("learning_rate", ["pa1", "pa2"])
 @pytest.mark.parametrize("n_classes", [0, 2, 3])
+@needs_sklearn("1.8", "brought pa1 and pa2 to SGD")
 def test_passive_aggressive_steps_match_scikit_learn(n_classes, learning_rate, penalty):
     params = {"learning_rate": learning_rate, "penalty": penalty, "eta0": 0.3, "alpha": 0.01}
     params["loss"] = "hinge" if n_classes else "epsilon_insensitive"
@@ -85,7 +86,7 @@ def test_a_long_schedule_keeps_its_precision(power_t):
 @pytest.mark.parametrize("loss", LOSSES)
 def test_it_stops_when_scikit_learn_does(loss, learning_rate):
     params = {"loss": loss, "learning_rate": learning_rate, "tol": 1e-3, "max_iter": 1000}
-    assert_as_scikit_learn(3, params | {"penalty": None})
+    assert_as_scikit_learn(3, params | {"penalty": None, "eta0": 0.01})
 
 
 @pytest.mark.parametrize("learning_rate", ["invscaling", "constant"])

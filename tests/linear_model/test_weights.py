@@ -13,7 +13,7 @@ from sklearn import linear_model
 from sklearn.base import clone, is_classifier
 
 from fastml import DeltaRuleClassifier, DeltaRuleRegressor, LinearSVC, LinearSVR, Perceptron
-from tests.support import D, Y, problem_for, scores
+from tests.support import D, Y, needs_sklearn, problem_for, scores
 
 LEARNERS = [
     Perceptron(tol=None, max_iter=2),
@@ -81,6 +81,7 @@ def test_classes_given_by_hand_keep_their_order():
 
 
 @pytest.mark.parametrize("interface", ["spmatrix", "sparray"])
+@needs_sklearn("1.9", "added sparse_interface")
 def test_sparsify_gives_what_scikit_learn_gives(interface):
     with sklearn.config_context(sparse_interface=interface):
         ours, theirs = (

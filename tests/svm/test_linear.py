@@ -324,6 +324,7 @@ def test_weights_equal_repeated_rows(model):
 
 @pytest.mark.parametrize("n_classes", [2, 4])
 @pytest.mark.parametrize("multi_class", ["ovr", "crammer_singer"])
+@pytest.mark.filterwarnings("ignore:Liblinear failed to converge")
 def test_classes_and_their_weights_are_handled_as_in_liblinear(n_classes, multi_class):
     X, y = classification(120, 4, n_classes)
     params = {
@@ -427,6 +428,7 @@ def test_small_sparse_input_gives_the_bits_of_dense_input(model, shape):
 def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
     y = np.repeat(np.arange(len(sizes)), sizes)
     X = sparse.random_array((len(y), 40_000), density=3e-4, format="csr", random_state=0)
+    X.indices, X.indptr = np.int32(X.indices), np.int32(X.indptr)
     theirs = svm.SVC(kernel="linear", C=C, tol=1e-7, decision_function_shape="ovo").fit(X, y)
     saved = pickle.dumps(ours.set_params(decision_function_shape="ovo").fit(X, y))
     assert len(saved) < 66 * 40_000

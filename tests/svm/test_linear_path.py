@@ -12,6 +12,7 @@ from sklearn.metrics import log_loss
 from sklearn.model_selection import GridSearchCV
 
 from fastml.svm import LinearSVC, LinearSVCCV, LinearSVR, LinearSVRCV, l1_min_c
+from tests.support import needs_sklearn
 
 VARIANTS = [{}, {"loss": "hinge"}, {"penalty": "l1"}, {"multi_class": "crammer_singer"}]
 
@@ -146,6 +147,7 @@ def test_l1_min_c_with_a_penalised_intercept_is_scikit_learns(loss, scaling):
     assert l1_min_c(X, y, **params) == pytest.approx(svm.l1_min_c(X, y, **params))
 
 
+@needs_sklearn("1.8", "lets l1_ratio choose the penalty")
 def test_l1_min_c_holds_for_logistic_regression_with_a_free_intercept():
     X, y = overlapping(100, 3, 2, [0.7, 0.3])
     least = l1_min_c(X, y, loss="log")

@@ -139,6 +139,7 @@ def test_each_solver_of_the_l1_penalty_agrees_with_liblinear(solver, force):
 
 
 @pytest.mark.parametrize("solver", ["descent", "interior point"])
+@pytest.mark.filterwarnings("ignore:Liblinear failed to converge")
 def test_each_solver_of_crammer_and_singer_agrees_with_liblinear(solver, force):
     force(SOLVERS[solver])
     X, y = classification(100, 6, 3)

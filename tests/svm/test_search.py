@@ -23,7 +23,15 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fastml import SVC, SVCCV, SVR, SVRCV
 from fastml.svm._search.scoring import Scorer
-from tests.support import D, Y, classification, problem_for, regression_targets, samples
+from tests.support import (
+    D,
+    Y,
+    classification,
+    needs_sklearn,
+    problem_for,
+    regression_targets,
+    samples,
+)
 from tests.svm.optimality import kkt_violation
 
 
@@ -356,6 +364,7 @@ def costly_accuracy(y, predicted, cost, sample_weight=None):
     ("scoring", "weighs_machine"),
     [("default", True), ("one", True), ("one", False), ("several", True)],
 )
+@needs_sklearn("1.8", "routes weights to a pipeline's score")
 def test_metadata_is_routed_as_in_grid_search(scoring, weighs_machine):
     rng = np.random.default_rng(0)
     metadata = dict(zip(["sample_weight", "trust", "offset", "price"], rng.random((4, 60))))
@@ -386,6 +395,7 @@ def test_metadata_is_routed_as_in_grid_search(scoring, weighs_machine):
         assert ours.score(D, Y, **for_score) == pytest.approx(expected)
 
 
+@needs_sklearn("1.8", "refuses weights that a scorer has not asked for")
 def test_routing_reaches_a_nested_search_and_refuses_what_nobody_asked_for():
     groups = np.arange(60) % 7
     ours, theirs = rivals(cv=GroupKFold(3))

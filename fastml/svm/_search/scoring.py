@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring
-from sklearn.utils.metadata_routing import MetadataRequest, get_routing_for_object
 
+from fastml._sklearn_private import accepts_weights
 from fastml._typing import Data
 
 #: The name of a lone metric, as in `mean_test_score`.
@@ -27,10 +27,8 @@ class Scorer(NamedTuple):
         return bool(_NEEDS_PROBABILITIES.search(self.name or ""))
 
     def takes_weights(self) -> bool:
-        if hasattr(self.function, "set_score_request"):  # its metric's signature is what counts
-            request = get_routing_for_object(self.function)
-            if isinstance(request, MetadataRequest):
-                return "sample_weight" in request.score.requests
+        if (accepts := accepts_weights(self.function)) is not None:
+            return accepts
         parameters = inspect.signature(self.function).parameters
         return "sample_weight" in parameters or any(
             parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()

@@ -16,6 +16,11 @@ def has_callbacks(estimator: object) -> bool:
     return hasattr(estimator, "_skl_callbacks")
 
 
+def accepts_weights(scorer: Any) -> bool | None:
+    """Whether the metric behind one of scikit-learn's scorers does. None for any other callable."""
+    return scorer._accept_sample_weight() if hasattr(scorer, "_accept_sample_weight") else None
+
+
 def read_machine(machine: Any) -> dict[str, Any]:
     """What a kernel machine's public attributes leave out, under our names."""
     attributes = {"_gamma": float(machine._gamma)}
