@@ -66,9 +66,9 @@ class BuildWithFlagsPerFile(build_ext):
         linker = [*WINDOWS_COMPILER, "-shared", "-s", *folders, "-lpython3"]
         return [*WINDOWS_COMPILER, "-DMS_WIN64"], linker
 
-    def compiles(self, compiler: list[str], text: str) -> bool:
+    def is_suitable(self, compiler: list[str]) -> bool:
         probe = Path(self.build_temp, "probe.c")
-        probe.write_text(text)
+        probe.write_text(SUITABLE_COMPILER)
         command = [*compiler, "-c", probe, "-o", probe.with_suffix(".o")]
         try:
             return subprocess.run(command, capture_output=True).returncode == 0
@@ -81,11 +81,11 @@ class BuildWithFlagsPerFile(build_ext):
         for folder in (Path(self.build_temp), library.parent):
             folder.mkdir(parents=True, exist_ok=True)
         require(
-            self.compiles(compiler, SUITABLE_COMPILER),
+            self.is_suitable(compiler),
             "needs GCC or Clang, version 10 or later, to build: install one and name it in CC",
         )
         require(
-            self.compiles(compiler, "#include <Python.h>\n"),
+            any(Path(folder, "Python.h").exists() for folder in self.include_dirs),
             "needs Python's C headers to build: install python3-dev or your system's equivalent",
         )
         target = subprocess.check_output([*compiler, "-dumpmachine"], text=True)
