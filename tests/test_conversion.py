@@ -214,6 +214,19 @@ def test_what_has_no_twin_is_refused_by_name(model, cause):
         to_sklearn(clone(model).fit(*classification(60, 3)))
 
 
+def test_a_machine_that_libsvm_left_without_a_class_is_refused():
+    X, y = classification(60, 3, 3)
+    with pytest.raises(ValueError, match="class of weight zero"):
+        from_sklearn(svm.SVC().fit(X, y, sample_weight=1.0 * (y != 1)))
+
+
+@pytest.mark.parametrize("name", ["LinearSVC", "LinearSVR", "SGDClassifier", "SGDRegressor"])
+def test_sparse_weights_carry_over(name):
+    X, y = problem_for(model := ours(name)())
+    assert_alike(model.fit(X, y).sparsify(), to_sklearn(model), X)
+    assert sparse.issparse(model.coef_)
+
+
 def test_settings_for_training_alone_are_left_behind():
     X, y = problem_for(fastml.SVR())
     model = fastml.MLPRegressor("huber", dropout=0.1, max_iter=5, n_jobs=1).fit(X, y)

@@ -22,6 +22,11 @@ def _parameters(source: Any) -> dict[str, Any]:
 
 
 def _machine_attributes(source: Any, twin: Any) -> dict[str, Any]:
+    if hasattr(source, "classes_") and len(source.n_support_) != len(source.classes_):
+        raise ValueError(
+            f"This {type(source).__name__} was fitted with a class of weight zero, so it has "
+            "machines for only some of its classes_. Refit it without that class."
+        )
     state = vars(twin) | deepcopy(private.read_machine(source))
     name = "precomputed" if callable(source.kernel) else source.kernel
     state |= {

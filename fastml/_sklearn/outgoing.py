@@ -10,7 +10,7 @@ from fastml import _sklearn_private as private
 from fastml._sklearn.shared import copy_attributes
 from fastml._statistics import dense
 from fastml.neural_network._model import NetworkModel
-from fastml.svm import LinearSVC, OneClassSVM
+from fastml.svm import LinearSVC, LinearSVR, OneClassSVM
 from fastml.svm._kernel_fitting import calibrates
 from fastml.svm._machine import KernelMachine
 
@@ -82,6 +82,8 @@ def their_twin(source: Any, kind: type) -> Any:
     twin = kind(**_parameters(source, kind().get_params()))
     # As when it is saved, a copy takes in and checks all that the user has assigned.
     source = copy(source)
+    if isinstance(source, LinearSVR) and hasattr(source, "coef_"):
+        source.densify()  # scikit-learn's has no sparse form
     if not copy_attributes(source, twin, type(source)):
         return twin
     if isinstance(source, KernelMachine):
