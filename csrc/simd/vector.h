@@ -21,7 +21,9 @@ typedef int64_t real_bits;
 #define EPSILON BY_DTYPE(FLT_EPSILON, DBL_EPSILON)
 /* Beyond any value in use, yet finite when doubled. */
 #define FAR_AWAY BY_DTYPE(1e30f, 1e300)
+#ifndef UNROLL /* sanitized builds compile far sooner if it is empty */
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
 typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
