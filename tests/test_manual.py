@@ -80,7 +80,7 @@ def test_every_fitted_attribute_is_documented(model):
 def test_the_table_of_warnings_quotes_the_source():
     texts = [
         node.value
-        for path in ROOT.glob("fastml/**/*.py")
+        for path in Path(fastml.__file__).parent.rglob("*.py")
         for node in ast.walk(ast.parse(path.read_bytes()))
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
     ]

@@ -90,11 +90,14 @@ def _constant_losses(problems: Problems) -> Array:
     return np.array(losses)
 
 
-def _spread(scores: Array, level: float) -> float:
-    """Their range, unless a few far rows make most of it."""
+def _spread(rows: Rows, scores: Array, level: float) -> float:
+    """Their range, unless a few long rows make most of it, as they can in a product."""
+    whole = largest(scores) - smallest(scores)
+    if rows.kernel.is_distance:
+        return whole
     distances = np.abs(np.abs(scores) - level)
     distances.partition(usual := 3 * len(scores) // 4)
-    return min(largest(scores) - smallest(scores), _SPREADS * distances[usual])
+    return min(whole, _SPREADS * distances[usual])
 
 
 def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> Array | float:
@@ -107,7 +110,7 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
             return tol * lowest
         # A constant in the kernel raises the level, but not the differences that rank the rows.
         scores = solutions.scores[(solutions.coef == 0.0) | (solutions.coef == costs)]
-        spread = _spread(scores, level) if len(scores) > 1 else np.inf
+        spread = _spread(rows, scores, level) if len(scores) > 1 else np.inf
         return tol * min(max(_SPREADS * spread, _FINEST_SPREAD * level), level)
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.
