@@ -32,19 +32,6 @@ FM_INLINE wide load_first(const real *from, size_t count) {
     } while (0)
 #define ROW_VECTOR(x) (is_last_ ? load_first((x) + j, n_last_) : load_wide((x) + j))
 
-/* As multiply_add: a unit gets the same bits in a tile of any size. */
-FM_INLINE wide multiply_add_wide(wide a, wide b, wide c) {
-#if defined(__aarch64__)
-    return vfmaq_f64(c, a, b);
-#elif VECTOR_BYTES == 64
-    return _mm512_fmadd_pd(a, b, c);
-#elif VECTOR_BYTES == 32
-    return _mm256_fmadd_pd(a, b, c);
-#else
-    return a * b + c;
-#endif
-}
-
 /* Lane i of the result is lane i ^ flip: of `b` if i has the given bit, and else of `a`. */
 FM_INLINE wide mix_lanes(wide a, wide b, const int bit, const int flip) {
 #ifdef __clang__

@@ -3,6 +3,28 @@
 #define WIDE_LANES (VECTOR_BYTES / 8)
 typedef double wide __attribute__((vector_size(VECTOR_BYTES), aligned(8)));
 
+/* As multiply_add: a unit gets the same bits in a tile of any size. */
+FM_INLINE wide multiply_add_wide(wide a, wide b, wide c) {
+#if defined(__aarch64__)
+    return vfmaq_f64(c, a, b);
+#elif VECTOR_BYTES == 64
+    return _mm512_fmadd_pd(a, b, c);
+#elif VECTOR_BYTES == 32
+    return _mm256_fmadd_pd(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
+/* One lane of it. Left to itself, a compiler may or may not fuse the two. */
+FM_INLINE double multiply_add_lane(double a, double b, double c) {
+#if defined(__aarch64__) || VECTOR_BYTES > 16
+    return __builtin_fma(a, b, c);
+#else
+    return a * b + c;
+#endif
+}
+
 FM_INLINE wide load_wide(const real *from) {
 #if REAL_BITS == 64
     return *(const wide *)from;
@@ -82,7 +104,10 @@ FM_INLINE double sparse_dot(fm_row row, const double *w, size_t stride) {
 
 FM_INLINE void sparse_add(fm_row row, double factor, double *w, size_t stride) {
     const real *x = row.values;
-    for (size_t e = 0; e < row.count; e++) w[row.columns[e] * stride] += factor * x[e];
+    for (size_t e = 0; e < row.count; e++) {
+        double *weight = w + row.columns[e] * stride;
+        *weight = multiply_add_lane(factor, x[e], *weight);
+    }
 }
 
 FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, double *dots,
@@ -90,8 +115,9 @@ FM_INLINE void sparse_lane_dots(fm_row row, const double *w, size_t stride, doub
     const real *x = row.values;
     wide sums[4] = {{0}};
     for (size_t e = 0; e < row.count; e++)
-        UNROLL for (int v = 0; v < n_vectors; v++) sums[v] +=
-            (double)x[e] * *(const wide *)(w + row.columns[e] * stride + v * WIDE_LANES);
+        UNROLL for (int v = 0; v < n_vectors; v++) sums[v] = multiply_add_wide(
+            x[e] - (wide){0}, *(const wide *)(w + row.columns[e] * stride + v * WIDE_LANES),
+            sums[v]);
     UNROLL for (int v = 0; v < n_vectors; v++) * (wide *)(dots + v * WIDE_LANES) = sums[v];
 }
 
