@@ -409,7 +409,11 @@ def test_data_larger_than_the_workers_memory_trains(tmp_path):
     limit = 400 << 20
     X, y = noisy_plane(2_200_000, 50, 25_000)
     assert X.nbytes > 2 * limit
-    with two_workers(memory_limit=limit, local_directory=tmp_path) as client:
+    # The interpreter takes half of so small a limit, which Dask's default share does not allow for.
+    with (
+        dask.config.set({"distributed.worker.memory.target": 0.2}),
+        two_workers(memory_limit=limit, local_directory=tmp_path) as client,
+    ):
         processes = client.run(os.getpid)
         model = LinearSVR(loss="squared_epsilon_insensitive").fit(X, y)
         assert client.run(os.getpid) == processes

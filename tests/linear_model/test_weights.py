@@ -100,7 +100,9 @@ def test_sparsify_and_densify_keep_a_regressor_s_shapes(y):
 
 @pytest.mark.parametrize("form", [sparse.csr_matrix, np.float32])
 def test_predict_does_not_copy_wide_weights(form):
-    X = sparse.random_array((50, 2**17), density=1e-4, format="csr", random_state=0)
+    X = sparse.random_array(
+        (50, 2**17), density=1e-4, format="csr", random_state=np.random.default_rng(0)
+    )
     model = Perceptron()
     coef = X[:20].toarray().astype(np.float32)
     model.coef_, model.intercept_ = form(coef), np.zeros(20)

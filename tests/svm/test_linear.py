@@ -427,7 +427,9 @@ def test_small_sparse_input_gives_the_bits_of_dense_input(model, shape):
 @pytest.mark.parametrize("sizes", [[4] * 12, [4] * 10 + [130] * 2])
 def test_many_pairs_of_sparse_rows_keep_sparse_weights(ours, C, sizes):
     y = np.repeat(np.arange(len(sizes)), sizes)
-    X = sparse.random_array((len(y), 40_000), density=3e-4, format="csr", random_state=0)
+    X = sparse.random_array(
+        (len(y), 40_000), density=3e-4, format="csr", random_state=np.random.default_rng(0)
+    )
     X.indices, X.indptr = np.int32(X.indices), np.int32(X.indptr)
     theirs = svm.SVC(kernel="linear", C=C, tol=1e-7, decision_function_shape="ovo").fit(X, y)
     saved = pickle.dumps(ours.set_params(decision_function_shape="ovo").fit(X, y))

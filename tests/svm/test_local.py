@@ -68,7 +68,9 @@ def test_estimator_checks(estimator, check):
         samples(3000, 3) * 1e-200,
         samples(3000, 2) ** 9,
         samples(3000, 40, density=0.1),
-        sparse.random_array((3000, 5000), density=0.005, format="csr", random_state=0),
+        sparse.random_array(
+            (3000, 5000), density=0.005, format="csr", random_state=np.random.default_rng(0)
+        ),
     ],
 )
 def test_each_row_has_one_cell_to_which_the_tree_leads(X):

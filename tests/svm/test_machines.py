@@ -152,7 +152,9 @@ def test_small_sparse_input_gives_the_same_bits_row_by_row_too():
 
 
 def test_wide_sparse_input_is_never_densified():
-    X = sparse.random_array((1000, 300_000), density=1e-4, format="csr", random_state=0)
+    X = sparse.random_array(
+        (1000, 300_000), density=1e-4, format="csr", random_state=np.random.default_rng(0)
+    )
     tracemalloc.start()
     SVC().fit(X, np.arange(1000) % 2).predict(X)
     peak = tracemalloc.get_traced_memory()[1]
