@@ -1,5 +1,6 @@
 """Threads, processes, slices of time, interruption and memory, for every estimator."""
 
+import io
 import multiprocessing
 import os
 import re
@@ -7,6 +8,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 
 import joblib
 import numpy as np
@@ -165,10 +167,21 @@ def endless(name):
     ],
     indirect=["model"],
 )
-def test_verbose_shows_progress_while_it_runs(model, pattern, capsys):
-    with pytest.warns(ConvergenceWarning):
-        model.set_params(verbose=True, max_time=0.8).fit(*hard_problem())
-    assert len(re.findall(pattern, capsys.readouterr().err.replace("\r", "\n"))) >= 2
+def test_verbose_shows_progress_while_it_runs(model, pattern):
+    class Watcher(io.StringIO):
+        """Presses Ctrl-C at the second report, however slow the machine."""
+
+        n_reports = 0
+
+        def write(self, text):
+            if re.search(pattern, text):
+                self.n_reports += 1
+                if self.n_reports == 2:
+                    raise KeyboardInterrupt
+            return super().write(text)
+
+    with redirect_stderr(Watcher()), pytest.raises(KeyboardInterrupt):
+        model.set_params(verbose=True, max_time=60).fit(*hard_problem())
 
 
 def fit_on_threads(n_jobs):
