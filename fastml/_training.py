@@ -20,6 +20,13 @@ with warnings.catch_warnings(action="ignore", category=TqdmWarning):
     from tqdm.auto import tqdm
 
 
+class _Bar(tqdm):
+    def refresh(self, nolock: bool = False, lock_args: object = None) -> bool | None:
+        # If Ctrl-C lands in tqdm's own, it keeps the lock, and other threads' bars wait for ever.
+        with self.get_lock():
+            return super().refresh(nolock=True)
+
+
 class Training(Budget):
     """The budget and the context of one call that trains. A failure leaves the estimator as it was.
 
@@ -50,7 +57,7 @@ class Training(Budget):
         if self._task is not None:
             self._task.call_on_fit_task_begin(**self._data)
         if self.estimator.verbose:
-            self.bar = tqdm(desc=type(self.estimator).__name__)
+            self.bar = _Bar(desc=type(self.estimator).__name__)
             self.tol = getattr(self.estimator, "tol", None)
         return self
 
