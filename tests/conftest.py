@@ -1,5 +1,7 @@
 import os
+from collections import defaultdict
 from importlib.util import find_spec
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -19,6 +21,20 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="run every fifth case of a slow test")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("quick"):
+        cases = defaultdict(lambda: count(1))
+        items[:] = [
+            item
+            for item in items
+            if not item.get_closest_marker("slow") or next(cases[item.function]) % 5 == 0
+        ]
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ import joblib
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
 from numpy.testing import assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.base import is_classifier
@@ -21,25 +20,20 @@ from fastml import (
     MLPRegressor,
     Perceptron,
 )
+from tests.cluster import loopback_client
 from tests.estimators import each
 from tests.support import classification, problem_for
 
 
-def loopback_cluster(n_workers):
-    return LocalCluster(
-        n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
-    )
-
-
 @pytest.fixture(scope="module")
 def client():
-    with loopback_cluster(2) as cluster, Client(cluster) as client:
+    with loopback_client() as client:
         yield client
 
 
 def test_the_search_stays_on_a_cluster_of_one_worker():
     X, y = classification(100, 5, 2)
-    with loopback_cluster(1) as cluster, Client(cluster, set_as_default=False) as client:
+    with loopback_client(1, set_as_default=False) as client:
         (worker,) = client.run(os.getpid).values()
         with joblib.parallel_config(backend="dask", client=client):
             search = SVCCV(Cs=[1], scoring=lambda *_: os.getpid()).fit(X, y)
@@ -47,6 +41,7 @@ def test_the_search_stays_on_a_cluster_of_one_worker():
 
 
 @pytest.mark.parametrize("fatal_call", [None, 1, 20])
+@pytest.mark.slow
 def test_the_search_gives_the_local_result_even_if_a_worker_dies(client, tmp_path, fatal_call):
     def accuracy_with_a_trace(model, X, y):
         with (tmp_path / "calls").open("a") as calls:

@@ -5,7 +5,6 @@ import signal
 import threading
 import time
 import tracemalloc
-from contextlib import contextmanager
 from itertools import count
 
 import dask
@@ -15,7 +14,7 @@ import numpy as np
 import pandas as pd
 import psutil
 import pytest
-from distributed import Client, Event, LocalCluster, futures_of, wait
+from distributed import Event, futures_of, wait
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, minimize
@@ -25,6 +24,7 @@ from sklearn.exceptions import ConvergenceWarning
 from fastml import LinearSVC, LinearSVR
 from fastml._budget import Budget
 from fastml._cluster import newton
+from tests.cluster import loopback_client
 from tests.estimators import each
 from tests.support import classification, problem_for, run_python
 
@@ -281,16 +281,6 @@ def test_a_plain_fit_does_not_import_dask():
     assert run_python(code).strip() == "False"
 
 
-@contextmanager
-def two_workers(**options):
-    addresses = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
-    with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **addresses, **options) as cluster,
-        Client(cluster) as client,
-    ):
-        yield client
-
-
 def noisy_plane(n_rows, n_columns, block_rows):
     """Made on the workers."""
     random = da.random.default_rng(0)
@@ -313,7 +303,7 @@ class TestOnACluster:
     @pytest.fixture(scope="class")
     @staticmethod
     def client():
-        with two_workers() as client:
+        with loopback_client() as client:
             yield client
 
     @pytest.fixture
@@ -328,6 +318,7 @@ class TestOnACluster:
         wait(futures)
 
     @each(LOSSES)
+    @pytest.mark.slow
     def test_the_fit_is_the_optimum_with_the_bits_of_one_without_a_client(self, client, model):
         X, y = problem_for(model, 400, n_classes=3)
         assert_optimal(model.fit(blocks(X), blocks(y, 130)), X, y)
@@ -388,6 +379,7 @@ class TestOnACluster:
         assert model.duality_gap_ > model.tol
         assert model.score(X, y) > 0.85
 
+    @pytest.mark.slow
     def test_a_killed_worker_changes_nothing(self, client, monkeypatch):
         X, y = noisy_plane(4000, 5, 500)
         expected, killed = LinearSVR().fit(X, y), []
@@ -405,6 +397,7 @@ class TestOnACluster:
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.slow
 def test_data_larger_than_the_workers_memory_trains(tmp_path):
     limit = 400 << 20
     X, y = noisy_plane(2_200_000, 50, 25_000)
@@ -412,7 +405,7 @@ def test_data_larger_than_the_workers_memory_trains(tmp_path):
     # The interpreter takes half of so small a limit, which Dask's default share does not allow for.
     with (
         dask.config.set({"distributed.worker.memory.target": 0.2}),
-        two_workers(memory_limit=limit, local_directory=tmp_path) as client,
+        loopback_client(memory_limit=limit, local_directory=tmp_path) as client,
     ):
         processes = client.run(os.getpid)
         model = LinearSVR(loss="squared_epsilon_insensitive").fit(X, y)

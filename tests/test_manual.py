@@ -108,6 +108,7 @@ def test_the_demo_trains_all_four(monkeypatch, capsys):
     assert min(accuracies) > 88
 
 
+@pytest.mark.slow
 def test_credit_approval(data_folder, monkeypatch, capsys):
     run_example("credit_approval.py", monkeypatch, data_folder / "crx.data")
     output = capsys.readouterr().out
@@ -153,6 +154,7 @@ def clean_run(tmp_path_factory):
     return run_credit_approval(folder, "\n".join(LINES)), folder / "credit_approval.joblib"
 
 
+@pytest.mark.slow
 def test_credit_approval_gives_the_same_result_on_a_messy_file_in_ascii(clean_run, tmp_path):
     styles = [
         str.upper,

@@ -63,6 +63,7 @@ def hard_problem():
 @pytest.mark.parametrize(
     ("n_columns", "n_classes", "density"), [(12, 2, 1), (130, 5, 1), (450, 2, 1), (300, 3, 0.05)]
 )
+@pytest.mark.slow
 def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, monkeypatch):
     X, y = problem_for(model, 1300, n_columns, n_classes, density=density)
     X = sparse.csr_array(X) if density < 1 else X
@@ -77,6 +78,7 @@ def test_threads_and_slices_change_no_bit(model, n_columns, n_classes, density, 
 
 @each([fastml.SVC(C=10), fastml.NuSVC(nu=0.4), fastml.SVR(), fastml.NuSVR(), fastml.OneClassSVM()])
 @pytest.mark.parametrize(("n_columns", "density"), [(5, 1), (40, 0.2), (110, 1)])
+@pytest.mark.slow
 def test_rounds_that_overlap_reach_the_same_optimum_on_any_threads(model, n_columns, density):
     X, y = problem_for(model, 6000, n_columns, density=density)
     X[::53] *= 40  # far rows take another way through the kernel's code
@@ -167,7 +169,7 @@ def endless(name):
     ],
     indirect=["model"],
 )
-def test_verbose_shows_progress_while_it_runs(model, pattern):
+def test_verbose_shows_progress_until_ctrl_c(model, pattern):
     class Watcher(io.StringIO):
         """Presses Ctrl-C at the second report, however slow the machine."""
 
@@ -182,6 +184,10 @@ def test_verbose_shows_progress_while_it_runs(model, pattern):
 
     with redirect_stderr(Watcher()), pytest.raises(KeyboardInterrupt):
         model.set_params(verbose=True, max_time=60).fit(*hard_problem())
+    other = threading.Thread(target=fastml.SVC(verbose=True).fit, args=(D, Y), daemon=True)
+    other.start()
+    other.join(60)
+    assert not other.is_alive(), "the interrupted bar has kept tqdm's lock"
 
 
 def fit_on_threads(n_jobs):
@@ -202,6 +208,7 @@ def test_a_child_process_fits_the_same_model(method, n_jobs):
 
 @on_linux
 @pytest.mark.skipif("ASAN_OPTIONS" in os.environ, reason="the sanitizer needs its address space")
+@pytest.mark.slow
 def test_address_space_grows_linearly_in_the_threads():
     code = """
         import numpy as np, fastml

@@ -247,6 +247,7 @@ def solve(X, y, method, n_threads, rows=None):
 @pytest.mark.parametrize(
     ("n_rows", "n_cols"), [(50_001, 10), (45_000, 190)], ids=["side by side", "wide"]
 )
+@pytest.mark.slow
 def test_many_blocks_close_the_gap_with_the_same_bits_on_any_threads(
     method, container, lists_rows, n_rows, n_cols
 ):

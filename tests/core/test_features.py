@@ -29,6 +29,7 @@ except ImportError as error:
     return run_python(code, os.environ | variables).strip()
 
 
+@pytest.mark.slow
 def test_the_environment_turns_features_off():
     assert features_under(FASTML_DISABLE=",".join(_core.FEATURES)) == "[]"
     assert features_under(FASTML_ISA="baseline") == "[]"

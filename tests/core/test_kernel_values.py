@@ -36,6 +36,7 @@ def weighted_sums(form, vectors, X, coef, dtype, as_sparse=False, quantise=False
     st.sampled_from([np.float32, np.float64]),
     st.sampled_from([0.02, 0.3, 1.0]),
 )
+@pytest.mark.slow
 def test_weighted_sums_match_numpy(
     name, dtype, layout, n_vectors, n_rows, n_columns, stored, density
 ):

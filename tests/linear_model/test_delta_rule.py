@@ -210,6 +210,7 @@ def changing_stream(change, n_rows=20_000):
     ("n_rows", "size", "container", "unit"),
     [(20_000, 100, np.asarray, 1), (8000, 50, sparse.csr_array, 1e-20), (2000, 1, np.asarray, 1e9)],
 )
+@pytest.mark.slow
 def test_a_stream_whose_columns_change_ends_near_least_squares(
     change, n_rows, size, container, unit
 ):

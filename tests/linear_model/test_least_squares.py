@@ -82,6 +82,7 @@ def test_a_parabola_far_from_the_origin(batch_size):
     ("batch_size", "container", "fit_intercept"),
     [(1, np.asarray, True), (7, sparse.csr_array, True), (None, np.asarray, False)],
 )
+@pytest.mark.slow
 def test_ends_within_tol(kind, shape, batch_size, container, fit_intercept):
     X, y, weights = problem(kind, *shape)
     model = DeltaRuleRegressor(batch_size=batch_size, fit_intercept=fit_intercept)

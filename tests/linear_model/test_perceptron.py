@@ -241,6 +241,7 @@ def test_a_warm_start_takes_as_many_classes_by_other_names():
 
 
 @pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.slow
 def test_a_long_default_run_keeps_an_epoch_better_than_its_usual_one(n_classes):
     X, y = classification(60, 3, n_classes, noise=1)
     for seed in range(10):

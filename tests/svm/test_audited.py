@@ -25,6 +25,7 @@ def judged(model, X, y, weights=None):
 
 @pytest.mark.parametrize("model", [SVC(C=1e6), SVR(C=1e6), SVC(C=1e5, kernel="poly", coef0=1)])
 @pytest.mark.parametrize("n_columns", [1, 2])
+@pytest.mark.slow
 def test_noisy_rows_of_few_columns_reach_the_optimum_at_a_huge_cost(model, n_columns):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(900, n_columns))
@@ -38,6 +39,7 @@ def test_a_nu_classifier_on_raw_columns_is_judged_in_units_of_its_margin(seed):
 
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly"])
 @pytest.mark.parametrize("gamma", [1e-8, 5e-8, 3e-7])
+@pytest.mark.slow
 def test_a_kernel_that_is_flat_in_float32_reaches_its_optimum(kernel, gamma):
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1400, 2))
@@ -82,6 +84,7 @@ def test_a_rare_class_with_no_signal_gets_the_constant_model(model, n_positive):
 
 @HINGES
 @pytest.mark.parametrize(("name", "step"), [("shuttle", 1), ("letter", 4)])
+@pytest.mark.slow
 def test_each_real_class_against_the_rest_reaches_its_optimum(model, name, step, data_folder):
     archive = np.load(data_folder / f"{name}.npz")
     X, y = scale(archive["X_train"][:12_000].astype(float)), archive["y_train"][:12_000]
@@ -153,6 +156,7 @@ def test_tiny_scores_keep_their_direction(kind):
     ],
     indirect=["model"],
 )
+@pytest.mark.slow
 def test_the_coordinate_methods_problems_are_solved_on_raw_data(model, load):
     assert judged(model, *load(return_X_y=True)).duality_gap_.max() <= model.tol
 
@@ -194,6 +198,7 @@ def test_the_audit_s_finds_stay_mended(seed):
 
 
 @pytest.mark.parametrize("first_seed", range(0, 300, 50))
+@pytest.mark.slow
 def test_a_sample_of_the_audit_has_no_wrong_fit(first_seed):
     cases = (draw_case(seed) for seed in range(first_seed, first_seed + 50))
     quick = [case for case in cases if case.is_convex and case.X.size < 5000]

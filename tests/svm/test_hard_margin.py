@@ -46,6 +46,7 @@ def test_the_textbook_line(model):
 
 @pytest.mark.parametrize("intercept_scaling", [None, 1, 3])
 @given(st.integers(4, 60), st.integers(1, 12), st.integers(0, 999), st.booleans())
+@pytest.mark.slow
 def test_margin_matches_the_quadratic_programme(
     intercept_scaling, n_rows, n_columns, seed, as_sparse
 ):

@@ -102,6 +102,7 @@ def optimum_by_slsqp(model, X, y, weights):
     dual=st.sampled_from(["auto", True]),
     seed=st.integers(0, 99),
 )
+@pytest.mark.slow
 def test_reaches_the_optimum_of_the_quadratic_programme(model, shape, C, intercept, dual, seed):
     model = clone(model).set_params(
         C=C, tol=1e-7, dual="auto" if getattr(model, "penalty", "") == "l1" else dual, **intercept
@@ -123,6 +124,7 @@ def test_reaches_the_optimum_of_the_quadratic_programme(model, shape, C, interce
     [((3000, 30), 1), ((3000, 110), 0.1), ((300, 400), 0.5), ((400, 3000), 0.01)],
 )
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_is_never_worse_than_liblinear_on_its_own_problem(model, shape, density, dtype):
     X, y = problem_for(
         model, *shape, 3 if getattr(model, "multi_class", "ovr") != "ovr" else 2, density=density
@@ -194,6 +196,7 @@ LARGE_SHAPES = {
 @each(VARIANTS)
 @pytest.mark.parametrize("shape", LARGE_SHAPES.values(), ids=LARGE_SHAPES)
 @pytest.mark.parametrize("intercept", [{}, {"intercept_scaling": 2}, {"fit_intercept": False}])
+@pytest.mark.slow
 def test_newtons_short_cuts_end_at_a_true_optimum(model, shape, intercept):
     """The dual coefficients give a bound that NumPy can check."""
     X, signal = correlated_rows(*shape)
@@ -397,6 +400,7 @@ def test_many_small_pairs_of_the_linear_kernel_are_each_within_tol(scales):
 
 @each([LinearSVC(loss="hinge", C=100), LinearSVR(), SVC(kernel="linear")])
 @pytest.mark.parametrize("shape", [(100, 2600), (100, 250), (1500, 700)])
+@pytest.mark.slow
 def test_sparse_columns_of_very_different_scales_converge(model, shape):
     X, y = problem_for(model, *shape, density=10 / shape[1])
     X *= 30 * np.exp(2 * np.random.default_rng(0).normal(size=shape[1]))

@@ -26,6 +26,7 @@ def overlapping(n_rows, n_columns, n_classes, shares=None):
 
 @pytest.mark.parametrize("params", VARIANTS, ids=str)
 @pytest.mark.parametrize(("n_columns", "n_classes"), [(5, 2), (5, 4), (300, 2), (150, 3)])
+@pytest.mark.slow
 def test_probabilities_are_as_good_as_those_of_calibrated_folds(params, n_columns, n_classes):
     X, y = overlapping(3400, n_columns, n_classes)
     plain = LinearSVC(C=0.1, **params).fit(X[:400], y[:400])
@@ -73,6 +74,7 @@ def test_a_fit_that_is_cut_short_still_gives_probabilities():
 
 @pytest.mark.parametrize("params", [*VARIANTS, {"class_weight": "balanced"}], ids=str)
 @pytest.mark.parametrize(("n_columns", "container"), [(4, np.asarray), (250, sparse.csr_array)])
+@pytest.mark.slow
 def test_the_path_scores_as_fits_from_nothing_do(params, n_columns, container):
     X, y = overlapping(150, n_columns, 3)
     X, Cs, params = container(X), [1, 0.01, 0.1], params | {"tol": 1e-7, "max_iter": 10**5}

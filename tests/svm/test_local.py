@@ -100,6 +100,7 @@ def test_copies_of_a_row_stay_together_and_the_rest_is_split():
 
 @each(BOTH)
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
+@pytest.mark.slow
 def test_each_cell_has_libsvm_s_machine_for_its_rows(model, kernel):
     X, y = problem_for(model, 900, 3, 3)
     weights = np.random.default_rng(0).uniform(0.5, 2, 900)
@@ -148,6 +149,7 @@ def test_data_with_few_support_vectors_gets_the_exact_model():
     assert LocalSVC(C=100).fit(X, y).cell_size_ == 30_000
 
 
+@pytest.mark.slow
 def test_cells_grow_only_where_that_pays(monkeypatch):
     scale_down(monkeypatch, 400)
     assert LocalSVC(C=10, gamma=5).fit(*board(20_000, 20)).cell_size_ == 400
@@ -165,6 +167,7 @@ def test_cells_grow_only_where_that_pays(monkeypatch):
         (0.2, 0.5, [], 80_000),
     ],
 )
+@pytest.mark.slow
 def test_the_size_follows_the_trials(gain, over_sample, leads, expected, monkeypatch):
     trial, leads = Trial(Gain(gain, 0), Gain(over_sample, 0), 0), list(leads)
     monkeypatch.setattr(sizes, "SMALLEST_SIZE", 100)
@@ -240,6 +243,7 @@ def test_sparse_rows_give_the_model_of_dense_ones(model, n_columns, density):
 
 
 @each([LocalSVC(probability=True), LocalSVR()])
+@pytest.mark.slow
 def test_threads_and_processes_change_no_bit(model, monkeypatch):
     scale_down(monkeypatch, 150)
     X, y = board(5000, 12)

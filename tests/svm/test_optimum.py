@@ -86,6 +86,7 @@ def test_agrees_with_libsvm(name, n_rows, kernel, n_classes, seed):
     ],
 )
 @pytest.mark.parametrize("name", ["SVC", "SVR"])
+@pytest.mark.slow
 def test_caching_quantising_and_sparse_paths_reach_the_optimum(name, n_columns, density, params):
     model = machine(name, **{"C": 5, **params})
     X, y = problem_for(model, 1700, n_columns, density=density)

@@ -24,6 +24,7 @@ def few_values(kind, n_rows, n_columns):
 
 @pytest.mark.parametrize("n_columns", [20, 128, 300])
 @pytest.mark.parametrize("kind", ["binary", "levels", "copies", "plain"])
+@pytest.mark.slow
 def test_labels_follow_the_scores_when_rounding_errors_agree(kind, n_columns):
     X = few_values(kind, 3000, n_columns)
     region = OneClassSVM().fit(X)

@@ -46,6 +46,7 @@ from tests.svm.optimality import kkt_violation
     ],
 )
 @pytest.mark.parametrize("cv", [2, 3, GroupKFold(9)])
+@pytest.mark.slow
 def test_results_equal_those_of_grid_search(search_type, machine, scoring, n_classes, cv):
     X, y = problem_for(machine, 400, 4, n_classes)
     data = {
@@ -82,6 +83,7 @@ def test_results_equal_those_of_grid_search(search_type, machine, scoring, n_cla
     ("n_columns", "density", "C", "gamma"),
     [(4, 1, 10, 2), (4, 1, 1000, 0.1), (130, 1, 3, 0.01), (400, 0.05, 3, 0.05)],
 )
+@pytest.mark.slow
 def test_folds_that_train_together_each_reach_their_own_optimum(
     search_type, n_columns, density, C, gamma
 ):
@@ -519,6 +521,7 @@ def test_only_a_default_axis_grows_and_only_while_the_score_rises():
 
 @pytest.mark.parametrize("standardize", [True, False])
 @pytest.mark.parametrize("unit", [1e-7, 1e7])
+@pytest.mark.slow
 def test_the_units_of_y_change_no_model(standardize, unit):
     X = samples(150, 3)
     y = regression_targets(X) + np.sin(2 * X[:, 0])

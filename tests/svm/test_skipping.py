@@ -55,6 +55,7 @@ def targets_for(model, y):
 @each([SVC(C=10), NuSVC(), SVR(C=3), NuSVR(), OneClassSVM(nu=0.3), SVC(kernel="laplacian")])
 @pytest.mark.parametrize("data", [plane, categories])
 @pytest.mark.parametrize(("precision", "tol"), [("auto", 1e-3), ("float64", 1e-6)])
+@pytest.mark.slow
 def test_the_optimum_is_reached_and_scored_exactly(model, data, precision, tol, solves):
     X, y = data(4500)
     y, T = targets_for(model, y), data(300, seed=1)[0]
@@ -105,6 +106,7 @@ def test_any_number_of_threads_gives_the_same_bits(model, data):
 @pytest.mark.parametrize("kernel", ["rbf", "laplacian"])
 @pytest.mark.parametrize(("offset", "outlier"), [(0, 0), (1e9, 0), (0, 1e30), (-3e4, -1e7)])
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_array])
+@pytest.mark.slow
 def test_no_kernel_value_exceeds_its_cells_bound(kernel, offset, outlier, container):
     X = categories(2500)[0] + offset
     X[::211, 1] += outlier

@@ -60,6 +60,7 @@ def problem(model):
 
 @pytest.mark.parametrize("n_steps", [1, 2, 3, 5, 8, 13, 21, 34, 55, 70, 89, 110, 144])
 @pytest.mark.parametrize("model", MODELS, indirect=True)
+@pytest.mark.slow
 def test_an_interrupted_fit_has_nearly_the_best_intercept(model, n_steps, monkeypatch):
     stop_after(monkeypatch, n_steps)
     X, y = problem(model)
@@ -140,6 +141,7 @@ def slow_clock(monkeypatch):
     [SVC(C=10), SVC(C=10, probability=True, random_state=0), NuSVC(), SVR(C=10), NuSVR(C=10)],
     indirect=True,
 )
+@pytest.mark.slow
 def test_a_fit_cut_short_rivals_the_subsample_of_a_quarter_of_the_time(model, slow_clock):
     X, y = problem_for(model, 34_000, 6, 3)
     (T, X), (t, y) = np.split(X, [4000]), np.split(y, [4000])

@@ -110,6 +110,7 @@ def test_gamma_counts_the_columns_that_no_row_uses():
 @pytest.mark.parametrize(
     ("kernel", "bits", "n_classes"), [("linear", 20, 20), ("rbf", 24, 2), ("linear", 26, 2)]
 )
+@pytest.mark.slow
 def test_memory_follows_the_stored_values_of_hashed_rows(kernel, bits, n_classes):
     growth = run_python(f"""
         import resource
