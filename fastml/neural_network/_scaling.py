@@ -120,10 +120,11 @@ class Scaling:
         self.measured["column_basis"] = columns
         if targets is not None:
             self.measured["target_basis"] = targets
-        divisors = _spreads.first_weight_divisors(
-            rows, self.measured["column_moments"], columns[1], targets is not None
+        is_linear = len(drawn[0]) == 1 or architecture.activation == "identity"
+        moments, is_regression = self.measured["column_moments"], targets is not None
+        first = _spreads.first_weights(
+            drawn[0][0], rows, moments, columns[1], is_regression, is_linear
         )
-        first = drawn[0][0] / divisors[:, None].astype(rows.X.dtype)
         return [first, *drawn[0][1:]], drawn[1]
 
     def _measure(

@@ -92,14 +92,23 @@ def column_moments(rows: Rows, is_regression: bool, n_threads: int) -> Array:
     return moments
 
 
-def first_weight_divisors(rows: Rows, moments: Array, scales: Array, is_regression: bool) -> Array:
-    """What keeps each column's outliers from swamping the first predictions.
+def first_weights(
+    drawn: Array, rows: Rows, moments: Array, scales: Array, is_regression: bool, is_linear: bool
+) -> Array:
+    """Shrinks the drawn weights, so that no column's outliers swamp the first predictions.
 
     A classifier soon learns to cancel a code, and needs its full weights to see the other values.
     """
     limits = np.full(len(scales), _MAX_COLUMN_SIZE if is_regression else np.inf)
-    limits[_long_tails(rows, moments)] = 1
-    return np.maximum(1, moments[1] / scales / limits)
+    limits[tails := _long_tails(rows, moments)] = 1
+    weights = drawn / np.maximum(1, moments[1] / scales / limits)[:, None].astype(rows.X.dtype)
+    if not (is_regression or is_linear):
+        # A unit that a tail turns off swamps nothing, so each column keeps some to see its bulk.
+        for column in tails:
+            units = slice(column % drawn.shape[1], None, len(scales))
+            turns_off = drawn[column, units] * (moments[0, column] - moments[2, column]) < 0
+            np.copyto(weights[column, units], drawn[column, units], where=turns_off)
+    return weights
 
 
 def _is_large(moments: Array) -> Array:

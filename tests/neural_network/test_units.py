@@ -193,6 +193,18 @@ def test_a_long_tail_does_not_hide_the_ordinary_values_below_it():
     assert np.mean([model.fit(skewed, y).score(skewed, y) for model in models]) > 0.88
 
 
+def test_a_classifier_finds_a_boundary_far_below_a_long_tail():
+    skewed = np.exp(2.2 * X[:256, :1])
+    y = np.digitize(X[:256, 0], [-0.5, 0.5])
+    ours, theirs = (
+        np.mean(
+            [kind((20,), random_state=seed).fit(skewed, y).score(skewed, y) for seed in range(8)]
+        )
+        for kind in (MLPClassifier, neural_network.MLPClassifier)
+    )
+    assert ours > theirs - 0.02
+
+
 def test_tf_idf_weights_are_not_taken_for_units():
     counts = np.random.default_rng(0).poisson(np.geomspace(3, 0.01, 400), (200, 400))
     X, y = TfidfTransformer().fit_transform(counts), counts[:, 20] > 2
