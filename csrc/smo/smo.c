@@ -11,6 +11,8 @@
 #define SKIPPED_SHARE 0.02
 /* Standard deviations of rounding error that a score is allowed for. */
 #define ERROR_MARGIN 16
+/* Adding up this many terms errs about as much as rounding each of them does. */
+#define TERMS_PER_ROUNDING 32
 #define MAX_UNSHARED_ROUNDS 2
 #define BLOCKS_PER_SCAN 16
 /* A Newton step on more variables than this would not fit in a round. */
@@ -162,14 +164,18 @@ static fm_status improve(smo_state *s, double gap, bool may_shrink) {
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);
 }
 
-/* A score's error even in float64: epsilon * max |K| * |weights|. A finer tolerance cannot be shown
- * to be met. */
+/* A score's error even in float64: epsilon * max |K| * |weights| from its terms, and more from
+ * each partial sum of them. A finer tolerance cannot be shown to be met. */
 static double resolution(const smo_state *s) {
-    double squares = 0;
+    double squares = 0, n_terms = 0;
     FOR_FOLDS(s)
-        for (size_t row = 0; row < s->n_rows; row++)
-            squares += weight_of(s, p, row) * weight_of(s, p, row);
-    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(squares / (double)s->n_folds);
+        for (size_t row = 0; row < s->n_rows; row++) {
+            const double weight = weight_of(s, p, row);
+            squares += weight * weight;
+            n_terms += weight != 0;
+        }
+    const double n_folds = (double)s->n_folds, growth = 1 + n_terms / n_folds / TERMS_PER_ROUNDING;
+    return DBL_EPSILON * s->problem->options->kernel_bound * sqrt(growth * squares / n_folds);
 }
 
 static fm_status go_on_in_float64(smo_state *s) {

@@ -60,6 +60,11 @@ def test_the_coefficients_stay_true_to_the_scores(seed):
     assert outcome_of(draw_case(seed)).verdict != "wrong"
 
 
+def test_a_tolerance_below_the_rounding_of_a_long_sum_is_not_claimed():
+    outcome = outcome_of(draw_case(325263258))
+    assert (outcome.verdict, "ill-conditioned" in outcome.reason) == ("warned", True)
+
+
 def test_skipping_does_without_a_table_of_the_kernel():
     assert outcome_of(draw_case(269710848)).verdict == "right"
 
