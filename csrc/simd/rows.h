@@ -273,7 +273,7 @@ static void dot_and_add_spans(const fm_matrix *X, const fm_span *spans, size_t m
 static void gather_columns(const fm_matrix *X, const int32_t *rows, const double *weights,
                            size_t count, size_t first, size_t width, double *restrict plain,
                            double *restrict weighted) {
-    assert(X->dtype == DTYPE && !fm_is_sparse(X) && first <= X->n_cols);
+    assert(X->dtype == DTYPE && !fm_is_sparse(X) && first <= X->n_cols && width % 8 == 0);
     const size_t n = FM_MIN(width, X->n_cols - first);
     const real *values = (const real *)X->values + first;
     for (size_t i = 0; i < count; i++, plain += width, weighted += width) {
@@ -281,11 +281,10 @@ static void gather_columns(const fm_matrix *X, const int32_t *rows, const double
         const char *next =
             (const char *)(values + (size_t)rows[FM_MIN(i + PREFETCH_ROWS, count - 1)] * X->n_cols);
         for (size_t at = 0; at < n * sizeof(real); at += 64) __builtin_prefetch(next + at);
-        for (size_t j = 0; j < n; j++) weighted[j] = weights[i] * (plain[j] = x[j]);
-        if (n == width) continue;
-        plain[n] = 1, weighted[n] = weights[i];
         /* The product reads whole vectors, and a stray denormal would slow it. */
-        for (size_t j = n + 1; j % 8; j++) plain[j] = 0;
+        if (n < width) memset(plain + n / 8 * 8, 0, 8 * sizeof(double));
+        for (size_t j = 0; j < n; j++) weighted[j] = weights[i] * (plain[j] = x[j]);
+        if (n < width) plain[n] = 1, weighted[n] = weights[i];
     }
 }
 

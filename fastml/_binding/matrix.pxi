@@ -85,6 +85,8 @@ def all_finite(values, size_t n_threads):
 
 
 def copied(values, size_t n_threads):
+    if not any(values.strides):  # one value, broadcast
+        return np.array(values, order="C")
     values = np.ascontiguousarray(values)
     copy = empty(values.shape)
     cdef size_t count = values.size

@@ -1,5 +1,7 @@
 """The points from which a solve begins."""
 
+from functools import partial
+
 import numpy as np
 
 from fastml._solvers.problems import Problems, Solutions, Status
@@ -11,9 +13,11 @@ from fastml._typing import Array, Matrix
 def cold_start(rows: Rows, problems: Problems) -> Solutions:
     count, n_rows, n_units = len(problems), len(problems.targets), problems.objective.n_units
     zeros, unknown = np.zeros(count), np.full(count, np.nan)
+    # Only SMO reads these. Otherwise they take no memory, whose first use would cost time.
+    blank = np.zeros if problems.objective.shows_dual else partial(np.broadcast_to, 0.0)
     return Solutions(
-        coef=np.zeros(n_rows if n_units == 1 else (n_rows, n_units)),
-        scores=np.zeros(n_rows),
+        coef=blank(n_rows if n_units == 1 else (n_rows, n_units)),
+        scores=blank(n_rows),
         weights=rows.zero_weights(count * n_units),
         intercepts=np.zeros(count * n_units),
         margins=zeros + problems.objective.fixed_margin,
