@@ -26,29 +26,48 @@ def _balanced(multipliers: Array, costs: Array, excess: Array) -> Array:
     return multipliers * (1 + levels - (shares @ levels)[:, None])
 
 
+def _dual_bound(rows: Rows, problem: Problems, coef: Array, excess: Array | None = None) -> float:
+    """The dual objective of a feasible form of the coefficients, with `excess` off their sums."""
+    scaling, costs = problem.objective.intercept_scaling, problem.costs
+    own, coef = (np.arange(len(costs)), problem.targets.astype(np.intp)), coef.copy()
+    if excess is not None:
+        multipliers = -coef
+        multipliers[own] += costs
+        coef = -_balanced(multipliers.clip(0), np.where(costs > 0, costs, 1), excess).clip(0)
+    coef[own] = 0
+    coef[own] = -coef.sum(1)
+    totals = coef.sum(0)
+    dual = coef[own].sum() - np.square(rows.X.T @ coef).sum() / 2
+    dual -= np.square((scaling or 0) * totals).sum() / 2
+    is_unbalanced = scaling is None and np.abs(totals).sum() > 1e-11 * coef[own].sum()
+    is_feasible = not (is_unbalanced or (coef[own] > costs * (1 + 1e-12)).any())
+    return dual if is_feasible and dual > 0 else 0.0
+
+
+def _excess_along_mean(rows: Rows, scaling: float, solution: Solutions) -> Array:
+    """The error in each class's sum of coefficients, as the score of the mean row shows it.
+
+    On rows far from the origin, that error swamps all else in the weights that they give.
+    """
+    mean = np.ravel(rows.X.mean(0))
+    given = (rows.X @ mean + scaling**2) @ solution.coef
+    wanted = solution.weights @ mean + solution.intercepts
+    return (given - wanted) / (mean @ mean + scaling**2 or 1)
+
+
 def certified(rows: Rows, problem: Problems, solution: Solutions) -> Solutions:
     """The solution with the gap between its weights and a feasible form of its coefficients."""
-    scaling, costs = problem.objective.intercept_scaling, problem.costs
+    scaling, costs, coef = problem.objective.intercept_scaling, problem.costs, solution.coef
     own = np.arange(len(costs)), problem.targets.astype(np.intp)
     weights, intercepts = dense(solution.weights), solution.intercepts
     scores = rows.X @ weights.T + (intercepts + 1)
     scores[own] -= 1
     primal = costs @ (scores.max(1) - scores[own]) + np.square(weights).sum() / 2
-    coef = solution.coef.copy()
-    if scaling is None:
-        multipliers = -coef
-        multipliers[own] += costs
-        coef = -_balanced(multipliers.clip(0), np.where(costs > 0, costs, 1), coef.sum(0)).clip(0)
-    coef[own] = 0
-    coef[own] = -coef.sum(1)
-    totals = coef.sum(0)
-    dual = coef[own].sum() - np.square(rows.X.T @ coef).sum() / 2
-    if scaling:
-        primal += np.square(intercepts / scaling).sum() / 2
-        dual -= np.square(scaling * totals).sum() / 2
-    is_unbalanced = scaling is None and np.abs(totals).sum() > 1e-11 * coef[own].sum()
-    if is_unbalanced or not dual > 0 or (coef[own] > costs * (1 + 1e-12)).any():
-        dual = 0.0
+    primal += np.square(intercepts / (scaling or np.inf)).sum() / 2
+    dual = _dual_bound(rows, problem, coef, coef.sum(0) if scaling is None else None)
+    if scaling is not None and primal - dual > problem.tol * primal:
+        excess = _excess_along_mean(rows, scaling, solution)
+        dual = max(dual, _dual_bound(rows, problem, coef, excess))
     gap = np.array([max(primal - dual, 0)])
     status = np.where(solution.are(Status.CONVERGED), Status.STALLED, solution.status)
     return solution._replace(

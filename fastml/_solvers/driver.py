@@ -60,6 +60,15 @@ def lay_out(
     )
 
 
+def _unless_worse(problems: Problems, before: Solutions, after: Solutions) -> Solutions:
+    """Weights that stalled stand, if a later stage has neither solved nor bettered them."""
+    is_short = after.are(Status.MAX_ITER) | after.are(Status.STALLED)
+    is_worse = before.are(Status.STALLED) & is_short & (before.primal < after.primal)
+    if problems.objective.shows_dual or not len(worse := np.flatnonzero(is_worse)):
+        return after
+    return after.replaced(problems, worse, before.take(problems, worse))
+
+
 def _follow_route(
     rows: Rows, problems: Problems, start: Solutions, budget: Budget, options: Options
 ) -> Solutions:
@@ -72,7 +81,8 @@ def _follow_route(
         if budget.timed_out or not is_left.any() or solutions.are(Status.INFEASIBLE).any():
             break
         left = np.flatnonzero(is_left)
-        further = stage.solve(rows, problems.take(left), solutions.take(problems, left), budget)
+        rest, before = problems.take(left), solutions.take(problems, left)
+        further = _unless_worse(rest, before, stage.solve(rows, rest, before, budget))
         solutions = accepting_rounding(problems, solutions.replaced(problems, left, further))
     return solutions
 
@@ -115,7 +125,7 @@ def _needed_violation(rows: Rows, problems: Problems, solutions: Solutions) -> A
     if objective.learns_margin:
         # A classifier's scores are divided by the margin in the end.
         return tol * solutions.margins if objective.loss is Loss.HINGE else np.inf
-    primal = solutions.gap - solutions.objective
+    primal = solutions.primal
     is_loose = solutions.gap > tol * primal * (1 if rows.is_linear else 0.5)
     if objective.is_hard or not np.count_nonzero(is_loose):
         return np.inf
@@ -254,7 +264,7 @@ def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Opt
         units = np.where(solutions.margins > 0, solutions.margins, units)
     distances = np.where(is_short, np.fmin(solutions.violation / units, np.inf), -1)
     if rows.is_linear and problems.objective.nu is None:  # whose gap `tol` bounds too
-        gaps = solutions.gap / (solutions.gap - solutions.objective + 1e-300)
+        gaps = solutions.gap / (solutions.primal + 1e-300)
         distances = np.where(is_short & (distances <= problems.tol), gaps, distances)
     worst = distances.argmax()
     is_kkt = (

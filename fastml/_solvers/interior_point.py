@@ -186,7 +186,7 @@ def _with_kkt_violation(rows: Rows, problem: Problems, solution: Solutions) -> S
     )
     is_solved = violation <= problem.tol * problem.units
     if objective.nu is None:
-        is_solved &= solution.gap <= problem.tol * (solution.gap - solution.objective)
+        is_solved &= solution.gap <= problem.tol * solution.primal
     return accepting_rounding(
         problem, solution.with_status(Status.CONVERGED if is_solved else Status.STALLED)
     )
@@ -236,6 +236,13 @@ def _from_joint(
     return certified(rows, problem, solution)
 
 
+def _better(problem: Problems, first: Solutions, second: Solutions) -> Solutions:
+    """Where only the weights show, their objective decides: a poor dual hides it in the gap."""
+    if problem.objective.shows_dual:
+        return first if first.violation <= second.violation else second
+    return first if first.primal <= second.primal else second
+
+
 @dataclass(frozen=True)
 class InteriorPoint:
     max_iter: int
@@ -249,7 +256,7 @@ class InteriorPoint:
                 if found.are(Status.CONVERGED):
                     return found
                 n_failures += not (found.violation < best.violation / 2).all()
-                best = best if best.violation <= found.violation else found
+                best = _better(problem, best, found)
                 if n_failures == _MAX_FAILURES:
                     break
             return best.with_status(Status.UNFINISHED if budget.timed_out else Status.STALLED)

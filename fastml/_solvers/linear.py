@@ -52,7 +52,7 @@ def _balanced(rows: Rows, problems: Problems, solutions: Solutions) -> Solutions
         _core.feasible(terms, lower, upper, problems.starts, np.zeros(len(problems)))
     )
     exact = measured_with_weights(problems, solutions._replace(coef=coef))
-    primal, is_solved = solutions.gap - solutions.objective, is_solved & problems.are_balanced(coef)
+    primal, is_solved = solutions.primal, is_solved & problems.are_balanced(coef)
     moved, allowed = problems.sums(np.abs(coef - solutions.coef)), problems.tol * problems.units / 2
     # On a huge row, even a slight move changes the scores that the coefficients give.
     for number in np.flatnonzero(is_solved & (moved * rows.kernel_bound > allowed))[:, None]:

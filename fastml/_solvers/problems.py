@@ -257,6 +257,10 @@ class Solutions(NamedTuple):
         figures = (stacked([old, new])[order] for old, new in zip(self[2:], others[2:]))
         return Solutions(coef, scores, *figures)
 
+    @property
+    def primal(self) -> Array:
+        return self.gap - self.objective
+
     def are(self, status: Status) -> Array:
         return self.status == int(status)  # NumPy is slow to convert an enum
 

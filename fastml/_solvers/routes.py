@@ -177,7 +177,7 @@ def _have_a_small_class(problems: Problems, _: Solutions) -> Array:
 
 
 def _are_promising(_: Problems, start: Solutions) -> Array:
-    return ~(start.gap > PROMISING_GAP * (start.gap - start.objective))
+    return ~(start.gap > PROMISING_GAP * start.primal)
 
 
 def _linear_route(rows: Rows, problems: Problems, options: Options) -> list[Solver]:

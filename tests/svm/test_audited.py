@@ -65,6 +65,21 @@ def test_a_tolerance_below_the_rounding_of_a_long_sum_is_not_claimed():
     assert (outcome.verdict, "ill-conditioned" in outcome.reason) == ("warned", True)
 
 
+@pytest.mark.parametrize("seed", [78916087, 78922709, 325281529, 78924232])
+def test_a_penalised_or_absent_intercept_reaches_its_optimum_on_far_rows(seed):
+    assert outcome_of(draw_case(seed)).verdict in ("right", "slow")
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("offset", [1e5, 1e6, 1e7])
+def test_the_best_weights_stand_even_if_the_gap_cannot_show_it(offset):
+    X, y = classification(30, 7, 5, noise=0)
+    near = LinearSVC(C=10, multi_class="crammer_singer").fit(X, y)
+    far = np.column_stack([X, np.full(30, offset)])  # which makes the intercept all but free
+    model = LinearSVC(C=10, multi_class="crammer_singer", intercept_scaling=1).fit(far, y)
+    assert_allclose(model.decision_function(far), near.decision_function(X), atol=0.1)
+
+
 def test_skipping_does_without_a_table_of_the_kernel():
     assert outcome_of(draw_case(269710848)).verdict == "right"
 
