@@ -62,11 +62,11 @@ def lay_out(
 
 def _unless_worse(problems: Problems, before: Solutions, after: Solutions) -> Solutions:
     """Weights that stalled stand, if a later stage has neither solved nor bettered them."""
-    is_short = after.are(Status.MAX_ITER) | after.are(Status.STALLED)
-    is_worse = before.are(Status.STALLED) & is_short & (before.primal < after.primal)
-    if problems.objective.shows_dual or not len(worse := np.flatnonzero(is_worse)):
+    if problems.objective.shows_dual or not before.any_is(Status.STALLED):
         return after
-    return after.replaced(problems, worse, before.take(problems, worse))
+    is_worse = before.are(Status.STALLED) & after.are_short() & (before.primal < after.primal)
+    worse = np.flatnonzero(is_worse)
+    return after.replaced(problems, worse, before.take(problems, worse)) if len(worse) else after
 
 
 def _follow_route(
@@ -258,8 +258,7 @@ NO_SHORTFALL = Shortfall(-np.inf, None)
 def shortfall(rows: Rows, problems: Problems, solutions: Solutions, options: Options) -> Shortfall:
     if not (solutions.any_is(Status.MAX_ITER) or solutions.any_is(Status.STALLED)):
         return NO_SHORTFALL
-    is_short = solutions.are(Status.MAX_ITER) | solutions.are(Status.STALLED)
-    units = problems.units
+    is_short, units = solutions.are_short(), problems.units
     if problems.objective.seeks_margin:
         units = np.where(solutions.margins > 0, solutions.margins, units)
     distances = np.where(is_short, np.fmin(solutions.violation / units, np.inf), -1)

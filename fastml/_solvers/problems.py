@@ -264,6 +264,10 @@ class Solutions(NamedTuple):
     def are(self, status: Status) -> Array:
         return self.status == int(status)  # NumPy is slow to convert an enum
 
+    def are_short(self) -> Array:
+        """Which ended above their tolerance, with time to spare."""
+        return self.are(Status.MAX_ITER) | self.are(Status.STALLED)
+
     def any_is(self, status: Status) -> bool:
         return status in self.status.tolist()  # NumPy's `any` takes as long as 50 items do here
 

@@ -13,7 +13,7 @@ from fastml._typing import Array, Matrix
 def cold_start(rows: Rows, problems: Problems) -> Solutions:
     count, n_rows, n_units = len(problems), len(problems.targets), problems.objective.n_units
     zeros, unknown = np.zeros(count), np.full(count, np.nan)
-    # Only SMO reads these. Otherwise they take no memory, whose first use would cost time.
+    # Unless the model shows them they take no memory, whose first use would cost time.
     blank = np.zeros if problems.objective.shows_dual else partial(np.broadcast_to, 0.0)
     return Solutions(
         coef=blank(n_rows if n_units == 1 else (n_rows, n_units)),

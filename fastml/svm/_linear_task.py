@@ -186,12 +186,12 @@ class LinearTask(Task[Array]):
 
     def keep(self, C: float, batches: Iterable[Solved[Array]]) -> dict[str, Any]:
         coef, intercepts = np.zeros(self.shape), np.zeros(self.shape[0])
-        n_iter, dual, gap = figures = np.zeros((3, self.n_problems))
+        n_iter, primal, gap = figures = np.zeros((3, self.n_problems))
         for numbers, _, solutions in batches:
             units = self.units(numbers)
             weights, intercepts[units] = self.rows.outwards(solutions.weights, solutions.intercepts)
             coef[units] = dense(weights)
-            figures[:, numbers] = solutions.n_iter, solutions.objective, solutions.gap
-        primal, gap = (gap - dual) / self.stretch, gap / (gap - dual + 1e-300)
+            figures[:, numbers] = solutions.n_iter, solutions.primal, solutions.gap
+        primal, gap = primal / self.stretch, gap / (primal + 1e-300)
         found = attributes_of(self.objective, coef, intercepts + self.level, n_iter, primal, gap)
         return found if self.objective.loss is Loss.TUBE else found | {"classes_": self.classes}
