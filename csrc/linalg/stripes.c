@@ -37,13 +37,6 @@ void fm_stripes_init(fm_stripes *s, fm_arena *arena, const fm_matrix *X, const i
     if (s->count > 1) balance(s);
 }
 
-/* The number of the ascending columns that are below `column`. */
-static size_t count_below(const int32_t *columns, size_t n, int32_t column) {
-    size_t low = 0;
-    for (; n > 1; n -= n / 2) low += columns[low + n / 2 - 1] < column ? n / 2 : 0;
-    return low + (n && columns[low] < column);
-}
-
 void fm_stripes_cut(const fm_stripes *s, size_t first, size_t end) {
     assert(first <= end && end <= s->n_rows);
     for (size_t i = first; i < end; i++) {
@@ -51,7 +44,7 @@ void fm_stripes_cut(const fm_stripes *s, size_t first, size_t end) {
         int64_t *cuts = s->cuts + i * (s->count + 1);
         cuts[0] = row.columns - s->X->columns;
         for (size_t k = 1; k < s->count; k++)
-            cuts[k] = cuts[0] + (int64_t)count_below(row.columns, row.count, s->first_columns[k]);
+            cuts[k] = cuts[0] + (int64_t)fm_count_below(row, s->first_columns[k]);
         cuts[s->count] = cuts[0] + (int64_t)row.count;
     }
 }

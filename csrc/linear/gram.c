@@ -5,6 +5,7 @@
 
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
+#include "sparse_gram.h"
 
 /* Rows are gathered CHUNK at a time into slabs of SLAB columns, two of which fit the near caches.
  */
@@ -16,18 +17,6 @@
 size_t fm_gram_scratch_size(const fm_matrix *X) {
     if (fm_is_sparse(X)) return 0;
     return 2 * (fm_round_up(X->n_cols + 1, SLAB) + 16) * FM_MIN(CHUNK, X->n_rows + 8);
-}
-
-FM_INLINE void add_sparse_row(const fm_gram *g, fm_row row, double weight, const fm_dtype dtype) {
-    const size_t last = g->sums.size - 1;
-    for (size_t a = 0; a < row.count; a++) {
-        double *restrict sums = g->sums.values + (size_t)row.columns[a] * g->sums.stride;
-        const double left = weight * fm_get(row.values, dtype, a);
-        for (size_t b = a; b < row.count; b++)
-            sums[row.columns[b]] += left * fm_get(row.values, dtype, b);
-        sums[last] += left;
-    }
-    g->sums.values[last * g->sums.stride + last] += weight;
 }
 
 typedef struct {
@@ -55,36 +44,35 @@ static void multiply_slabs(void *context, size_t task, void *scratch) {
     const fm_simd *simd = fm_simd_for(FM_FLOAT64);
     size_t left = 0, right = task;
     while (right >= c->n_slabs) right -= c->n_slabs - ++left;
-    simd->multiply(&(fm_product){
-        .n_rows = FM_MIN(SLAB, g->sums.size - left * SLAB),
-        .n_cols = FM_MIN(SLAB, g->sums.size - right * SLAB),
-        .depth = c->count,
-        .a = c->weighted + left * c->count * SLAB,
-        .a_row_stride = 1,
-        .a_depth_stride = SLAB,
-        .b = c->plain + right * c->count * SLAB,
-        .b_depth_stride = SLAB,
-        .b_panel_stride = simd->panel_cols,
-        .out = g->sums.values + (left * g->sums.stride + right) * SLAB,
-        .out_stride = g->sums.stride,
-        .first_step = FM_FROM_OUT,
-    });
+    const size_t n_rows = FM_MIN(SLAB, g->sums.size - left * SLAB),
+                 n_cols = FM_MIN(SLAB, g->sums.size - right * SLAB);
+    /* On the diagonal, each panel stops where it leaves the upper triangle. */
+    const size_t width = left == right ? simd->panel_cols : SLAB;
+    for (size_t first = 0; first < n_cols; first += width)
+        simd->multiply(&(fm_product){
+            .n_rows = FM_MIN(n_rows, first + width),
+            .n_cols = FM_MIN(width, n_cols - first),
+            .depth = c->count,
+            .a = c->weighted + left * c->count * SLAB,
+            .a_row_stride = 1,
+            .a_depth_stride = SLAB,
+            .b = c->plain + right * c->count * SLAB + first,
+            .b_depth_stride = SLAB,
+            .b_panel_stride = simd->panel_cols,
+            .out = g->sums.values + (left * g->sums.stride + right) * SLAB + first,
+            .out_stride = g->sums.stride,
+            .first_step = FM_FROM_OUT,
+        });
 }
 
 size_t fm_gram_add(const fm_gram *g, const int32_t *rows, const double *weights, size_t count,
                    double budget) {
     const size_t size = g->sums.size, half = fm_gram_scratch_size(g->X) / 2;
     assert(size == g->X->n_cols + 1 && budget > 0);
+    if (fm_is_sparse(g->X)) return fm_sparse_gram_add(g->X, g->sums, rows, weights, count, budget, g->n_threads);
     const double row_cost = (double)size * (double)size / 2 + 200;
     size_t done = 0;
     while (done < count && budget > 0) {
-        if (fm_is_sparse(g->X)) {
-            fm_row row = fm_row_of(g->X, (size_t)rows[done]);
-            if (g->X->dtype == FM_FLOAT32) add_sparse_row(g, row, weights[done++], FM_FLOAT32);
-            else add_sparse_row(g, row, weights[done++], FM_FLOAT64);
-            budget -= (double)(8 * row.count * row.count + 200);
-            continue;
-        }
         chunk c = {g,
                    rows + done,
                    weights + done,

@@ -2,9 +2,10 @@
 #include "row_list.h"
 
 #include "../runtime/pool.h"
+#include "sparse_gram.h"
 
-/* Threads share the Gram matrix of dense rows by its columns. Sparse rows are shared in parts, each
- * of which has this many products for an entry. Their sums take at most that many entries. */
+/* Threads share the Gram matrix of long rows by its columns. Short sparse rows are shared in parts,
+ * each of which has this many products for an entry. Their sums take at most that many entries. */
 #define PRODUCTS_PER_ENTRY 8
 #define MAX_PART_ENTRIES (1 << 21)
 /* Of 2^32. Its multiples spread evenly, whatever period the rows have. */
@@ -22,7 +23,7 @@ static size_t count_parts(const fm_row_list *l) {
     const size_t row_size = fm_mean_row_size(l->X), n_entries = fm_gram_entries(l->X);
     const size_t most = FM_MIN(l->count * row_size * row_size / (PRODUCTS_PER_ENTRY * n_entries),
                                FM_MIN(MAX_PART_ENTRIES / n_entries, FM_MAX_GRAM_PARTS));
-    return fm_is_sparse(l->X) && most > 1 ? most / 2 * 2 : 1;
+    return fm_is_sparse(l->X) && fm_count_bands(l->X) == 1 && most > 1 ? most / 2 * 2 : 1;
 }
 
 void fm_row_list_collect(fm_row_list *l, const fm_row_block *blocks, size_t n_blocks) {

@@ -47,6 +47,13 @@ FM_INLINE size_t fm_mean_row_size(const fm_matrix *X) {
     return (fm_row_start(X, X->n_rows) - fm_row_start(X, 0)) / FM_MAX(X->n_rows, 1) + 1;
 }
 
+/* The number of a sparse row's columns that are below `column`. */
+FM_INLINE size_t fm_count_below(fm_row row, int32_t column) {
+    size_t low = 0, n = row.count;
+    for (; n > 1; n -= n / 2) low += row.columns[low + n / 2 - 1] < column ? n / 2 : 0;
+    return low + (n && row.columns[low] < column);
+}
+
 /* Starts to fetch a row that is needed soon. The hardware follows on from the first lines. */
 FM_INLINE void fm_prefetch_row(const fm_matrix *X, size_t i) {
     fm_row row = fm_row_of(X, i);

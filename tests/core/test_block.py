@@ -261,3 +261,18 @@ def test_many_blocks_close_the_gap_with_the_same_bits_on_any_threads(
     assert 0 <= primal - dual <= 1e-4 * primal
     assert_close(scores, chosen @ w)
     assert_array_equal(solve(X, y, method, 3, rows)[1], coef)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("n_cols", "density"), [(1, 1), (16, 1), (47, 1), (48, 1), (100, 1), (30, 0.1), (500, 0.15)]
+)
+def test_the_gram_matrix_is_whole_across_its_slabs_and_bands(n_cols, density, dtype):
+    X, targets = classes(N_ROWS, n_cols, density)
+    X[::7] = 0
+    X, costs = X.astype(dtype), 1 + np.arange(N_ROWS) % 3.0
+    rows = X if density == 1 else sparse.csr_array(X)
+    block = new_block(rows, targets, costs=costs, coef=costs * targets / 2)
+    block.list_free(False)
+    Z = np.column_stack([X, np.ones(N_ROWS)])
+    assert_close(np.triu(block.gram()), np.triu(Z.T * costs @ Z))

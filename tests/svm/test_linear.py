@@ -190,6 +190,7 @@ LARGE_SHAPES = {
     "few free rows": (1200, 210, 1),
     "sampled Hessian": (7000, 200, 1),
     "short sparse rows": (12_000, 150, 0.1),
+    "long sparse rows": (3000, 330, 0.1),
 }
 
 
