@@ -5,6 +5,9 @@ import pytest
 from bench import publish, results
 from bench.race import rules
 from bench.race.rows import FAMILIES, Row
+from bench.scaling import recording
+from fastml import SVCCV
+from tests.support import D, Y
 
 PEER = {"fit": 8.0, "objective": -100.0, "score": 0.9}
 
@@ -44,3 +47,11 @@ def test_publishing_keeps_a_miss_in_the_mean_and_leaves_out_unfinished_families(
         assert "| C and gamma search, `fit` | intelex | 4.0x | 1.0x | 1 of 2 |" in text
         assert "Linear and hard-margin SVM, `fit`" not in text
     assert (tmp_path / "docs" / "pictures" / "speed.png").stat().st_size > 5000
+
+
+def test_the_recorder_sees_a_searchs_tasks(monkeypatch):
+    kinds = []
+    monkeypatch.setattr("joblib.Parallel", recording.in_turn(lambda kind, *_: kinds.append(kind)))
+    SVCCV(n_jobs=2).fit(D, Y)
+    assert (kinds[0], kinds[-1]) == (recording.OPEN, recording.CLOSE)
+    assert recording.TASK_END in kinds

@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import operator
 import subprocess
 import sys
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
@@ -21,10 +23,21 @@ N_TURNS, TURN_SECONDS = 3, 0.2
 
 
 def measure(case: Case) -> dict[str, float]:
-    call = case.call()
-    turns = [[best_time(partial(call, n), TURN_SECONDS) for n in (1, 2)] for _ in range(N_TURNS)]
-    one, two = map(min, zip(*turns))
-    return {"seconds on one thread": one, "measured on 2": one / two}
+    """Two calls side by side share nothing but the machine, so they show what it allows."""
+    call, other = case.call(), case.call()
+    with ThreadPoolExecutor(2) as pool:
+        ways = (
+            partial(call, 1),
+            partial(call, 2),
+            lambda: list(pool.map(operator.call, (call, other), (1, 1))),
+        )
+        turns = [[best_time(way, TURN_SECONDS) for way in ways] for _ in range(N_TURNS)]
+    one, two, both = map(min, zip(*turns))
+    return {
+        "seconds on one thread": one,
+        "measured on 2": one / two,
+        "two calls side by side": 2 * one / both,
+    }
 
 
 def simulate(case: Case, cores: list[int]) -> dict[str, float]:
@@ -51,18 +64,20 @@ def report(cases: list[Case], build: Path, cores: list[int]) -> None:
         f"A simulated hand-over costs {simulation.HAND_OVER_SECONDS * 1e6:g} µs each way, and "
         f"waking a thread {simulation.WAKE_SECONDS * 1e6:g} µs."
     )
-    ratios = []
+    ratios, limits = [], []
     for case in cases:
         figures = measure(case)
         if counts_on_two(case.name, figures):
             ratios.append(figures["measured on 2"])
+            limits.append(figures["two calls side by side"])
         if figures["seconds on one thread"] > MIN_SECONDS or case.target:
             figures |= in_recording_build(case, build, cores)
             results.record("scaling", case.name, figures | {"target on 16": case.target})
     if ratios:
         print(
             f"== Fits of over {MIN_SECONDS} s, two threads against one: geometric mean "
-            f"{geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x"
+            f"{geometric_mean(ratios):.2f}x, worst {min(ratios):.2f}x; two calls side by side "
+            f"{geometric_mean(limits):.2f}x, worst {min(limits):.2f}x"
         )
 
 

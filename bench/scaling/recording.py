@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import pairwise
 from math import inf
 from pathlib import Path
@@ -55,22 +56,25 @@ def as_tree(events: list[list[float]]) -> Task:
     return tasks[0]
 
 
+def in_turn(note: Callable[[int, int, int], None]) -> Callable[..., Any]:
+    """Takes the place of joblib's Parallel, and notes its tasks as those of a loop."""
+
+    def run(n_jobs: int, calls: Iterable[Any]) -> Iterator[Any]:
+        note(OPEN, n_jobs, IN_PYTHON)
+        for function, arguments, keywords in calls:
+            yield function(*arguments, **keywords)
+            note(TASK_END, 0, 0)
+        note(CLOSE, 0, 0)
+
+    return lambda n_jobs, *_, **__: partial(run, n_jobs)
+
+
 def record(call: Callable[[], Any]) -> Task:
     from fastml import _core
 
     library = ctypes.CDLL(_core.__file__)
     note = library.fastml_note
     note.argtypes = ctypes.c_int, ctypes.c_size_t, ctypes.c_size_t
-
-    def parallel(n_jobs: int, **options: Any) -> Callable[[Iterable[Any]], Iterator[Any]]:
-        def run(calls: Iterable[Any]) -> Iterator[Any]:
-            note(OPEN, n_jobs, IN_PYTHON)
-            for function, arguments, keywords in calls:
-                yield function(*arguments, **keywords)
-                note(TASK_END, 0, 0)
-            note(CLOSE, 0, 0)
-
-        return run
 
     events = np.empty((MAX_EVENTS, 4))
     events[: MAX_EVENTS // 20] = 0  # page faults would count as work
@@ -79,7 +83,7 @@ def record(call: Callable[[], Any]) -> Task:
     ctypes.c_size_t.in_dll(library, "fastml_max_events").value = MAX_EVENTS
     address.value, count.value = events.ctypes.data, 0
     # Problems that take turns on one thread would run out of their slice of time.
-    with patch("fastml._budget.SLICE_SECONDS", inf), patch("joblib.Parallel", parallel):
+    with patch("fastml._budget.SLICE_SECONDS", inf), patch("joblib.Parallel", in_turn(note)):
         try:
             note(CLOSE, 0, 0)
             call()
