@@ -28,6 +28,8 @@ _SMALL = 100_000
 _GATHER_COST = 50
 # From this many scores on, the core finds the best classes sooner than NumPy.
 _MANY_SCORES = 1000
+# The labels that the core can copy as bytes.
+_PLAIN_KINDS = "biufSU"
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -70,7 +72,7 @@ def linear_scores(
 
 def best_classes(scores: Array, classes: Array, threshold: float, n_threads: int) -> Array:
     """The class of each row's highest score. A lone score above `threshold` is for the second."""
-    if (scores.size >= _MANY_SCORES or scores.shape[1] == 1) and classes.dtype.kind in "biufSU":
+    if (scores.size >= _MANY_SCORES or scores.shape[1] == 1) and classes.dtype.kind in _PLAIN_KINDS:
         return _core.best_classes(scores, classes, threshold, n_threads)
     return classes.take(scores[:, 0] > threshold if scores.shape[1] == 1 else scores.argmax(1))
 
@@ -242,8 +244,12 @@ class LinearClassifier(Classifier, LinearModel):
         _check_classes(classes, len(intercepts))
         if type(coef) is not ndarray:
             return linear_scores(X, coef, intercepts, n_threads, partial(_labels, classes), self)
-        places = _core.linear_places(X, coef, intercepts, n_threads)
-        return _refuse_scores(X, self) if places is None else classes[places]
+        is_plain = classes.dtype.kind in _PLAIN_KINDS
+        labels = classes if is_plain else np.arange(len(classes))
+        found = _core.linear_labels(X, coef, intercepts, labels, n_threads)
+        if found is None:
+            _refuse_scores(X, self)
+        return found if is_plain else classes[found]
 
 
 class LinearRegressor(RegressorMixin, LinearModel):

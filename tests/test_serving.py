@@ -101,6 +101,24 @@ def test_a_batch_of_several_blocks_is_labelled_throughout():
     assert_array_equal(model.predict(X)[::97], (X[::97] @ model.coef_.T).argmax(1))
 
 
+@pytest.mark.parametrize("kind", [np.int64, np.int8, ">f4", "U3", object, "datetime64[s]"])
+@pytest.mark.parametrize("n_units", [1, 9])
+def test_labels_keep_the_type_of_the_classes(kind, n_units):
+    model, X = linear(samples(n_units, 5, 1), np.zeros(n_units)), samples(30_001, 5)
+    places = model.predict(X)
+    model.classes_ = np.arange(2 * max(n_units, 2)).astype(kind)[::2]
+    assert_array_equal(model.predict(X), model.classes_[places], strict=True)
+
+
+def test_a_wide_sparse_row_has_the_same_scores_alone_and_in_a_batch():
+    X = sparse.random_array((2500, 30_000), density=3e-4, format="csr", random_state=0)
+    model = linear(samples(7, 30_000, 1), np.arange(7.0) / 10)
+    scores = model.decision_function(X)
+    np.testing.assert_allclose(scores, X @ model.coef_.T + model.intercept_, atol=1e-12)
+    assert_array_equal(model.predict(X), scores.argmax(1))
+    assert_array_equal(model.decision_function(X[[2499]]), scores[[2499]])
+
+
 @each([fastml.LinearSVC(), fastml.SVC()])
 @pytest.mark.parametrize("library", [pd, pl])
 def test_the_names_of_a_frame_are_checked_at_every_call(model, library):

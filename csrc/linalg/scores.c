@@ -15,13 +15,15 @@
  */
 #define MIN_SCREENED_ROWS 24
 #define MIN_SCREENED_UNITS 8
+/* Up to this many sparse rows meet one unit after another, so that its weights stay in the cache. */
+#define SPARSE_ROWS 1020
 
 typedef struct {
     const fm_matrix *X;
     fm_linear_model model;
     size_t task_rows;
     double *scores;
-    int64_t *places;
+    fm_labels labels;
     const fm_screen *screen;
     atomic_bool has_overflowed;
 } job;
@@ -29,7 +31,11 @@ typedef struct {
 static size_t rows_per_task(const fm_matrix *X, size_t n_units) {
     /* Adding up a score's lanes costs about as much as 16 more columns. */
     const size_t row_cost = (fm_mean_row_size(X) + 16) * (n_units + 1);
-    return fm_round_up(TASK_COST / row_cost + 1, SHARED_ROWS);
+    size_t count = TASK_COST / row_cost + 1;
+    /* Together they should use each cache line of weights a few times. */
+    if (fm_is_sparse(X) && n_units > 1)
+        count = FM_MAX(count, FM_MIN(X->n_cols / (2 * fm_mean_row_size(X)), SPARSE_ROWS));
+    return fm_round_up(count, SHARED_ROWS);
 }
 
 static fm_matrix some_rows(const fm_matrix *X, size_t first, size_t most) {
@@ -44,11 +50,14 @@ static void score(const fm_matrix *X, fm_linear_model m, double *scores) {
         return;
     }
     const fm_simd *simd = fm_simd_for(X->dtype);
-    if (m.n_units == 1) simd->dot_rows(X, NULL, 0, X->n_rows, m.coef, scores);
-    const fm_units units = {m.n_units, (double *)m.coef, X->n_cols, 1};
-    for (size_t i = 0; i < X->n_rows; i++, scores += m.n_units) {
-        if (m.n_units > 1) simd->unit_dots(fm_row_of(X, i), &units, scores);
-        for (size_t u = 0; u < m.n_units; u++) scores[u] += m.intercepts[u];
+    double dots[SPARSE_ROWS];
+    for (size_t first = 0; first < X->n_rows; first += SPARSE_ROWS) {
+        const fm_matrix rows = some_rows(X, first, SPARSE_ROWS);
+        for (size_t u = 0; u < m.n_units; u++) {
+            simd->dot_rows(&rows, NULL, 0, rows.n_rows, m.coef + u * X->n_cols, dots);
+            for (size_t i = 0; i < rows.n_rows; i++)
+                scores[(first + i) * m.n_units + u] = dots[i] + m.intercepts[u];
+        }
     }
 }
 
@@ -73,21 +82,27 @@ static void place_exactly(job *j, const fm_matrix *rows, double *scores, int64_t
         places[i] = (int64_t)fm_best_place(scores, FM_FLOAT64, i, n_units, 0);
 }
 
-static void place_task(void *context, size_t task, void *scratch) {
-    job *j = context;
-    const fm_matrix rows = some_rows(j->X, task * j->task_rows, j->task_rows);
-    int64_t *places = j->places + task * j->task_rows;
-    if (!j->screen) {
-        place_exactly(j, &rows, scratch, places);
-        return;
-    }
-    fm_simd_for(FM_FLOAT32)->screen_rows(&rows, j->screen, scratch, places);
-    for (size_t first = 0, end; first < rows.n_rows; first = end + 1) {
-        for (end = first; end < rows.n_rows && places[end] < 0;) end++;
+static void place_by_screen(job *j, const fm_matrix *rows, void *scores, int64_t *places) {
+    fm_simd_for(FM_FLOAT32)->screen_rows(rows, j->screen, scores, places);
+    for (size_t first = 0, end; first < rows->n_rows; first = end + 1) {
+        for (end = first; end < rows->n_rows && places[end] < 0;) end++;
         if (end == first) continue;
-        const fm_matrix doubtful = some_rows(&rows, first, end - first);
-        place_exactly(j, &doubtful, scratch, places + first);
+        const fm_matrix doubtful = some_rows(rows, first, end - first);
+        place_exactly(j, &doubtful, scores, places + first);
     }
+}
+
+/* `scratch` holds the rows' places, and then their scores. */
+static void label_task(void *context, size_t task, void *scratch) {
+    job *j = context;
+    const size_t first = task * j->task_rows;
+    const fm_matrix rows = some_rows(j->X, first, j->task_rows);
+    int64_t *places = scratch;
+    void *scores = places + rows.n_rows;
+    if (j->screen) place_by_screen(j, &rows, scores, places);
+    else place_exactly(j, &rows, scores, places);
+    const fm_labels labels = j->labels;
+    for (size_t i = 0; i < rows.n_rows; i++) fm_give_label(labels, first + i, (size_t)places[i]);
 }
 
 /* Returns false if the weights do not fit in float32, or memory is short. */
@@ -114,9 +129,9 @@ static bool make_screen(fm_linear_model m, size_t n_cols, fm_arena *arena, fm_sc
     return simd->all_finite(weights, count);
 }
 
-fm_status fm_linear_places(const fm_matrix *X, fm_linear_model model, int64_t *places,
+fm_status fm_linear_labels(const fm_matrix *X, fm_linear_model model, fm_labels labels,
                            size_t n_threads) {
-    job j = {X, model, rows_per_task(X, model.n_units), .places = places};
+    job j = {X, model, rows_per_task(X, model.n_units), .labels = labels};
     fm_arena arena = {0};
     fm_screen screen;
     if (X->dtype == FM_FLOAT32 && !fm_is_sparse(X) && X->n_rows >= MIN_SCREENED_ROWS &&
@@ -124,10 +139,10 @@ fm_status fm_linear_places(const fm_matrix *X, fm_linear_model model, int64_t *p
         FM_MAX(X->n_cols, model.n_units) <= FM_MAX_SCREENED &&
         make_screen(model, X->n_cols, &arena, &screen))
         j.screen = &screen;
-    const size_t n_scores = FM_MIN(j.task_rows, X->n_rows) * model.n_units + 16;
-    const fm_scratch scratch = fm_scratch_new(&arena, n_scores * sizeof(double));
+    const size_t n_values = FM_MIN(j.task_rows, X->n_rows) * (1 + model.n_units) + 16;
+    const fm_scratch scratch = fm_scratch_new(&arena, n_values * sizeof(double));
     if (!arena.failed)
-        fm_parallel_with(scratch, fm_ceil_div(X->n_rows, j.task_rows), n_threads, place_task, &j);
+        fm_parallel_with(scratch, fm_ceil_div(X->n_rows, j.task_rows), n_threads, label_task, &j);
     const fm_status status = arena.failed                     ? FM_NO_MEMORY
                              : atomic_load(&j.has_overflowed) ? FM_DIVERGED
                                                               : FM_CONVERGED;

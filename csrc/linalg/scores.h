@@ -3,6 +3,8 @@
 #ifndef FM_SCORES_H
 #define FM_SCORES_H
 
+#include <string.h>
+
 #include "../runtime/matrix.h"
 
 typedef struct {
@@ -28,9 +30,23 @@ FM_INLINE size_t fm_best_place(const void *scores, fm_dtype dtype, size_t row, s
     return best;
 }
 
-/* places[i] = the fm_best_place of row i's scores, at a threshold of 0.
+/* A label is any `size` bytes. */
+typedef struct {
+    const char *classes;
+    char *of_rows;
+    size_t size;
+} fm_labels;
+
+FM_INLINE void fm_give_label(fm_labels labels, size_t row, size_t place) {
+    const char *label = labels.classes + place * labels.size;
+    /* The usual size, as a constant, spares a call. */
+    if (labels.size == 8) memcpy(labels.of_rows + row * 8, label, 8);
+    else memcpy(labels.of_rows + row * labels.size, label, labels.size);
+}
+
+/* Gives each row the label at the fm_best_place of its scores, for a threshold of 0.
  * Returns FM_CONVERGED, FM_NO_MEMORY, or FM_DIVERGED if a score is not finite. */
-fm_status fm_linear_places(const fm_matrix *X, fm_linear_model model, int64_t *places,
+fm_status fm_linear_labels(const fm_matrix *X, fm_linear_model model, fm_labels labels,
                            size_t n_threads);
 
 #endif

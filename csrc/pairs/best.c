@@ -1,7 +1,4 @@
 /* Looks up the label of each row's highest score. */
-#include <string.h>
-
-#include "../linalg/scores.h"
 #include "../runtime/pool.h"
 #include "pairs.h"
 
@@ -13,14 +10,9 @@ static size_t rows_per_task(const fm_contest *c) { return TASK_SCORES / c->n_sco
 static void label_rows(void *context, size_t task, void *scratch) {
     (void)scratch;
     const fm_contest c = *(const fm_contest *)context;
-    const size_t first = task * rows_per_task(&c), size = c.label_bytes;
-    for (size_t row = first, end = FM_MIN(c.n_rows, first + rows_per_task(&c)); row < end; row++) {
-        const size_t best = fm_best_place(c.scores, c.dtype, row, c.n_scores, c.threshold);
-        const char *label = c.classes + best * size;
-        /* The usual size, as a constant, spares a call. */
-        if (size == sizeof(int64_t)) memcpy(c.labels + row * size, label, sizeof(int64_t));
-        else memcpy(c.labels + row * size, label, size);
-    }
+    const size_t first = task * rows_per_task(&c);
+    for (size_t row = first, end = FM_MIN(c.n_rows, first + rows_per_task(&c)); row < end; row++)
+        fm_give_label(c.labels, row, fm_best_place(c.scores, c.dtype, row, c.n_scores, c.threshold));
 }
 
 void fm_label_best(fm_contest contest, size_t n_threads) {

@@ -3,7 +3,7 @@
 #ifndef FM_PAIRS_H
 #define FM_PAIRS_H
 
-#include "../runtime/common.h"
+#include "../linalg/scores.h"
 
 FM_INLINE size_t fm_pair_count(size_t n_classes) { return n_classes * (n_classes - 1) / 2; }
 
@@ -29,15 +29,13 @@ bool fm_place_coefficients(const double *values, const int64_t *lines, const int
 bool fm_vote(const double *values, size_t n_rows, size_t n_classes, const double *errors,
              double *scores, int64_t *labels, size_t n_threads);
 
-/* labels[i] = the class at row i's fm_best_place. */
+/* Each row gets the label at its fm_best_place. */
 typedef struct {
     const void *scores; /* (n_rows, n_scores), finite */
     fm_dtype dtype;
     size_t n_rows, n_scores;
     double threshold;
-    const char *classes;
-    char *labels;
-    size_t label_bytes;
+    fm_labels labels;
 } fm_contest;
 
 void fm_label_best(fm_contest contest, size_t n_threads);

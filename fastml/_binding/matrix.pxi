@@ -23,7 +23,11 @@ cdef extern from "linalg/scores.h" nogil:
         const double *coef
         const double *intercepts
     void fm_linear_scores(const fm_matrix *, fm_linear_model, double *, size_t)
-    fm_status fm_linear_places(const fm_matrix *, fm_linear_model, int64_t *, size_t)
+    ctypedef struct fm_labels:
+        const char *classes
+        char *of_rows
+        size_t size
+    fm_status fm_linear_labels(const fm_matrix *, fm_linear_model, fm_labels, size_t)
 
 cdef extern from "linalg/compression.h" nogil:
     ctypedef struct fm_compression:
@@ -179,27 +183,39 @@ def linear_scores(X, coef not None, intercepts not None, size_t n_threads):
     return scores
 
 
-def linear_places(X, coef not None, intercepts not None, size_t n_threads):
+cdef fm_labels labels_of(classes, size_t n_scores, of_rows) except *:
+    cdef fm_labels labels
+    kind = classes.dtype
+    if kind.hasobject:
+        raise ValueError("expected classes that are plain bytes")
+    labels.classes = <const char *>address(classes, kind, max(n_scores, 2))
+    labels.of_rows = <char *>address(of_rows, kind, len(of_rows), True)
+    labels.size = kind.itemsize
+    return labels
+
+
+def linear_labels(X, coef not None, intercepts not None, classes, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
     cdef fm_linear_model model = linear_model(coef, intercepts, view.n_cols)
     if model.n_units == 0:
         raise ValueError("expected a row of coef for each unit, and at least one")
-    places = empty(view.n_rows, INT64)
-    cdef int64_t *c_places = <int64_t *>address(places, INT64, view.n_rows, True)
+    classes, found = ascontiguousarray(classes), empty(view.n_rows, classes.dtype)
+    cdef fm_labels labels = labels_of(classes, model.n_units, found)
     cdef size_t first = 0, row_cost = model.n_units * (fm_mean_row_size(&view) + 16)
     cdef fm_matrix block
     while first < view.n_rows:
         block = fm_rows_from(&view, first)
         block.n_rows = min(block.n_rows, BLOCK_COST // row_cost + 64)
         with nogil:
-            status = fm_linear_places(&block, model, c_places + first, n_threads)
+            status = fm_linear_labels(&block, model, labels, n_threads)
         check_memory(status != FM_NO_MEMORY)
         if status == FM_DIVERGED:
             return None
         PyErr_CheckSignals()
         first += block.n_rows
-    return places
+        labels.of_rows += block.n_rows * labels.size
+    return found
 
 
 def combine_rows(X, factors, size_t n_threads):

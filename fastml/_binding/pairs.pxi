@@ -14,9 +14,7 @@ cdef extern from "pairs/pairs.h" nogil:
         fm_dtype dtype
         size_t n_rows, n_scores
         double threshold
-        const char *classes
-        char *labels
-        size_t label_bytes
+        fm_labels labels
     void fm_label_best(fm_contest, size_t)
     c_bool fm_couple(const double *, size_t, size_t, const double *, const double *, c_bool,
                      double *, size_t)
@@ -54,14 +52,12 @@ def vote(values, size_t n_classes, errors=None, size_t n_threads=1):
 def best_classes(scores, classes, double threshold, size_t n_threads):
     cdef fm_contest c
     c.n_rows, c.n_scores = scores.shape
-    kind = classes.dtype
-    if kind.hasobject or c.n_scores == 0:
-        raise ValueError("expected classes that are plain bytes, and a score for each row")
-    classes, labels = ascontiguousarray(classes), empty(c.n_rows, kind)
-    c.dtype, c.threshold, c.label_bytes = c_dtype(scores.dtype), threshold, kind.itemsize
+    if c.n_scores == 0:
+        raise ValueError("expected a score for each row")
+    classes, labels = ascontiguousarray(classes), empty(c.n_rows, classes.dtype)
+    c.dtype, c.threshold = c_dtype(scores.dtype), threshold
     c.scores = address(scores, scores.dtype, c.n_rows * c.n_scores)
-    c.classes = <const char *>address(classes, kind, max(c.n_scores, 2))
-    c.labels = <char *>address(labels, kind, c.n_rows, True)
+    c.labels = labels_of(classes, c.n_scores, labels)
     with nogil:
         fm_label_best(c, n_threads)
     return labels
