@@ -3,7 +3,8 @@
 python -m bench.thresholds [NAME ...]
 
 One input, just at the threshold, is fitted with the constant lowered and with it raised. A ratio
-near 1 says that the threshold is well placed, and one far from 1 which way to move it.
+near 1 says that the threshold is well placed, and one far from 1 which way to move it. A trial, or
+a limit on one, is a wager: its input shows what a win or a loss is worth, not how often each comes.
 """
 
 import sys
@@ -110,7 +111,8 @@ def cases() -> dict[str, Case]:
         "BRIEF_ITERATIONS": Case(linear, 2000, 2 * routes.BRIEF_ROW_SIZE, change=apart, factor=4),
         "TRIAL_ITERATIONS_PER_ROW": Case(linear, 600, 200, factor=20),
         "TALL_ROWS": Case(hard, routes.TALL_ROWS, 30),
-        "TALL_ROWS_PER_COLUMN": Case(hard, 300 * routes.TALL_ROWS_PER_COLUMN, 300),
+        "TALL_ROWS_PER_COLUMN": Case(hard, 1000 * routes.TALL_ROWS_PER_COLUMN, 1000),
+        "HARD_ITERATIONS_PER_COLUMN": Case(hard, 2000, 30),
         "MIN_SPARSE_VALUES": Case(SVC(), rows.MIN_SPARSE_VALUES / 128, 128, density=0.1),
         "MIN_SPARSE_COLUMNS": Case(SVC(), 5000, rows.MIN_SPARSE_COLUMNS, density=0.2),
         "SPARSE_FOR_KERNELS": Case(SVC(), 3000, 40, density=rows.SPARSE_FOR_KERNELS),

@@ -56,9 +56,13 @@ BRIEF_ROW_SIZE, BRIEF_ITERATIONS = 200, 600
 #: A trial allows for each row several times what a well-conditioned problem needs, and up to the
 #: second number for many or long rows, where the other methods are dear.
 TRIAL_ITERATIONS_PER_ROW = (60, 200)
-#: For a hard margin SMO beats the active set, which costs the cube of the support vectors, unless
-#: the problem is linear, with more rows than this and than this many for each column.
-TALL_ROWS, TALL_ROWS_PER_COLUMN = 2000, 10
+#: For a hard margin SMO beats the active set, which costs the cube of the support vectors. But it
+#: cannot show that classes overlap, as linear ones mostly do on more rows than this and than this
+#: many for each column.
+TALL_ROWS, TALL_ROWS_PER_COLUMN = 6000, 10
+#: A linear hard margin has about a support vector for each column, so its trial ends after this
+#: many iterations for each, and for ten more.
+HARD_ITERATIONS_PER_COLUMN = 300
 
 
 class Options(NamedTuple):
@@ -145,8 +149,9 @@ def _hard_route(rows: Rows, problems: Problems, options: Options) -> list[Solver
         and options.max_iter == NO_LIMIT
         and not is_tall
     ):
-        # It aims at a violation of 1e-8, to rival the active set's exact answer.
-        stages.insert(0, _trial(rows, problems, options, min(0.01, 1e-8 / problems.tol)))
+        aim = min(0.01, 1e-8 / problems.tol)  # to rival the active set's exact answer
+        limit = HARD_ITERATIONS_PER_COLUMN * (n_columns + 10) if rows.is_linear else np.inf
+        stages.insert(0, _trial(rows, problems, options, aim, limit))
     if rows.is_linear:
         can_factorise = n_columns <= MAX_FACTORISED_COLUMNS
         soft = (

@@ -206,6 +206,13 @@ def test_a_typical_shape_gets_its_route(model, shape, expected, monkeypatch):
     assert [name for name, _ in groupby(names)] == expected
 
 
+def test_a_linear_hard_margins_trial_does_not_grow_with_the_rows(monkeypatch):
+    """Classes that overlap use all of it before they are refused."""
+    model = fastml.HardMarginSVC()
+    few, many = (route_of(model, *problem_for(model, n, 20), monkeypatch)[0] for n in (500, 5000))
+    assert few.n_iterations == many.n_iterations < 10_000
+
+
 @pytest.mark.parametrize(
     ("shape", "precision", "tabulates"),
     [((50, 5), "float64", False), ((2000, 20), "auto", False), ((400, 300, 20), "float64", True)],
