@@ -6,8 +6,13 @@
 #include "../runtime/pool.h"
 #include "../simd/simd.h"
 
-/* A slot costs every source one vector lane; a list costs each user about this many. */
-#define LIST_ENTRY_COST 32
+/* A slot costs every source one vector lane. A list costs each user about this many vectors, or at
+ * most that many lanes. */
+#define ENTRY_VECTORS 4
+#define MAX_ENTRY_LANES 32
+/* More slots than this outgrow the nearest caches, and an entry then costs only that many. */
+#define MAX_NEAR_SLOTS 400
+#define ENTRY_FAR_VECTORS 1.5
 /* Fewer entries are placed before another thread has joined in. */
 #define PARALLEL_ENTRIES 2048
 #define PREFETCHED_ROWS 8
@@ -50,10 +55,21 @@ static void count_users(filling *job) {
     pack->n_used = n_used;
 }
 
+/* The fewest users for which a column gets a slot. */
+static int32_t least_slot_users(const fm_pack *pack) {
+    const size_t lanes = fm_simd_for(pack->dtype)->lanes;
+    const int32_t if_near =
+        (int32_t)fm_ceil_div(pack->count, FM_MIN(ENTRY_VECTORS * lanes, MAX_ENTRY_LANES));
+    size_t n_slots = 0;
+    for (size_t i = 0; i < pack->n_used && n_slots <= MAX_NEAR_SLOTS; i++)
+        n_slots += pack->places[pack->used[i]] >= if_near;
+    if (n_slots <= MAX_NEAR_SLOTS) return if_near;
+    return (int32_t)fm_ceil_div(pack->count, (size_t)(ENTRY_FAR_VECTORS * (double)lanes));
+}
+
 /* Returns the cells that the lists take. Until a list is full, its first cell says where the next
  * entry goes. */
-static size_t assign_places(fm_pack *pack, bool sets_places) {
-    const int32_t slot_users = (int32_t)fm_ceil_div(pack->count, LIST_ENTRY_COST);
+static size_t assign_places(fm_pack *pack, int32_t slot_users, bool sets_places) {
     size_t n_slots = 0, n_cells = 0;
     for (size_t i = 0; i < pack->n_used; i++) {
         int32_t *place = &pack->places[pack->used[i]];
@@ -134,8 +150,9 @@ bool fm_pack_sparse(fm_pack *pack, size_t n_threads) {
     const size_t n_strips = pack->width / job.strip_cols, size = fm_size_of(pack->dtype);
     assert(n_strips <= MAX_STRIPS);
     count_users(&job);
+    const int32_t slot_users = least_slot_users(pack);
     const size_t n_entries = job.starts[n_strips],
-                 n_cells = fm_round_up(assign_places(pack, false), 4),
+                 n_cells = fm_round_up(assign_places(pack, slot_users, false), 4),
                  n_values = pack->n_slots * pack->width;
     const size_t bytes = (n_values + n_cells) * size + n_cells * sizeof(int32_t);
     if (n_cells > INT32_MAX ||
@@ -144,7 +161,7 @@ bool fm_pack_sparse(fm_pack *pack, size_t n_threads) {
     pack->list_values = fm_at(pack->panels, pack->dtype, n_values);
     pack->list_sources = fm_at(pack->list_values, pack->dtype, n_cells);
     job.entries = (list_entry *)(void *)(pack->list_sources + n_cells);
-    assign_places(pack, true);
+    assign_places(pack, slot_users, true);
     fm_parallel_for(n_strips, n_entries < PARALLEL_ENTRIES ? 1 : n_threads, fill_strip, &job);
     fill_lists(&job, n_strips);
     return true;
