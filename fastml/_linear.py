@@ -160,8 +160,10 @@ class LinearModel(Estimator):
         self._check_width(n_weights, X.shape[1])
         if type(coef) is not ndarray:
             coef = coef.toarray() if n_units * n_weights <= _SMALL else coef
-        else:
-            if type(X) is not ndarray and _gathers(X, coef):
+        elif type(X) is ndarray:
+            coef = ascontiguousarray(coef, _FLOAT64)
+        elif coef.dtype != _FLOAT64 or not coef.flags.forc:  # sparse rows can use either order
+            if 0 < _GATHER_COST * X.nnz < coef.size - _SMALL:
                 X, columns = narrowed(X)
                 coef = coef[:, columns]
             coef = ascontiguousarray(coef, _FLOAT64)
@@ -211,12 +213,6 @@ class LinearModel(Estimator):
             return coef.ndim == 1
         was_flat = sparse.issparse(coef) and vars(self).get("_has_flat_coef", False)
         return np.ndim(coef) == 1 or (was_flat and coef.shape[0] == 1)
-
-
-def _gathers(X: Matrix, coef: Array) -> bool:
-    """Whether picking the weights that sparse rows need spares a dearer copy of them all."""
-    needs_copy = coef.dtype != _FLOAT64 or not coef.flags.c_contiguous
-    return needs_copy and 0 < _GATHER_COST * X.nnz < coef.size - _SMALL
 
 
 def _check_classes(classes: Array, n_units: int) -> None:

@@ -110,9 +110,12 @@ def test_labels_keep_the_type_of_the_classes(kind, n_units):
     assert_array_equal(model.predict(X), model.classes_[places], strict=True)
 
 
-def test_a_wide_sparse_row_has_the_same_scores_alone_and_in_a_batch():
-    X = sparse.random_array((2500, 30_000), density=3e-4, format="csr", random_state=0)
-    model = linear(samples(7, 30_000, 1), np.arange(7.0) / 10)
+@each_type
+@pytest.mark.parametrize("order", "CF")
+def test_a_wide_sparse_row_has_the_same_scores_alone_and_in_a_batch(order, dtype):
+    X = sparse.random_array((2499, 30_000), density=3e-4, random_state=0)
+    X = sparse.vstack([X, sparse.csr_array(samples(1, 30_000, density=0.05))], "csr", dtype)
+    model = linear(samples(7, 30_000, 1).copy(order), np.arange(7.0) / 10)
     scores = model.decision_function(X)
     np.testing.assert_allclose(scores, X @ model.coef_.T + model.intercept_, atol=1e-12)
     assert_array_equal(model.predict(X), scores.argmax(1))

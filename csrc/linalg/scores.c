@@ -15,8 +15,7 @@
  */
 #define MIN_SCREENED_ROWS 24
 #define MIN_SCREENED_UNITS 8
-/* Up to this many sparse rows meet one unit after another, so that its weights stay in the cache. */
-#define SPARSE_ROWS 1020
+#define WIDENED_VALUES 512
 
 typedef struct {
     const fm_matrix *X;
@@ -31,11 +30,7 @@ typedef struct {
 static size_t rows_per_task(const fm_matrix *X, size_t n_units) {
     /* Adding up a score's lanes costs about as much as 16 more columns. */
     const size_t row_cost = (fm_mean_row_size(X) + 16) * (n_units + 1);
-    size_t count = TASK_COST / row_cost + 1;
-    /* Together they should use each cache line of weights a few times. */
-    if (fm_is_sparse(X) && n_units > 1)
-        count = FM_MAX(count, FM_MIN(X->n_cols / (2 * fm_mean_row_size(X)), SPARSE_ROWS));
-    return fm_round_up(count, SHARED_ROWS);
+    return fm_round_up(TASK_COST / row_cost + 1, SHARED_ROWS);
 }
 
 static fm_matrix some_rows(const fm_matrix *X, size_t first, size_t most) {
@@ -44,21 +39,37 @@ static fm_matrix some_rows(const fm_matrix *X, size_t first, size_t most) {
     return rows;
 }
 
-static void score(const fm_matrix *X, fm_linear_model m, double *scores) {
-    if (!fm_is_sparse(X)) {
-        fm_simd_for(FM_FLOAT64)->score_rows(X, m.coef, m.intercepts, m.n_units, scores);
-        return;
-    }
+static void score_by_unit(const fm_matrix *X, fm_linear_model m, double *scores) {
     const fm_simd *simd = fm_simd_for(X->dtype);
-    double dots[SPARSE_ROWS];
-    for (size_t first = 0; first < X->n_rows; first += SPARSE_ROWS) {
-        const fm_matrix rows = some_rows(X, first, SPARSE_ROWS);
-        for (size_t u = 0; u < m.n_units; u++) {
-            simd->dot_rows(&rows, NULL, 0, rows.n_rows, m.coef + u * X->n_cols, dots);
-            for (size_t i = 0; i < rows.n_rows; i++)
-                scores[(first + i) * m.n_units + u] = dots[i] + m.intercepts[u];
+    if (m.n_units == 1) simd->dot_rows(X, NULL, 0, X->n_rows, m.coef, scores);
+    const fm_units units = {m.n_units, (double *)m.coef, X->n_cols, 1};
+    for (size_t i = 0; i < X->n_rows; i++, scores += m.n_units) {
+        if (m.n_units > 1) simd->unit_dots(fm_row_of(X, i), &units, scores);
+        for (size_t u = 0; u < m.n_units; u++) scores[u] += m.intercepts[u];
+    }
+}
+
+/* A row's scores are the sum of its columns' weights, each times the row's value there. */
+static void score_by_column(const fm_matrix *X, fm_linear_model m, double *scores) {
+    const fm_matrix weights = {X->n_cols, m.n_units, FM_FLOAT64, m.coef, NULL, NULL};
+    const fm_simd *simd = fm_simd_for(FM_FLOAT64);
+    double values[WIDENED_VALUES];
+    for (size_t i = 0; i < X->n_rows; i++, scores += m.n_units) {
+        const fm_row row = fm_row_of(X, i);
+        memcpy(scores, m.intercepts, m.n_units * sizeof(double));
+        for (size_t first = 0; first < row.count; first += WIDENED_VALUES) {
+            const size_t count = FM_MIN(row.count - first, WIDENED_VALUES);
+            for (size_t e = 0; e < count; e++) values[e] = fm_get(row.values, X->dtype, first + e);
+            simd->add_rows(&weights, row.columns + first, 0, count, values, scores);
         }
     }
+}
+
+static void score(const fm_matrix *X, fm_linear_model m, double *scores) {
+    assert(fm_is_sparse(X) || !m.is_transposed);
+    if (m.is_transposed) score_by_column(X, m, scores);
+    else if (fm_is_sparse(X)) score_by_unit(X, m, scores);
+    else fm_simd_for(FM_FLOAT64)->score_rows(X, m.coef, m.intercepts, m.n_units, scores);
 }
 
 static void score_task(void *context, size_t task, void *scratch) {

@@ -11,6 +11,7 @@ typedef struct {
     size_t n_units;
     const double *coef; /* (n_units, n_cols) */
     const double *intercepts;
+    bool is_transposed; /* coef is (n_cols, n_units), which only sparse rows can use */
 } fm_linear_model;
 
 /* scores (n_rows, n_units) = X coef' + intercepts. They are not finite if X is not. */

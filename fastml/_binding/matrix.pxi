@@ -22,6 +22,7 @@ cdef extern from "linalg/scores.h" nogil:
         size_t n_units
         const double *coef
         const double *intercepts
+        c_bool is_transposed
     void fm_linear_scores(const fm_matrix *, fm_linear_model, double *, size_t)
     ctypedef struct fm_labels:
         const char *classes
@@ -167,15 +168,17 @@ def row_lengths(X, size_t n_threads):
     return lengths
 
 
-cdef fm_linear_model linear_model(coef, intercepts, size_t n_cols) except *:
+cdef fm_linear_model linear_model(coef, intercepts, const fm_matrix *X) except *:
     cdef size_t n_units = len(coef)
-    return fm_linear_model(n_units, doubles(coef, n_units * n_cols), doubles(intercepts, n_units))
+    cdef bint is_transposed = X.offsets != NULL and not coef.flags.c_contiguous
+    cdef const double *weights = doubles(coef.T if is_transposed else coef, n_units * X.n_cols)
+    return fm_linear_model(n_units, weights, doubles(intercepts, n_units), is_transposed)
 
 
 def linear_scores(X, coef not None, intercepts not None, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
-    cdef fm_linear_model model = linear_model(coef, intercepts, view.n_cols)
+    cdef fm_linear_model model = linear_model(coef, intercepts, &view)
     scores = empty((view.n_rows, model.n_units))
     cdef double *c_scores = writable_doubles(scores, view.n_rows * model.n_units)
     with nogil:
@@ -197,7 +200,7 @@ cdef fm_labels labels_of(classes, size_t n_scores, of_rows) except *:
 def linear_labels(X, coef not None, intercepts not None, classes, size_t n_threads):
     cdef fm_matrix view
     held = view_of(X, &view)
-    cdef fm_linear_model model = linear_model(coef, intercepts, view.n_cols)
+    cdef fm_linear_model model = linear_model(coef, intercepts, &view)
     if model.n_units == 0:
         raise ValueError("expected a row of coef for each unit, and at least one")
     classes, found = ascontiguousarray(classes), empty(view.n_rows, classes.dtype)

@@ -21,6 +21,8 @@ from fastml.svm._task import Solved, Task
 
 # Problems are solved in batches of at most about this many rows, which bounds their memory.
 _BATCH_ROWS = 1 << 22
+# From this many units on, a sparse row's scores come sooner if each column's weights lie together.
+_MANY_UNITS = 6
 
 
 class Earlier(NamedTuple):
@@ -178,14 +180,17 @@ class LinearTask(Task[Array]):
         if earlier.coef.shape != self.shape:
             return None
         units, n_units = self.units(numbers), self.objective.n_units
-        model = self.rows.inwards(earlier.coef[units], earlier.intercepts[units] - self.level)
+        coef = np.ascontiguousarray(earlier.coef[units])
+        model = self.rows.inwards(coef, earlier.intercepts[units] - self.level)
         shape = problems.costs.shape + (n_units,) * (n_units > 1)
         return warm_start(
             self.rows, problems, _earlier_coef(earlier, numbers, problems, shape), model
         )
 
     def keep(self, C: float, batches: Iterable[Solved[Array]]) -> dict[str, Any]:
-        coef, intercepts = np.zeros(self.shape), np.zeros(self.shape[0])
+        is_by_column = self.shape[0] >= _MANY_UNITS and not isinstance(self.X, np.ndarray)
+        coef = np.zeros(self.shape, order="F" if is_by_column else "C")
+        intercepts = np.zeros(self.shape[0])
         n_iter, primal, gap = figures = np.zeros((3, self.n_problems))
         for numbers, _, solutions in batches:
             units = self.units(numbers)

@@ -370,6 +370,18 @@ def test_warm_start_saves_work_and_changes_nothing(model):
     assert_same_model(model.fit(X, y[::-1]), clone(model).fit(X, y[::-1]), X)
 
 
+@pytest.mark.parametrize("multi_class", ["ovr", "crammer_singer"])
+def test_many_classes_of_sparse_rows_score_any_container_and_start_warm(multi_class):
+    X, y = classification(400, 30, 8)
+    rows = sparse.csr_array(X)
+    model = LinearSVC(C=0.1, multi_class=multi_class, warm_start=True).fit(rows, y)
+    expected = X @ model.coef_.T + model.intercept_
+    for copy in (model, pickle.loads(pickle.dumps(model))):
+        assert_allclose(copy.decision_function(rows), expected, atol=1e-12)
+        assert_allclose(copy.decision_function(X), expected, atol=1e-12)
+    assert_allclose(model.fit(rows, y).decision_function(rows), expected, atol=0.01)
+
+
 def test_max_iter_is_obeyed_and_reported():
     with pytest.warns(ConvergenceWarning, match="max_iter=2 with a duality gap"):
         assert LinearSVC(loss="hinge", max_iter=2).fit(D, Y).n_iter_ == 2
