@@ -73,13 +73,16 @@ def restarted(solutions: Solutions) -> Solutions:
 
 def start_from_cheaper(cheaper: Problems, solved: Solutions, growth: float) -> Solutions:
     """For the same problems at costs that are `growth` times as large."""
-    if cheaper.objective.n_units > 1:
+    if cheaper.objective.n_units > 1 or cheaper.objective.is_squared:  # no bound at C
         return restarted(solved)
     is_used = solved.coef != 0
     is_bounded = is_used & (np.abs(solved.coef) == cheaper.costs)
     # Coefficients at their bounds grow with C; free ones stay much as they are.
     factors = np.where(cheaper.sums(is_bounded) > 0.8 * cheaper.sums(is_used), growth, 1.0)
+    if (factors == 1).all():
+        return restarted(solved)
     each = cheaper.spread(factors)
+    scores = solved.scores * each if cheaper.objective.shows_dual else solved.scores
     return restarted(solved)._replace(
-        coef=solved.coef * each, scores=solved.scores * each, noise=solved.noise * factors
+        coef=solved.coef * each, scores=scores, noise=solved.noise * factors
     )
