@@ -50,7 +50,7 @@ double fm_intercept_feature(const fm_fit *fit) {
 }
 
 /* Left to the hardware, memory would idle while a long row is summed. */
-static void fetch_whole_row(const fm_descent *d, size_t t) {
+FM_INLINE void fetch_whole_row(const fm_descent *d, size_t t) {
     const fm_matrix *X = d->by_coordinate;
     const char *values = fm_row_of(X, fm_index(d->coordinate_rows, (size_t)d->order[t])).values;
     for (size_t at = 512; at < X->n_cols * fm_size_of(X->dtype); at += 64)

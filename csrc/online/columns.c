@@ -31,7 +31,7 @@ size_t fm_stored_columns(const fm_matrix *X, int32_t *columns, int32_t *places) 
     return count;
 }
 
-static void fetch_column(const fm_columns *kept, size_t column) {
+FM_INLINE void fetch_column(const fm_columns *kept, size_t column) {
     const size_t n = kept->n_units;
     __builtin_prefetch(kept->ages + column);
     for (size_t u = 0; u < n + 7; u += 8) {

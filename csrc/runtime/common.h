@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Also for any function that only prefetches: GCC drops a call to one as having no effect. */
 #define FM_INLINE static inline __attribute__((always_inline))
 #define FM_MIN(a, b) ((a) < (b) ? (a) : (b))
 #define FM_MAX(a, b) ((a) > (b) ? (a) : (b))

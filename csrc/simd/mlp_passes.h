@@ -126,6 +126,16 @@ FM_INLINE const real *working_row(const fm_layer *layer, const fm_batch *batch, 
     return to;
 }
 
+/* Shuffled rows' targets lie far apart, and are needed once the forward pass is over. */
+FM_INLINE void fetch_targets(const fm_batch *batch, size_t n_outputs, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++) {
+        const size_t row = (size_t)batch->rows[i];
+        if (batch->labels) __builtin_prefetch(batch->labels + row);
+        if (batch->targets) __builtin_prefetch((const real *)batch->targets + row * n_outputs);
+        if (batch->weights) __builtin_prefetch(batch->weights + row);
+    }
+}
+
 static void gather_inputs(const fm_layer *layer, const fm_batch *batch, size_t first, size_t end) {
     for (size_t i = first; i < end; i++) {
         const real *row = working_row(layer, batch, i, end);
@@ -209,6 +219,8 @@ static void network_forward(const fm_network *network, const fm_batch *batch, si
     assert(network->dtype == DTYPE && first <= end && end <= batch->n_rows);
     uint64_t seed = batch->dropout_seed;
     if (network->layers->inputs) gather_inputs(network->layers, batch, first, end);
+    if (batch->training)
+        fetch_targets(batch, network->layers[network->n_layers - 1].fan_out, first, end);
     for (size_t l = 0; l < network->n_layers; l++) {
         const fm_layer *layer = &network->layers[l];
         const bool is_hidden = l + 1 < network->n_layers,
