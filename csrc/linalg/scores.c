@@ -41,12 +41,12 @@ static fm_matrix some_rows(const fm_matrix *X, size_t first, size_t most) {
 
 static void score_by_unit(const fm_matrix *X, fm_linear_model m, double *scores) {
     const fm_simd *simd = fm_simd_for(X->dtype);
-    if (m.n_units == 1) simd->dot_rows(X, NULL, 0, X->n_rows, m.coef, scores);
-    const fm_units units = {m.n_units, (double *)m.coef, X->n_cols, 1};
-    for (size_t i = 0; i < X->n_rows; i++, scores += m.n_units) {
-        if (m.n_units > 1) simd->unit_dots(fm_row_of(X, i), &units, scores);
-        for (size_t u = 0; u < m.n_units; u++) scores[u] += m.intercepts[u];
+    if (m.n_units > 1) {
+        simd->score_sparse_rows(X, m.coef, m.intercepts, m.n_units, scores);
+        return;
     }
+    simd->dot_rows(X, NULL, 0, X->n_rows, m.coef, scores);
+    for (size_t i = 0; i < X->n_rows; i++) scores[i] += *m.intercepts;
 }
 
 /* A row's scores are the sum of its columns' weights, each times the row's value there. */

@@ -1,9 +1,10 @@
-/* The scores of dense rows against linear units. A score's sum has one order in every shape of
+/* The scores of rows against linear units. A score's sum has one order in every shape of
  * tile, so its bits do not depend on the other rows or units. */
 
 #define SCORE_ROWS (TILE_VECTORS == 4 ? 6 : 3)
 #define SCORE_UNITS (LANES < 4 ? LANES : 4)
 #define FETCHING_UNITS 12
+#define SPARSE_UNITS 8
 
 /* out (n_rows, n_units) = x weights' + intercepts, for rows of `n` values. */
 typedef struct {
@@ -121,6 +122,34 @@ FM_INLINE void score_all(const scoring s, const reading how) {
     for (; row + SCORE_ROWS <= s.n_rows; row += SCORE_ROWS)
         score_all_units(&s, row, SCORE_ROWS, how);
     for (; row < s.n_rows; row++) score_all_units(&s, row, 1, how);
+}
+
+/* A constant count of units, which share the loads of the row. Their weights start `n` apart. */
+FM_INLINE void score_sparse_tile(fm_row row, const double *coef, const double *intercepts, size_t n,
+                                 double *scores, const int count) {
+    double sums[SPARSE_UNITS];
+    UNROLL for (int u = 0; u < count; u++) sums[u] = intercepts[u];
+    for (size_t e = 0; e < row.count; e++) {
+        const double x = ((const real *)row.values)[e], *weights = coef + row.columns[e];
+        UNROLL for (int u = 0; u < count; u++) sums[u] =
+            multiply_add_lane(x, weights[u * n], sums[u]);
+    }
+    UNROLL for (int u = 0; u < count; u++) scores[u] = sums[u];
+}
+
+/* scores (n_rows, n_units) = X coef' + intercepts. All the rows meet a few units at a time, whose
+ * weights then stay in the cache. */
+static void score_sparse_rows(const fm_matrix *X, const double *coef, const double *intercepts,
+                              size_t n_units, double *scores) {
+    assert(X->dtype == DTYPE && fm_is_sparse(X));
+    const size_t n = X->n_cols;
+    for (size_t u = 0; u < n_units; u += SPARSE_UNITS)
+        UNROLL for (int count = 1; count <= SPARSE_UNITS; count++) {
+            if ((size_t)count != FM_MIN(n_units - u, SPARSE_UNITS)) continue;
+            for (size_t i = 0; i < X->n_rows; i++)
+                score_sparse_tile(fm_row_of(X, i), coef + u * n, intercepts + u, n,
+                                  scores + i * n_units + u, count);
+        }
 }
 
 #if REAL_BITS == 64

@@ -50,9 +50,11 @@ typedef struct {
     void (*add_moments)(const fm_matrix *X, size_t first, size_t end, const double *weights,
                         const double *shift, double *moments);
 
-    /* scores.h; the first is in the table of float64 only, and the second in that of float32 */
+    /* scores.h; the first is in the table of float64 only, and the last in that of float32 */
     void (*score_rows)(const fm_matrix *X, const double *coef, const double *intercepts,
                        size_t n_units, double *scores);
+    void (*score_sparse_rows)(const fm_matrix *X, const double *coef, const double *intercepts,
+                              size_t n_units, double *scores);
     void (*screen_rows)(const fm_matrix *X, const fm_screen *screen, float *scores,
                         int64_t *places);
 

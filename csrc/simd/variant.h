@@ -50,6 +50,7 @@ const fm_simd TABLE = {
     .add_rows = add_rows,
     .dot_and_add_spans = dot_and_add_spans,
     .score_rows = BY_DTYPE(NULL, score_rows),
+    .score_sparse_rows = score_sparse_rows,
     .screen_rows = BY_DTYPE(screen_rows, NULL),
     .add_moments = add_moments,
     .quantise_rows = quantise_rows,
