@@ -23,6 +23,9 @@ MIN_FLOAT32_ROWS = 200
 #: This many pairs, of at most that many rows, would compute the values within a class over and
 #: over. If rows are also this long, one table of all the values is cheaper.
 TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 3, 600, 96
+#: So it is for any problem on up to this many such rows, whose first working sets take half of
+#: them, and for a regression on up to that many, since most are then support vectors.
+TABLE_ROWS, TABLE_REGRESSION_ROWS = 350, 800
 #: From this many rows on, skipping repays finding the cells, and from that many a start from local
 #: solutions repays computing its scores.
 MIN_SKIPPING_ROWS, MIN_LOCAL_START_ROWS = 10_000, 100_000
@@ -101,6 +104,14 @@ def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bo
     return (is_long and is_short and is_plain) or not _suits_newton(X, objective)
 
 
+def _suits_table(rows: Rows, problems: Problems) -> bool:
+    has_small_pairs = (
+        len(problems) >= TABLE_PAIRS * problems.n_folds and problems.largest_size <= TABLE_PAIR_ROWS
+    )
+    most_rows = TABLE_REGRESSION_ROWS if problems.objective.loss is Loss.TUBE else TABLE_ROWS
+    return (has_small_pairs or rows.X.shape[0] <= most_rows) and rows.row_size >= TABLE_ROW_SIZE
+
+
 def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
     n_rows = problems.largest_size
     is_small = options.precision == "auto" and n_rows < MIN_FLOAT32_ROWS
@@ -109,12 +120,7 @@ def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:
         if is_small or (rows.is_linear and problems.objective.nu is None)
         else options.precision
     )
-    tabulates = (
-        len(problems) >= TABLE_PAIRS * problems.n_folds
-        and n_rows <= TABLE_PAIR_ROWS
-        and rows.row_size >= TABLE_ROW_SIZE
-        and 8 * rows.X.shape[0] ** 2 <= options.cache_bytes
-    )
+    tabulates = _suits_table(rows, problems) and 8 * rows.X.shape[0] ** 2 <= options.cache_bytes
     return Smo(options.max_iter, options.cache_bytes, precision, options.shrinking, tabulates)
 
 
