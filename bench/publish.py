@@ -71,23 +71,20 @@ def machines(races: Races, with_versions: bool) -> str:
 
 
 def scaling(rows: dict[str, Figures]) -> list[str]:
-    counted = [each for name, each in rows.items() if counts_on_two(name, each)]
-    measured = ["two calls side by side", "measured on 2"]
-    limits, ratios = ([each[column] for each in counted] for column in measured)
+    ratios = [each["measured on 2"] for name, each in rows.items() if counts_on_two(name, each)]
     run = next(iter(rows.values()))["run"]
     summary = (
         f"On {run['cores']} cores ({run['processor']}, {run['instruction set']}), two threads are "
         f"{geometric_mean(ratios):.2f}x one on the {len(ratios)} fits of over {MIN_SECONDS} s "
-        f"(geometric mean), and {min(ratios):.2f}x at worst. Two calls side by side, each on one "
-        f"thread, get {geometric_mean(limits):.2f}x the work done, and {min(limits):.2f}x at worst."
+        f"(geometric mean), and {min(ratios):.2f}x at worst."
     )
-    columns = [*measured, *(f"simulated on {n_cores}" for n_cores in CORES)]
+    columns = ["measured on 2", *(f"simulated on {n_cores}" for n_cores in CORES)]
     lines = (
         [
             name,
             f"{each['seconds on one thread']:.2f}",
             *(
-                f"{each[column]:.2f}" if column in columns[:3] else f"{each[column]:.1f}"
+                f"{each[column]:.2f}" if column.endswith(" 2") else f"{each[column]:.1f}"
                 for column in columns
             ),
         ]
