@@ -28,8 +28,10 @@ def looked_up(tables: Array, places: Array, n_threads: int) -> Array:
 def row_lengths(X: Matrix, n_threads: int) -> Array: ...
 def squared_row_norms(X: Matrix, n_threads: int) -> Array: ...
 def linear_scores(X: Matrix, coef: Array, intercepts: Array, n_threads: int) -> Array: ...
-def linear_labels(X: Matrix, coef: Array, intercepts: Array, classes: Array, n_threads: int) -> Array | None:
-    """The place of each row's class, or None if a score is not finite."""
+def linear_labels(
+    X: Matrix, coef: Array, intercepts: Array, classes: Array, n_threads: int
+) -> Array | None:
+    """Each row's class, or None if a score is not finite."""
 
 def combine_rows(X: Matrix, factors: Array, n_threads: int) -> Array:
     """factors @ X."""
