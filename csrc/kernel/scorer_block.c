@@ -65,8 +65,7 @@ static bool compute_rows(fm_scorer *s, const mixed_block *b, fm_dtype dtype) {
                              .by_source = are_few ? b->values : NULL,
                              .by_target = are_few ? NULL : b->values,
                              .stride = b->stride});
-    for (size_t k = 0; are_few && k < b->n_computed; k++)
-        clear_padding(b, k, fm_size_of(dtype));
+    for (size_t k = 0; are_few && k < b->n_computed; k++) clear_padding(b, k, fm_size_of(dtype));
     return true;
 }
 

@@ -69,7 +69,8 @@ size_t fm_gram_add(const fm_gram *g, const int32_t *rows, const double *weights,
                    double budget) {
     const size_t size = g->sums.size, half = fm_gram_scratch_size(g->X) / 2;
     assert(size == g->X->n_cols + 1 && budget > 0);
-    if (fm_is_sparse(g->X)) return fm_sparse_gram_add(g->X, g->sums, rows, weights, count, budget, g->n_threads);
+    if (fm_is_sparse(g->X))
+        return fm_sparse_gram_add(g->X, g->sums, rows, weights, count, budget, g->n_threads);
     const double row_cost = (double)size * (double)size / 2 + 200;
     size_t done = 0;
     while (done < count && budget > 0) {

@@ -74,7 +74,7 @@ size_t fm_sparse_gram_add(const fm_matrix *X, fm_square sums, const int32_t *row
         sums.values[X->n_cols * sums.stride + X->n_cols] += weights[s.count];
     }
     /* In order, since the first bands are the longest. */
-    fm_run_loop(&(fm_loop){s.n_bands, cost < PARALLEL_COST ? 1 : n_threads, sum_band, &s, {NULL, 0},
-                           n_threads});
+    fm_run_loop(&(fm_loop){
+        s.n_bands, cost < PARALLEL_COST ? 1 : n_threads, sum_band, &s, {NULL, 0}, n_threads});
     return s.count;
 }

@@ -12,7 +12,8 @@ static void label_rows(void *context, size_t task, void *scratch) {
     const fm_contest c = *(const fm_contest *)context;
     const size_t first = task * rows_per_task(&c);
     for (size_t row = first, end = FM_MIN(c.n_rows, first + rows_per_task(&c)); row < end; row++)
-        fm_give_label(c.labels, row, fm_best_place(c.scores, c.dtype, row, c.n_scores, c.threshold));
+        fm_give_label(c.labels, row,
+                      fm_best_place(c.scores, c.dtype, row, c.n_scores, c.threshold));
 }
 
 void fm_label_best(fm_contest contest, size_t n_threads) {
