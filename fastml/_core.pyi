@@ -136,6 +136,7 @@ class Smo(Solver):
         rows: Array,
         n_folds: int,
         *,
+        signs: Array,
         linear: Array,
         lower: Array,
         upper: Array,

@@ -114,6 +114,16 @@ void fm_cache_step(fm_cache *c, size_t n_threads) {
     }
 }
 
+bool fm_cache_can_hold_all(const fm_cache *c, size_t n_rows) {
+    return n_rows * stride_for(n_rows) * fm_size_of(c->dtype) <= c->bytes;
+}
+
+void fm_cache_hold_all(fm_cache *c, const int32_t *rows, size_t n_rows) {
+    assert(fm_cache_can_hold_all(c, n_rows));
+    start_afresh(c, rows, n_rows);
+    for (size_t i = 0; i < n_rows; i++) fm_cache_admit(c, rows[i]);
+}
+
 bool fm_cache_admit(fm_cache *c, int32_t row) {
     assert(!fm_cache_busy(c) && c->slot_of[row] < 0);
     if ((c->n_slots + 1) * c->stride * fm_size_of(c->dtype) > c->bytes) return false;

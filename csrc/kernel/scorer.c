@@ -1,6 +1,7 @@
 /* Keeps the scores K weights up to date, in bounded steps. */
 #include "scorer.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "../runtime/pool.h"
@@ -19,6 +20,10 @@
 #define COLUMNS_PER_TASK 1024
 /* Enough to spread the cost of reading a target; few enough to stay in the nearer caches. */
 #define SOURCES_PER_PACK 1024
+/* A triangle of a table is filled in bands of this many rows, whose corners are computed twice. */
+#define SOURCES_PER_BAND 128
+/* A class's values are copied in one step, which more rows would make too long. */
+#define MAX_TABLE_ROWS 8192
 /* In a cell, far rows are each other's neighbours, and float32 finds those values one by one. */
 #define ROWS_PER_FAR_ROW 16
 
@@ -67,6 +72,7 @@ void fm_scorer_activate(fm_scorer *s, fm_dtype dtype, const int32_t *active, siz
     s->active = active;
     s->n_active = n_active;
     if (!s->has_cache) return;
+    s->is_table = false;
     if (dtype != s->cache.dtype) fm_cache_clear(&s->cache, dtype);
     fm_cache_follow(&s->cache, active, n_active);
 }
@@ -113,8 +119,40 @@ void fm_scorer_add_held(const fm_scorer *s, const int32_t *targets, size_t n_tar
                              .sums = s->scores});
 }
 
+double fm_scorer_table_cost(const fm_scorer *s, fm_class_pair pair) {
+    if (s->n_active > MAX_TABLE_ROWS || !fm_cache_can_hold_all(&s->cache, s->n_active))
+        return INFINITY;
+    const double sizes[] = {(double)pair.n_first, (double)(s->n_active - pair.n_first)};
+    double cost = sizes[0] * sizes[1];
+    for (size_t k = 0; k < 2; k++)
+        cost += sizes[k] * sizes[k] / 2 / (double)fm_class_users(pair.classes[k], s->dtype);
+    return cost;
+}
+
+static void *table_at(const fm_scorer *s, int32_t row, int32_t column) {
+    return fm_at(fm_cache_row(&s->cache, row), s->dtype, (size_t)column);
+}
+
+void fm_scorer_tabulate(fm_scorer *s, fm_class_pair pair) {
+    assert(!fm_scorer_busy(s) && fm_ascends_below(s->active, s->n_active, s->n_active));
+    fm_cache_hold_all(&s->cache, s->active, s->n_active);
+    s->is_table = true;
+    int32_t *all = s->cache.slot_rows;
+    const fm_weighted_rows sides[] = {{all, NULL, pair.n_first, 0},
+                                      {all + pair.n_first, NULL, s->n_active - pair.n_first, 0}};
+    for (size_t k = 0; k < 2 && sides[k].count; k++) {
+        const fm_weighted_rows own = sides[k];
+        if (!fm_class_fetch(pair.classes[k], s->dtype, table_at(s, *own.index, *own.index),
+                            s->cache.stride, s->n_threads))
+            queue(s, (fm_scorer_job){FM_FILL_TABLE, s->dtype, own, own.index, own.count,
+                                     .within = pair.classes[k]});
+    }
+    queue(s, (fm_scorer_job){FM_FILL_TABLE, s->dtype, sides[0], sides[1].index, sides[1].count});
+}
+
 void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
-    assert(!fm_scorer_busy(s) && n_recurring <= changes.count && changes.count <= FM_MAX_PACK);
+    assert((s->is_table || !fm_scorer_busy(s)) && n_recurring <= changes.count &&
+           changes.count <= FM_MAX_PACK);
     if (!s->has_cache) {
         fm_scorer_update(s, s->dtype, s->active, s->n_active, changes);
         return;
@@ -188,6 +226,10 @@ static bool can_look_up(fm_scorer *s, fm_weighted_rows sources) {
     return can;
 }
 
+static bool is_triangle(const fm_scorer_job *job) {
+    return job->kind == FM_FILL_TABLE && job->sources.index == job->targets;
+}
+
 static bool compute(const piece *p, const fm_scorer_job *job) {
     fm_scorer *s = p->scorer;
     fm_pack *pack =
@@ -209,6 +251,12 @@ static bool compute(const piece *p, const fm_scorer_job *job) {
         sweep.cache = &s->cache, sweep.source_columns = s->columns;
         if (can_look_up(s, p->sources))
             sweep.n_filled = (size_t)s->cache.slot_of[p->sources.index[0]];
+    } else if (job->kind == FM_FILL_TABLE) {
+        sweep.by_source = table_at(s, p->sources.index[0], p->targets[0]);
+        sweep.mirror = table_at(s, p->targets[0], p->sources.index[0]);
+        sweep.stride = s->cache.stride;
+        if (is_triangle(job) && s->first_target < p->sources.count)
+            sweep.first_mirrored = p->sources.count - s->first_target;
     } else {
         sweep.sums = s->scores;
     }
@@ -223,8 +271,8 @@ static bool skips(const fm_scorer *s, const fm_scorer_job *job) {
 static size_t choose_sources(fm_scorer *s, const fm_scorer_job *job) {
     const fm_weighted_rows all = job->sources;
     if (job->pack) return all.count;
-    const size_t count =
-        FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, SOURCES_PER_PACK));
+    const size_t wanted = is_triangle(job) ? SOURCES_PER_BAND : SOURCES_PER_PACK;
+    const size_t count = FM_MIN(all.count - s->first_source, fm_pack_limit(s->value_cost, wanted));
     if (!skips(s, job)) return count;
     if (s->first_source == 0) fm_skipping_aim(&s->skipping, job->targets, job->n_targets);
     return fm_skipping_take(&s->skipping, all.index + s->first_source,
@@ -241,8 +289,9 @@ bool fm_scorer_step(fm_scorer *s) {
     const fm_scorer_job *job = &s->jobs[s->job];
     const fm_weighted_rows all = job->sources;
     if (!s->n_sources) s->n_sources = choose_sources(s, job);
-    const int32_t *targets = skips(s, job) ? s->skipping.near : job->targets;
-    const size_t n_targets = skips(s, job) ? s->skipping.n_near : job->n_targets;
+    const size_t n_done = is_triangle(job) ? s->first_source : 0;
+    const int32_t *targets = skips(s, job) ? s->skipping.near : job->targets + n_done;
+    const size_t n_targets = skips(s, job) ? s->skipping.n_near : job->n_targets - n_done;
     piece p;
     p.scorer = s;
     p.sources = (fm_weighted_rows){all.index + s->first_source,
@@ -262,6 +311,9 @@ bool fm_scorer_step(fm_scorer *s) {
     s->first_target = s->n_sources = 0;
     if ((s->first_source += p.sources.count) < all.count) return true;
     s->first_source = 0;
+    if (job->within)
+        fm_class_offer(job->within, s->dtype, table_at(s, *all.index, *all.index), s->cache.stride,
+                       s->n_threads);
     if (++s->job == s->n_jobs) s->job = s->n_jobs = 0;
     return true;
 }

@@ -3,6 +3,7 @@
 #define FM_SCORER_H
 
 #include "cache.h"
+#include "classes.h"
 #include "pack.h"
 #include "skipping.h"
 
@@ -26,12 +27,13 @@ FM_INLINE fm_weighted_rows fm_weighted_rows_new(fm_arena *arena, size_t capacity
 }
 
 typedef struct {
-    enum { FM_ADD_COMPUTED, FM_FILL_CACHE, FM_ADD_CACHED } kind;
+    enum { FM_ADD_COMPUTED, FM_FILL_CACHE, FM_FILL_TABLE, FM_ADD_CACHED } kind;
     fm_dtype dtype;
     fm_weighted_rows sources;
     const int32_t *targets;
     size_t n_targets;
     const fm_pack *pack; /* unless NULL, it holds the sources already */
+    fm_class *within;    /* unless NULL, it is offered the values at the end */
 } fm_scorer_job;
 
 typedef struct {
@@ -49,6 +51,7 @@ typedef struct {
     fm_skipping skipping; /* in use if it has cells; every list of targets then has to ascend */
 
     bool has_cache;
+    bool is_table; /* the cache holds every value */
     fm_cache cache;
     fm_weighted_rows cached, uncached;
     const void **cached_rows; /* (FM_MAX_PACK) */
@@ -81,6 +84,15 @@ void fm_scorer_update_active(fm_scorer *scorer, fm_weighted_rows changes, size_t
 /* ...or for any rows, in either precision. This one may directly follow fm_scorer_activate. */
 void fm_scorer_update(fm_scorer *scorer, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes);
+
+FM_INLINE bool fm_scorer_has_cached(const fm_scorer *scorer, size_t row) {
+    return scorer->cache.slot_of[row] >= 0;
+}
+
+/* These two need a cache, and all rows active. The first counts the values that the second would
+ * compute, or is infinite if they do not fit. fm_scorer_update_active may directly follow. */
+double fm_scorer_table_cost(const fm_scorer *scorer, fm_class_pair pair);
+void fm_scorer_tabulate(fm_scorer *scorer, fm_class_pair pair);
 
 /* Packs changes, at most fm_scorer_most_held, in the active rows' precision. Returns false if
  * memory is short. */

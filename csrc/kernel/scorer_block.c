@@ -22,15 +22,20 @@ FM_INLINE void clear_padding(const mixed_block *b, size_t a, size_t size) {
            (fm_round_up(b->count, 16) - b->count) * size);
 }
 
-FM_INLINE void fetch_row(const mixed_block *b, size_t a, const size_t size) {
-    const char *from = fm_cache_row(b->cache, b->index[a]);
+FM_INLINE void fetch_row(const mixed_block *b, size_t k, const size_t size) {
+    const size_t a = (size_t)b->places[k];
+    const char *from = fm_cache_row(b->cache, b->index[a]),
+               *next = fm_cache_row(b->cache, b->index[b->places[FM_MIN(k + 1, b->count - 1)]]);
     char *to = (char *)b->values + a * b->stride * size;
-    for (size_t i = 0, n = b->count; i < n; i++)
-        memcpy(to + (uint32_t)b->by_column[i] * size, from + (b->by_column[i] >> 32) * size, size);
+    for (size_t i = 0, n = b->count; i < n; i++) {
+        const size_t column = b->by_column[i] >> 32, place = (uint32_t)b->by_column[i];
+        __builtin_prefetch(next + column * size);
+        memcpy(to + place * size, from + column * size, size);
+    }
     clear_padding(b, a, size);
     /* A row with no column was computed, and the block is symmetric. */
-    for (size_t k = 0; k < b->n_computed && b->cache->n_extras; k++) {
-        size_t other = (size_t)b->places[k];
+    for (size_t i = 0; i < b->n_computed && b->cache->n_extras; i++) {
+        size_t other = (size_t)b->places[i];
         if (b->columns[other] < 0)
             memcpy(to + other * size, (char *)b->values + (other * b->stride + a) * size, size);
     }
@@ -43,8 +48,8 @@ static void fetch_rows(void *context, size_t task, void *scratch) {
     const mixed_block *b = context;
     size_t first = b->n_computed + task * FETCHED_ROWS_PER_TASK;
     for (size_t k = first; k < FM_MIN(b->count, first + FETCHED_ROWS_PER_TASK); k++) {
-        if (b->cache->dtype == FM_FLOAT32) fetch_row(b, (size_t)b->places[k], sizeof(float));
-        else fetch_row(b, (size_t)b->places[k], sizeof(double));
+        if (b->cache->dtype == FM_FLOAT32) fetch_row(b, k, sizeof(float));
+        else fetch_row(b, k, sizeof(double));
     }
 }
 

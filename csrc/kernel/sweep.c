@@ -75,6 +75,10 @@ static void run_block(const fm_sweep *sweep, size_t first, size_t count,
     if (sweep->by_source)
         simd->transpose(block.values, block.stride, fm_at(sweep->by_source, pack->dtype, first),
                         sweep->stride, count, pack->count);
+    for (size_t t = FM_MAX(first, sweep->first_mirrored); sweep->mirror && t < first + count; t++)
+        memcpy(fm_at(sweep->mirror, pack->dtype, t * sweep->stride),
+               fm_at(block.values, pack->dtype, (t - first) * block.stride),
+               pack->count * fm_size_of(pack->dtype));
 }
 
 static void run_task(void *context, size_t task, void *scratch) {

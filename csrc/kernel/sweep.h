@@ -24,6 +24,9 @@ typedef struct {
     const fm_cache *cache;
     size_t n_filled;
     const int32_t *source_columns;
+    /* Or its values can be written to mirror[t * stride + s] too, from t = first_mirrored on. */
+    void *mirror;
+    size_t first_mirrored;
 } fm_sweep;
 
 void fm_sweep_run(const fm_sweep *sweep);

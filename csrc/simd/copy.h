@@ -12,11 +12,18 @@ FM_INLINE void transpose_quads(const real *from, size_t from_stride, real *to, s
     typedef real_bits picks __attribute__((vector_size(sizeof(quad))));
 #define MIX(x, y, ...) __builtin_shuffle(x, y, (picks){__VA_ARGS__})
 #endif
-    quad ab_low = MIX(a, b, 0, 4, 1, 5), ab_high = MIX(a, b, 2, 6, 3, 7);
-    quad cd_low = MIX(c, d, 0, 4, 1, 5), cd_high = MIX(c, d, 2, 6, 3, 7);
+#if REAL_BITS == 32
+    const quad ab_low = MIX(a, b, 0, 4, 1, 5), ab_high = MIX(a, b, 2, 6, 3, 7);
+    const quad cd_low = MIX(c, d, 0, 4, 1, 5), cd_high = MIX(c, d, 2, 6, 3, 7);
+    const size_t second = 1, third = 2;
+#else /* doubles mix fastest within each half */
+    const quad ab_low = MIX(a, b, 0, 4, 2, 6), ab_high = MIX(a, b, 1, 5, 3, 7);
+    const quad cd_low = MIX(c, d, 0, 4, 2, 6), cd_high = MIX(c, d, 1, 5, 3, 7);
+    const size_t second = 2, third = 1;
+#endif
     *(quad *)to = MIX(ab_low, cd_low, 0, 1, 4, 5);
-    *(quad *)(to + to_stride) = MIX(ab_low, cd_low, 2, 3, 6, 7);
-    *(quad *)(to + 2 * to_stride) = MIX(ab_high, cd_high, 0, 1, 4, 5);
+    *(quad *)(to + second * to_stride) = MIX(ab_low, cd_low, 2, 3, 6, 7);
+    *(quad *)(to + third * to_stride) = MIX(ab_high, cd_high, 0, 1, 4, 5);
     *(quad *)(to + 3 * to_stride) = MIX(ab_high, cd_high, 2, 3, 6, 7);
 #undef MIX
 }

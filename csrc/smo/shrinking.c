@@ -39,7 +39,7 @@ static bool may_shrink_enough(const smo_state *s) {
 
 bool fm_smo_shrink(smo_state *s) {
     if (!s->problem->options->shrinking || s->n_active <= s->capacity / 2) return false;
-    if (!may_shrink_enough(s)) return false;
+    if (s->scorer.is_table || !may_shrink_enough(s)) return false;
     listing job;
     job.s = s;
     for_parts(s, list_violators, &job);

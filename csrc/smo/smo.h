@@ -7,6 +7,7 @@
 #define FM_SMO_H
 
 #include "../kernel/cells.h"
+#include "../kernel/classes.h"
 #include "../runtime/schedule.h"
 #include "subproblem.h"
 
@@ -46,6 +47,7 @@ typedef struct {
     double tol;
     const int32_t *rows;
     size_t n_rows;
+    fm_class_pair pair;
     size_t n_variables; /* n_rows or twice that: variable v belongs to row v % n_rows */
     fm_smo_fold *folds;
     size_t n_folds;     /* at most FM_MAX_FOLDS */

@@ -55,6 +55,7 @@ typedef struct {
     fm_scorer scorer;
     fm_weighted_rows changes;
     int32_t *targets;
+    size_t n_computed_rows; /* changes that the cache did not have */
 
     /* Rows whose scores lack the last round's changes, which they get during the next round. */
     int32_t *lagging;
@@ -247,6 +248,10 @@ void fm_smo_note_share_done(smo_state *s, double gap);
 
 /* round.c */
 fm_status fm_smo_run_round(smo_state *s);
+
+/* tabulating.c */
+/* To be asked once in each round with a cache, after its changes are listed. */
+bool fm_smo_suits_table(smo_state *s);
 
 /* lag.c */
 /* Queues the update of the active rows outside the working set, but for those that may lag. Returns

@@ -4,6 +4,14 @@ cdef extern from "kernel/scorer.h":
     enum: FM_MAX_FOLDS
     c_bool fm_scorer_wants_cache(const fm_kernel *, const fm_kernel_rows *)
 
+cdef extern from "kernel/classes.h":
+    ctypedef struct fm_classes
+    ctypedef struct fm_class_pair:
+        pass
+    fm_classes *fm_classes_new(size_t, fm_dtype, size_t)
+    void fm_classes_free(fm_classes *)
+    fm_class_pair fm_classes_add(fm_classes *, const int32_t *, const double *, size_t)
+
 cdef extern from "smo/smo.h" nogil:
     ctypedef struct fm_smo_options:
         const fm_kernel *kernel
@@ -27,6 +35,7 @@ cdef extern from "smo/smo.h" nogil:
         double tol, score_error
         const int32_t *rows
         size_t n_rows, n_variables, n_folds
+        fm_class_pair pair
         fm_smo_fold *folds
         c_bool stale
     const fm_solver fm_smo_solver
@@ -95,12 +104,14 @@ cdef class Smo(Solver):
 
     cdef fm_smo_options options
     cdef fm_cells cells
+    cdef fm_classes *classes
     cdef size_t n_folds
 
-    def __init__(self, KernelRows kernel_rows not None, starts, rows, size_t n_folds, *, linear,
-                 lower, upper, beta, known, scores, tols, noise, n_iter, double rounding_error,
-                 double typical_norm, double kernel_bound, size_t cache_bytes, int64_t max_iter,
-                 bint shrinking, bint groups_by_sign, cells, size_t n_threads):
+    def __init__(self, KernelRows kernel_rows not None, starts, rows, size_t n_folds, *, signs,
+                 linear, lower, upper, beta, known, scores, tols, noise, n_iter,
+                 double rounding_error, double typical_norm, double kernel_bound,
+                 size_t cache_bytes, int64_t max_iter, bint shrinking, bint groups_by_sign, cells,
+                 size_t n_threads):
         cdef const fm_matrix *X = &kernel_rows.data.X
         cdef size_t i, k, at, n_sides, n_all = len(starts) - 1, n = len(beta)
         if kernel_rows.kernel.metric == FM_LOOKUP and X.n_rows != X.n_cols:
@@ -155,7 +166,24 @@ cdef class Smo(Solver):
             typical_norm=typical_norm, kernel_bound=kernel_bound, cache_bytes=share,
             max_iter=max_iter, shrinking=shrinking, groups_by_sign=groups_by_sign)
         cdef bint caches = share and fm_scorer_wants_cache(&kernel_rows.kernel, &kernel_rows.data)
+        if caches:
+            self.find_classes(doubles(signs, n), X.n_rows, cache_bytes // 2)
         self.begin(&fm_smo_solver, n_threads, cache_bytes // share if caches else n_threads)
+
+    def __dealloc__(self):
+        fm_classes_free(self.classes)
+
+    cdef int find_classes(self, const double *signs, size_t n_rows, size_t n_bytes) except -1:
+        self.classes = fm_classes_new(
+            n_rows, FM_FLOAT32 if self.options.rounding_error else FM_FLOAT64, n_bytes)
+        check_memory(self.classes != NULL)
+        cdef size_t i
+        cdef fm_smo_problem *p
+        for i in range(self.count):
+            p = self.problem(i)
+            p.pair = fm_classes_add(self.classes, p.rows, signs, p.n_rows)
+            signs += p.n_variables
+        return 0
 
     cdef fm_smo_problem *problem(self, size_t i):
         return <fm_smo_problem *>(self.problems + i * self.stride)

@@ -89,6 +89,7 @@ class Smo:
             problems.starts,
             problems.listed_rows,
             problems.n_folds,
+            signs=signs,
             linear=linear,
             lower=lower,
             upper=upper,

@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import svm
+from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import fastml
@@ -102,6 +103,27 @@ def test_few_long_rows_reach_the_optimum(name, n_rows, kernel, monkeypatch):
     model = machine(name, C=5, kernel=kernel)
     X, y = problem_for(model, n_rows, 100)
     assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize(
+    ("n_columns", "density", "params"),
+    [
+        (130, 1, {}),
+        (130, 1, {"precision": "float64", "kernel": "laplacian"}),
+        (131, 1, {"cache_size": 3}),  # has room for the values of only some classes
+        (2000, 0.05, {}),
+    ],
+)
+def test_pairs_that_share_their_classes_values_agree_with_libsvm(n_columns, density, params):
+    y = np.random.default_rng(0).permutation(np.arange(5).repeat([3, 128, 257, 330, 401]))
+    X = samples(len(y), n_columns, density=density)
+    X[:, :5] += np.eye(5)[y]
+    model = SVC(C=3, tol=1e-5, decision_function_shape="ovo", **params)
+    one, many = (clone(model).set_params(n_jobs=n).fit(X, y) for n in (1, 7))
+    assert_array_equal(one.dual_coef_, many.dual_coef_)
+    K = model_gram(one, X, X)
+    theirs = svm.SVC(C=3, tol=1e-7, kernel="precomputed", decision_function_shape="ovo").fit(K, y)
+    assert_allclose(one.decision_function(X), theirs.decision_function(K), atol=2e-4)
 
 
 def test_objective_gap_and_margin_are_what_they_say():
