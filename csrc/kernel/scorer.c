@@ -151,12 +151,11 @@ void fm_scorer_tabulate(fm_scorer *s, fm_class_pair pair) {
 }
 
 void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
-    assert((s->is_table || !fm_scorer_busy(s)) && n_recurring <= changes.count &&
-           changes.count <= FM_MAX_PACK);
-    if (!s->has_cache) {
-        fm_scorer_update(s, s->dtype, s->active, s->n_active, changes);
+    if (s->is_table) {
+        queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, changes, s->active, s->n_active});
         return;
     }
+    assert(!fm_scorer_busy(s) && n_recurring <= changes.count && changes.count <= FM_MAX_PACK);
     fm_cache *cache = &s->cache;
     size_t first_new_slot = cache->n_slots;
     s->cached.count = s->uncached.count = 0;

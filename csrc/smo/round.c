@@ -162,7 +162,7 @@ fm_status fm_smo_run_round(smo_state *s) {
     const double inner_values = (double)s->size * (double)iterations;
     fm_smo_note_round(s, gain, n_values + inner_values);
     note_sharing(s, inner_values);
-    if (s->scorer.has_cache && fm_smo_suits_table(s))
+    if (s->scorer.has_cache && fm_smo_round_suits_table(s))
         fm_scorer_tabulate(&s->scorer, s->problem->pair);
     if (s->scorer.has_cache) fm_scorer_update_active(&s->scorer, s->changes, n_free);
     else if (!fm_smo_update_others(s)) return FM_NO_MEMORY;

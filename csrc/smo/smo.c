@@ -24,14 +24,20 @@ static size_t largest_set(const smo_state *s) {
     return FM_MIN(s->n_variables, (size_t)fm_clip(affordable, 32, FM_MAX_WORKING_SET));
 }
 
+static bool has_costly_values(const smo_state *s) {
+    return s->scorer.has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
+}
+
 /* A larger set needs fewer rounds, but its block must stay cheap beside the update of all rows.
  * With a cache the updates are cheap themselves. Beyond half the largest size the block leaves a
  * core's cache, which only far more rows repay. */
 static size_t working_set_capacity(const smo_state *s) {
     const bool has_cache = s->scorer.has_cache;
     const size_t share = fm_round_up(s->n_rows / (has_cache ? 16 : 7), 64);
-    const bool has_costly_values = has_cache || s->problem->options->kernel->metric == FM_LOOKUP;
-    const size_t least = has_costly_values ? 128 : 384, half = FM_MAX_WORKING_SET / 2;
+    /* On few rows, a block of 128 would cost too much of the table that may follow. */
+    const bool awaits_table = has_cache && !s->scorer.is_table && s->n_rows <= 256;
+    const size_t least = awaits_table ? 64 : has_costly_values(s) ? 128 : 384;
+    const size_t half = FM_MAX_WORKING_SET / 2;
     const size_t most = has_cache ? half : FM_MAX(half, fm_round_up(s->n_rows / 64, 64));
     return FM_MIN(largest_set(s), FM_MIN(FM_MAX(share, least), most));
 }
@@ -121,7 +127,12 @@ static void *start(fm_problem *base, size_t n_threads) {
         s->squared_moves += fm_smo_note_change(s, row, moves);
     }
     fm_smo_activate(s, s->error_per_move > 0 ? FM_FLOAT32 : FM_FLOAT64);
-    fm_scorer_update(&s->scorer, s->scorer.dtype, s->active, s->n_rows, s->changes);
+    if (fm_smo_start_suits_table(s)) {
+        fm_scorer_tabulate(&s->scorer, problem->pair);
+        fm_scorer_update_active(&s->scorer, s->changes, 0);
+    } else {
+        fm_scorer_update(&s->scorer, s->scorer.dtype, s->active, s->n_rows, s->changes);
+    }
     return s;
 }
 
@@ -143,11 +154,17 @@ static bool has_stalled(smo_state *s, double gap) {
 }
 
 /* Rounds that cannot hold the free variables zigzag between them, if the kernel couples them
- * strongly. That shows as no progress in rounds enough to cover the active rows twice. */
-static bool needs_larger_set(const smo_state *s) {
-    const size_t n_rounds = (size_t)s->rounds_since_progress;
-    return s->kind != SET_OF_ALL && s->capacity < FM_MIN(largest_set(s), MAX_GROWN_CAPACITY) &&
-           n_rounds * s->capacity > 2 * s->n_active + 8 * s->capacity;
+ * strongly. That shows as no progress in rounds enough to cover the active rows twice. Sets of
+ * costly values start small, so they wait half as long, and then make room for all that are free.
+ */
+static size_t needed_capacity(const smo_state *s) {
+    const size_t n_covered = (size_t)s->rounds_since_progress * s->capacity;
+    const size_t patience =
+        has_costly_values(s) ? s->n_active + 3 * s->capacity : 2 * s->n_active + 8 * s->capacity;
+    if (s->kind == SET_OF_ALL || n_covered <= patience) return working_set_capacity(s);
+    const size_t n_free = s->extremes->n_free[0] + s->extremes->n_free[1];
+    const size_t for_free = has_costly_values(s) ? fm_round_up(n_free * 4 / 3, 64) : 0;
+    return FM_MIN(FM_MAX(2 * s->capacity, for_free), FM_MIN(largest_set(s), MAX_GROWN_CAPACITY));
 }
 
 /* One step towards the optimum of the active rows, or the reason why there can be none. */
@@ -157,8 +174,8 @@ static fm_status improve(smo_state *s, double gap, bool may_shrink) {
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
     if (s->n_unshared_rounds >= MAX_UNSHARED_ROUNDS) return FM_SPLIT;
     if (may_shrink && fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
-    if (needs_larger_set(s)) {
-        if (!set_capacity(s, FM_MIN(2 * s->capacity, MAX_GROWN_CAPACITY))) return FM_NO_MEMORY;
+    if (needed_capacity(s) > s->capacity) {
+        if (!set_capacity(s, needed_capacity(s))) return FM_NO_MEMORY;
         note_progress(s, gap);
     }
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);

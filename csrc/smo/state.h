@@ -250,8 +250,9 @@ void fm_smo_note_share_done(smo_state *s, double gap);
 fm_status fm_smo_run_round(smo_state *s);
 
 /* tabulating.c */
-/* To be asked once in each round with a cache, after its changes are listed. */
-bool fm_smo_suits_table(smo_state *s);
+/* Each is to be asked once `changes` are listed; the second in every round with a cache. */
+bool fm_smo_start_suits_table(const smo_state *s);
+bool fm_smo_round_suits_table(smo_state *s);
 
 /* lag.c */
 /* Queues the update of the active rows outside the working set, but for those that may lag. Returns

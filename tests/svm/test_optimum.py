@@ -96,13 +96,20 @@ def test_caching_quantising_and_sparse_paths_reach_the_optimum(name, n_columns, 
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
-@pytest.mark.parametrize("n_rows", [95, 96, 97, 290])
-@pytest.mark.parametrize("name", ["SVC", "SVR"])
-def test_few_long_rows_reach_the_optimum(name, n_rows, kernel, monkeypatch):
-    monkeypatch.setattr("fastml._solvers.rows.BLOCK_COST", 130 * 96 * 100)
-    model = machine(name, C=5, kernel=kernel)
+@pytest.mark.parametrize("n_rows", [96, 97, 129, 290])
+@pytest.mark.parametrize("name", MACHINES)
+def test_few_long_rows_reach_the_optimum(name, n_rows, kernel):
+    model = machine(name, kernel=kernel)
     X, y = problem_for(model, n_rows, 100)
     assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("n_rows", [95, 96, 97, 290])
+def test_a_table_for_small_pairs_agrees_with_libsvm(n_rows, monkeypatch):
+    monkeypatch.setattr("fastml._solvers.rows.BLOCK_COST", 130 * 96 * 100)
+    X, y = classification(n_rows, 100, 4)
+    ours, theirs = (library.SVC(C=5, tol=1e-6).fit(X, y) for library in (fastml, svm))
+    assert_same_model(ours, theirs, X)
 
 
 @pytest.mark.parametrize(
