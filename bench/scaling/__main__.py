@@ -6,11 +6,13 @@ import operator
 import subprocess
 import sys
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 from bench import results
@@ -18,39 +20,43 @@ from bench.scaling import recording, simulation
 from bench.scaling.cases import CASES, CORES, MIN_SECONDS, Case, counts_on_two
 from bench.timing import best_time
 
-#: One thread and two take turns, so that a change in the machine's pace reaches both.
+#: The calls that are compared take turns, so that a change in the machine's pace reaches both.
 N_TURNS, TURN_SECONDS = 3, 0.2
 
 
+def best_times(*ways: Callable[[], Any]) -> list[float]:
+    turns = [[best_time(way, TURN_SECONDS) for way in ways] for _ in range(N_TURNS)]
+    return [min(times) for times in zip(*turns)]
+
+
 def measure(case: Case) -> dict[str, float]:
-    """Two calls side by side share nothing but the machine, so they show what it allows."""
-    call, other = case.call(), case.call()
+    call = case.call()
+    one, two = best_times(partial(call, 1), partial(call, 2))
+    return {"seconds on one thread": one, "measured on 2": one / two}
+
+
+def side_by_side(case: Case) -> float:
+    """The gain of two calls that share nothing but the machine, which shows what that allows."""
+    calls = case.call(), case.call()
     with ThreadPoolExecutor(2) as pool:
-        ways = (
-            partial(call, 1),
-            partial(call, 2),
-            lambda: list(pool.map(operator.call, (call, other), (1, 1))),
+        one, both = best_times(
+            partial(calls[0], 1), lambda: list(pool.map(operator.call, calls, (1, 1)))
         )
-        turns = [[best_time(way, TURN_SECONDS) for way in ways] for _ in range(N_TURNS)]
-    one, two, both = map(min, zip(*turns))
-    return {
-        "seconds on one thread": one,
-        "measured on 2": one / two,
-        "two calls side by side": 2 * one / both,
-    }
+    return 2 * one / both
 
 
 def simulate(case: Case, cores: list[int]) -> dict[str, float]:
     """In the recording build. A call is recorded for each count, which may change its split."""
     call = case.call()
-    one = best_time(partial(call, 1), TURN_SECONDS, min_calls=2)
-    figures = {}
-    for n_cores in cores:
+    call(1)
+
+    def speed_up(n_cores: int) -> float:
+        one = best_time(partial(call, 1), 0)
         with patch("fastml._threads.machine_cores", lambda: max(CORES)):
-            trees = [recording.record(partial(call, n_cores)) for _ in range(1 + (one < 1))]
-        seconds = min(simulation.simulated_seconds(tree, n_cores) for tree in trees)
-        figures[f"simulated on {n_cores}"] = one / seconds
-    return figures
+            tree = recording.record(partial(call, n_cores))
+        return one / simulation.simulated_seconds(tree, n_cores)
+
+    return {f"simulated on {n}": median(speed_up(n) for _ in range(N_TURNS)) for n in cores}
 
 
 def in_recording_build(case: Case, build: Path, cores: list[int]) -> dict[str, float]:
@@ -68,6 +74,7 @@ def report(cases: list[Case], build: Path, cores: list[int]) -> None:
     for case in cases:
         figures = measure(case)
         if counts_on_two(case.name, figures):
+            figures["two calls side by side"] = side_by_side(case)
             ratios.append(figures["measured on 2"])
             limits.append(figures["two calls side by side"])
         if figures["seconds on one thread"] > MIN_SECONDS or case.target:

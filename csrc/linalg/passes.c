@@ -134,7 +134,7 @@ void fm_dot_rows(const fm_matrix *X, const int32_t *rows, size_t count, const do
                  double *out, size_t n_threads) {
     pass p = {
         .visit = visit_dots, .count = count, .X = X, .rows = rows, .per_column = w, .out = out};
-    run(&p, fm_round_up(rows_per_task(X) + 1, 4), n_threads); /* dense rows go four at a time */
+    run(&p, fm_round_up(rows_per_task(X) + 1, FM_ROWS_AT_ONCE), n_threads);
 }
 
 static void visit_additions(pass *p, size_t first, size_t end, size_t part) {

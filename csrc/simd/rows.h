@@ -85,10 +85,18 @@ FM_INLINE void dense_dots(const real *x, const real *next, size_t n, const doubl
     UNROLL for (int u = 0; u < n_units; u++) dots[u] = sum_wide(even[u] + odd[u]) + rest[u];
 }
 
-FM_INLINE void dense_add(const real *x, size_t n, double factor, double *w) {
+/* w += factors[r] * x[r], for each row in turn. */
+FM_INLINE void add_several(const real **x, size_t n, const double *restrict factors,
+                           double *restrict w, const int count) {
     size_t j = 0;
-    for (; j + WIDE_LANES <= n; j += WIDE_LANES) *(wide *)(w + j) += factor * load_wide(x + j);
-    FOR_LAST_COLUMNS(k, j, n) w[k] += factor * x[k];
+    for (; j + WIDE_LANES <= n; j += WIDE_LANES) {
+        wide sum = *(wide *)(w + j);
+        UNROLL for (int r = 0; r < count; r++) sum =
+            multiply_add_wide(factors[r] - (wide){0}, load_wide(x[r] + j), sum);
+        *(wide *)(w + j) = sum;
+    }
+    FOR_LAST_COLUMNS(k, j, n)
+        UNROLL for (int r = 0; r < count; r++) w[k] = multiply_add_lane(factors[r], x[r][k], w[k]);
 }
 
 /* The weights of a sparse row's features lie `stride` apart. */
@@ -161,8 +169,9 @@ FM_INLINE double row_dot(fm_row row, const double *w) {
 }
 
 FM_INLINE void row_add(fm_row row, double factor, double *w, size_t feature_stride) {
+    const real *x = row.values;
     if (row.columns) sparse_add(row, factor, w, feature_stride);
-    else dense_add(row.values, row.count, factor, w);
+    else add_several(&x, row.count, &factor, w, 1);
 }
 
 /* The same for solvers that are compiled once. Copying a row for each call would stall it. */
@@ -183,9 +192,6 @@ static void add_to_unit(fm_row row, double factor, const fm_units *units, size_t
 /* How many rows ahead to fetch: enough to cover a trip to memory when rows are short. */
 #define PREFETCH_ROWS 8
 
-/* Dense rows go this many at a time, and share their trips to w. */
-#define ROWS_AT_ONCE 4
-
 /* Finds the dense rows from place `i` on, and starts to fetch later ones that are scattered. */
 FM_INLINE void find_rows(const fm_matrix *X, const int32_t *rows, size_t i, size_t end,
                          const real **x, const int count) {
@@ -198,12 +204,12 @@ FM_INLINE void find_rows(const fm_matrix *X, const int32_t *rows, size_t i, size
 /* dots[r] = x[r] . w, with the same bits for any count. */
 FM_INLINE void dot_several(const real **x, size_t n, const double *w, double *dots,
                            const int count) {
-    wide sums[ROWS_AT_ONCE] = {{0}};
+    wide sums[FM_ROWS_AT_ONCE] = {{0}};
     size_t j = 0;
     for (; j + WIDE_LANES <= n; j += WIDE_LANES)
         UNROLL for (int r = 0; r < count; r++) sums[r] =
             multiply_add_wide(load_wide(x[r] + j), *(const wide *)(w + j), sums[r]);
-    double totals[ROWS_AT_ONCE];
+    double totals[FM_ROWS_AT_ONCE];
     UNROLL for (int r = 0; r < count; r++) totals[r] = sum_wide(sums[r]);
     FOR_LAST_COLUMNS(k, j, n)
         UNROLL for (int r = 0; r < count; r++) totals[r] =
@@ -211,33 +217,19 @@ FM_INLINE void dot_several(const real **x, size_t n, const double *w, double *do
     UNROLL for (int r = 0; r < count; r++) dots[r] = totals[r];
 }
 
-/* w += factors[r] * x[r], for each row in turn. */
-FM_INLINE void add_several(const real **x, size_t n, const double *restrict factors,
-                           double *restrict w, const int count) {
-    size_t j = 0;
-    for (; j + WIDE_LANES <= n; j += WIDE_LANES) {
-        wide sum = *(wide *)(w + j);
-        UNROLL for (int r = 0; r < count; r++) sum =
-            multiply_add_wide(factors[r] - (wide){0}, load_wide(x[r] + j), sum);
-        *(wide *)(w + j) = sum;
-    }
-    FOR_LAST_COLUMNS(k, j, n)
-        UNROLL for (int r = 0; r < count; r++) w[k] = multiply_add_lane(factors[r], x[r][k], w[k]);
-}
-
 static void dot_rows(const fm_matrix *matrix, const int32_t *rows, size_t first, size_t end,
                      const double *w, double *out) {
     assert(matrix->dtype == DTYPE && first <= end);
     const fm_matrix X = *matrix;
-    const real *x[ROWS_AT_ONCE];
+    const real *x[FM_ROWS_AT_ONCE];
     size_t i = first;
     for (; fm_is_sparse(&X) && i < end; i++) {
         if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
         out[i] = sparse_dot(fm_row_of(&X, fm_index(rows, i)), w, 1);
     }
-    for (; i + ROWS_AT_ONCE <= end; i += ROWS_AT_ONCE) {
-        find_rows(&X, rows, i, end, x, ROWS_AT_ONCE);
-        dot_several(x, X.n_cols, w, out + i, ROWS_AT_ONCE);
+    for (; i + FM_ROWS_AT_ONCE <= end; i += FM_ROWS_AT_ONCE) {
+        find_rows(&X, rows, i, end, x, FM_ROWS_AT_ONCE);
+        dot_several(x, X.n_cols, w, out + i, FM_ROWS_AT_ONCE);
     }
     for (; i < end; i++) {
         find_rows(&X, rows, i, end, x, 1);
@@ -249,8 +241,8 @@ static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first,
                      const double *factors, double *w) {
     assert(matrix->dtype == DTYPE && first <= end);
     const fm_matrix X = *matrix;
-    const real *x[ROWS_AT_ONCE];
-    double held[ROWS_AT_ONCE];
+    const real *x[FM_ROWS_AT_ONCE];
+    double held[FM_ROWS_AT_ONCE];
     int n_held = 0;
     for (size_t i = first; i < end; i++) {
         if (rows && i + PREFETCH_ROWS < end) fm_prefetch_row(&X, (size_t)rows[i + PREFETCH_ROWS]);
@@ -258,8 +250,8 @@ static void add_rows(const fm_matrix *matrix, const int32_t *rows, size_t first,
         const fm_row row = fm_row_of(&X, fm_index(rows, i));
         if (row.columns) sparse_add(row, factors[i], w, 1);
         else x[n_held] = row.values, held[n_held++] = factors[i];
-        if (n_held < ROWS_AT_ONCE) continue;
-        add_several(x, X.n_cols, held, w, ROWS_AT_ONCE);
+        if (n_held < FM_ROWS_AT_ONCE) continue;
+        add_several(x, X.n_cols, held, w, FM_ROWS_AT_ONCE);
         n_held = 0;
     }
     for (int r = 0; r < n_held; r++) add_several(x + r, X.n_cols, held + r, w, 1);

@@ -1,5 +1,5 @@
 /* The scores of rows against linear units. A score's sum has one order in every shape of
- * tile, so its bits do not depend on the other rows or units. */
+ * tile, so its bits do not depend on the other rows. A lone unit scores sparse rows by dot_rows. */
 
 #define SCORE_ROWS (TILE_VECTORS == 4 ? 6 : 3)
 #define SCORE_UNITS (LANES < 4 ? LANES : 4)

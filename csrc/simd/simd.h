@@ -15,6 +15,9 @@
 #include "screen.h"
 #include "subproblem.h"
 
+/* Dense rows go through dot_rows and add_rows this many at a time, and share their trips to w. */
+enum { FM_ROWS_AT_ONCE = 4 };
+
 /* A range of a sparse matrix's stored values. */
 typedef struct {
     size_t first, end;
