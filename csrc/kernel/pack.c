@@ -91,8 +91,13 @@ bool fm_pack_fill(fm_pack *pack, const int32_t *rows, const int32_t *index, cons
     if (pack->arena.failed) return false;
     pack->count = count;
     pack->width = fm_round_up(count, sparse ? simd->strip_cols : 2 * simd->lanes);
+    /* The rows lie far apart, and only loops this short let many trips to memory overlap. */
+    for (size_t s = 0; s < count; s++) pack->rows[s] = rows[fm_index(index, s)];
+    for (size_t s = 0; s < count && !looked_up; s++) {
+        __builtin_prefetch(data->norms + pack->rows[s]);
+        if (sparse) __builtin_prefetch(data->X.offsets + pack->rows[s]);
+    }
     for (size_t s = 0; s < pack->width; s++) {
-        if (s < count) pack->rows[s] = rows[fm_index(index, s)];
         fm_set(pack->offsets, pack->dtype, s,
                s < count && !looked_up ? -data->norms[pack->rows[s]] : 0);
         for (size_t k = 0, m = weights ? pack->n_folds : 0; k < m; k++)

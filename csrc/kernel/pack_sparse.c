@@ -15,7 +15,6 @@
 #define ENTRY_FAR_VECTORS 1.5
 /* Fewer entries are placed before another thread has joined in. */
 #define PARALLEL_ENTRIES 2048
-#define PREFETCHED_ROWS 8
 #define MAX_STRIPS (FM_MAX_PACK / 16)
 
 typedef struct {
@@ -40,11 +39,14 @@ static void count_users(filling *job) {
     fm_pack *pack = job->pack;
     int32_t *restrict places = pack->places, *restrict used = pack->used;
     for (size_t i = 0; i < pack->n_used; i++) places[used[i]] = 0;
+    for (size_t s = 0; s < pack->count; s++) {
+        const fm_row row = source_row(pack, s);
+        __builtin_prefetch(row.columns, 0, 2);
+        __builtin_prefetch(row.columns + FM_MIN(row.count, 16), 0, 2);
+    }
     size_t n_used = 0, n_entries = 0;
     for (size_t first = 0, strip = 0; first < pack->count; first += job->strip_cols) {
         for (size_t s = first; s < FM_MIN(pack->count, first + job->strip_cols); s++) {
-            if (s + PREFETCHED_ROWS < pack->count)
-                __builtin_prefetch(source_row(pack, s + PREFETCHED_ROWS).columns);
             const fm_row row = source_row(pack, s);
             for (size_t e = 0; e < row.count; e++)
                 n_used += places[used[n_used] = row.columns[e]]++ == 0;
