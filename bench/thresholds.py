@@ -49,6 +49,10 @@ def apart(X: np.ndarray, y: np.ndarray) -> np.ndarray:
     return X + y[:, None]
 
 
+def of_variance(total: float) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    return lambda X, y: X * np.sqrt(total / X.var(0).sum())
+
+
 def in_groups(count: int) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
     return lambda X, y: np.hstack([X, 5 * np.eye(count)[np.arange(len(X)) % count]])
 
@@ -100,6 +104,10 @@ def cases() -> dict[str, Case]:
         "PROMISING_GAP": wide._replace(factor=10),
         "SMALL_CLASS_SHARE": Case(hinge, 4000, 400, round(1 / routes.SMALL_CLASS_SHARE)),
         "DESCENT_ROWS_PER_COLUMN": Case(hinge, 300 * routes.DESCENT_ROWS_PER_COLUMN, 300, 10),
+        "MANY_SHARING": Case(hinge, 20_000, 300, routes.MANY_SHARING, change=of_variance(1)),
+        "MAX_TEAM_VARIANCE": Case(
+            hinge, 20_000, 300, 10, change=of_variance(routes.MAX_TEAM_VARIANCE)
+        ),
         "COLUMNS_PER_PASS": Case(hinge, 4000, 400, 10),
         "NEWTON_STEPS": Case(LinearSVC(C=1e4, loss="hinge"), 3000, 100, change=unscaled, factor=10),
         "JOINT_PASSES": Case(joint, 2000, 20, 5, change=unscaled),

@@ -32,6 +32,11 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
     d->step_visits = STEP_VALUES / visit_values + 1;
     d->order = fm_empty(&d->fit.arena, d->n_coordinates, sizeof(int32_t));
     d->seed = p->options->seed;
+    const fm_matrix *X = d->by_coordinate;
+    const bool may_share = !fm_is_sparse(X) && !p->rows && !p->options->n_classes;
+    const size_t chunk_size =
+        may_share ? FM_CHUNK_BYTES / (X->n_cols * fm_size_of(X->dtype)) : d->n_coordinates;
+    d->chunks = fm_chunks_new(&d->fit.arena, d->n_coordinates, chunk_size, d->seed);
     d->settled_beyond = INFINITY;
     return fm_fit_or_null(&d->fit);
 }
@@ -58,18 +63,21 @@ FM_INLINE void fetch_whole_row(const fm_descent *d, size_t t) {
 }
 
 static bool sweep(fm_descent *d) {
-    size_t end = FM_MIN(d->n_active, d->cursor + d->step_visits);
-    fm_shuffle(d->order, d->n_active, d->cursor, end, &d->seed);
+    const size_t chunk_end = d->chunks.ends[d->chunk];
+    const size_t end = FM_MIN(chunk_end, d->cursor + d->step_visits);
+    fm_shuffle(d->order, chunk_end, d->cursor, end, &d->seed);
     if (d->method->visit_many) d->method->visit_many(d, end);
     for (size_t t = d->cursor; t < end; t++) {
         int32_t coordinate = d->order[t];
         if (t + 2 < end)
             fm_prefetch_row(d->by_coordinate,
                             fm_index(d->coordinate_rows, (size_t)d->order[t + 2]));
-        if (t + 1 < end && !fm_is_sparse(d->by_coordinate)) fetch_whole_row(d, t + 1);
+        if (t + 1 < end && !fm_is_sparse(d->by_coordinate) && !d->has_warm_rows)
+            fetch_whole_row(d, t + 1);
         if (d->method->visit(d, (size_t)coordinate)) d->order[d->n_kept++] = coordinate;
     }
     d->cursor = end;
+    d->chunk += end == chunk_end;
     return end == d->n_active;
 }
 
@@ -101,7 +109,9 @@ fm_status fm_descent_step(void *state) {
             do {
                 d->violation = d->gap = 0;
                 d->cursor = d->n_kept = 0;
+                fm_chunks_deal(&d->chunks, d->order, d->n_active);
                 FM_UNTIL(d->place, sweep(d));
+                d->n_sweeps++, d->chunk = 0;
                 if (d->method->end_sweep) d->method->end_sweep(d);
                 d->n_visits +=
                     FM_MAX(d->n_active, n / 1000 + 1); /* even an empty sweep has to count */

@@ -3,6 +3,7 @@
 #ifndef FM_DESCENT_H
 #define FM_DESCENT_H
 
+#include "chunks.h"
 #include "fit.h"
 
 typedef struct fm_descent fm_descent;
@@ -33,6 +34,9 @@ struct fm_descent {
     int place;
     int32_t *order;
     size_t n_active, n_kept, cursor, n_visits, next_check;
+    fm_chunks chunks;
+    size_t n_sweeps, chunk; /* those that are over, and the one under way in the next */
+    bool has_warm_rows;     /* another problem has just taken that chunk */
     uint64_t seed;
     double goal;
 };

@@ -107,12 +107,6 @@ static void add_and_score(fm_batches *b, const int32_t *next, size_t count) {
     b->size = FM_MIN(b->size * (1 + fm_clip(growth, -0.5, 0.1)), MAX_BATCH);
 }
 
-FM_INLINE void prefetch_state(const fm_losses *l, const fm_batches *b, size_t i) {
-    const double *arrays[] = {l->costs,   l->multipliers, l->lower,     l->upper,
-                              l->targets, l->lengths,     b->along_mean};
-    for (size_t k = 0; k < sizeof arrays / sizeof *arrays; k++) __builtin_prefetch(arrays[k] + i);
-}
-
 static void take_steps(fm_batches *b, const int32_t *places, size_t count) {
     fm_dual dual = *b->dual; /* which no store to an array can touch */
     fm_descent *d = &dual.descent;
@@ -121,7 +115,10 @@ static void take_steps(fm_batches *b, const int32_t *places, size_t count) {
     double along_mean = 0;
     moves moved = {0};
     for (size_t k = 0; k < count; k++) {
-        if (k + PREFETCH_ROWS < count) prefetch_state(l, b, (size_t)places[k + PREFETCH_ROWS]);
+        if (k + PREFETCH_ROWS < count) {
+            fm_prefetch_step(l, (size_t)places[k + PREFETCH_ROWS]);
+            __builtin_prefetch(b->along_mean + places[k + PREFETCH_ROWS]);
+        }
         const int32_t i = places[k];
         const double dot = dots[k] + b->along_mean[i] * along_mean;
         const fm_row_step step = fm_step_row(&dual, (size_t)i, dot);

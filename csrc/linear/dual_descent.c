@@ -54,6 +54,7 @@ static bool visit(fm_descent *d, size_t i) {
     dual_state *s = (dual_state *)d;
     const fm_fit *fit = &d->fit;
     const fm_row x = fm_row_of(&fit->options->X, fm_index(fit->problem->rows, i));
+    fm_prefetch_step(&fit->losses, i);
     const fm_row_step step = fm_step_row(&s->dual, i, s->simd->row_dot(&x, fit->w));
     if (step.change != 0) s->simd->row_add(&x, step.change, fit->w);
     return step.keeps;

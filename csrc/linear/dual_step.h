@@ -20,6 +20,12 @@ typedef struct {
     double change, gain; /* of the row's coefficient, and of the dual objective */
 } fm_row_step;
 
+/* Fetches what the row's step will read. */
+FM_INLINE void fm_prefetch_step(const fm_losses *l, size_t i) {
+    const double *arrays[] = {l->costs, l->multipliers, l->lower, l->upper, l->targets, l->lengths};
+    for (size_t k = 0; k < sizeof arrays / sizeof *arrays; k++) __builtin_prefetch(arrays[k] + i);
+}
+
 /* `dot` is x . w. The caller is to add change * x to w. */
 FM_INLINE fm_row_step fm_step_row(fm_dual *s, size_t i, double dot) {
     fm_descent *d = &s->descent;

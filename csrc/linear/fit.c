@@ -45,11 +45,11 @@ typedef struct {
     bool is_last;
 } piece;
 
-static piece next_piece(fm_fit *fit) {
+static piece next_piece(fm_fit *fit, size_t n_values) {
     const int32_t *rows = fit->problem->rows;
     const size_t count = fit->n_rows;
     piece p = {fit->options->X, rows ? rows + fit->cursor : NULL, fit->cursor, 0, false};
-    p.count = FM_MIN(count - p.first, STEP_VALUES / fm_mean_row_size(&p.X) + 1);
+    p.count = FM_MIN(count - p.first, n_values / fm_mean_row_size(&p.X) + 1);
     p.is_last = p.first + p.count == count;
     fit->cursor = p.is_last ? 0 : p.first + p.count;
     if (!rows) p.X = fm_rows_from(&p.X, p.first);
@@ -57,14 +57,15 @@ static piece next_piece(fm_fit *fit) {
 }
 
 bool fm_fit_add(fm_fit *fit, const double *factors, double *sum) {
-    const piece p = next_piece(fit);
+    const piece p = next_piece(fit, STEP_VALUES);
     fit->arena.failed |=
         !fm_add_rows(&p.X, p.rows, p.count, factors + p.first, sum, fit->n_threads);
     return p.is_last;
 }
 
 bool fm_fit_errors(fm_fit *fit) {
-    const piece p = next_piece(fit);
+    const size_t chunk_values = FM_CHUNK_BYTES / fm_size_of(fit->options->X.dtype);
+    const piece p = next_piece(fit, fit->is_in_team ? chunk_values : STEP_VALUES);
     fm_dot_rows(&p.X, p.rows, p.count, fit->w, fit->losses.errors + p.first, fit->n_threads);
     if (p.is_last) fm_losses_subtract_scores(&fit->losses, fit->w[fit->n_cols]);
     return p.is_last;

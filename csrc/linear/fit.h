@@ -7,6 +7,9 @@
 #include "objective.h"
 #include "row_losses.h"
 
+/* Problems that take turns on the same rows do so in chunks that fit a core's cache. */
+enum { FM_CHUNK_BYTES = 200000 };
+
 typedef struct {
     fm_arena arena;
     fm_linear_problem *problem;
@@ -16,6 +19,7 @@ typedef struct {
     fm_losses losses;
     fm_row_totals totals;
     size_t cursor; /* of the pass under way */
+    bool is_in_team;
 } fm_fit;
 
 /* Allocates a state of `size` bytes, which starts with an fm_fit. NULL if memory is short. */

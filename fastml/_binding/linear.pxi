@@ -53,6 +53,14 @@ cdef extern from "linear/linear.h":
     const fm_solver fm_newton_solver, fm_dual_descent_solver, fm_l1_descent_solver
     const fm_solver fm_crammer_singer_solver
 
+cdef extern from "linear/team.h":
+    enum: FM_MAX_TEAM
+    ctypedef struct fm_team:
+        fm_problem base
+        fm_linear_problem *members
+        size_t count
+    const fm_solver fm_team_solver
+
 
 cdef class Linear(Solver):
     cdef fm_linear_options options
@@ -105,7 +113,25 @@ cdef class Linear(Solver):
             p.scores = whole.scores + at if whole.scores else NULL
             p.objective = p.duality_gap = p.base.distance = NAN
             p += 1
-        self.begin(solver, n_threads)
+        if solver == &fm_dual_descent_solver and not o.X.offsets and not whole.rows:
+            self.begin_in_teams(n_threads, min(n_threads, n_cores))
+        else:
+            self.begin(solver, n_threads)
+
+    cdef int begin_in_teams(self, size_t n_threads, size_t n_cores) except -1:
+        """Makes as few teams as give each core the same number."""
+        cdef size_t i, most = n_cores * FM_MAX_TEAM
+        cdef size_t count = min((self.count + most - 1) // most * n_cores, self.count)
+        memory = np.zeros(count * sizeof(fm_team), np.uint8)
+        self.held.append(memory)
+        cdef fm_team *teams = <fm_team *>address(memory, memory.dtype, len(memory), True)
+        for i in range(count):
+            teams[i].members = <fm_linear_problem *>self.problems + i * self.count // count
+            teams[i].count = (i + 1) * self.count // count - i * self.count // count
+            teams[i].base.cost = teams[i].count
+        self.schedule = fm_schedule_new(
+            &fm_team_solver, teams, sizeof(fm_team), count, n_threads, n_threads)
+        return check_memory(self.schedule != NULL)
 
     def results(self):
         cdef size_t i, n = self.count

@@ -10,10 +10,10 @@ from fastml._solvers.interior_point import InteriorPoint
 from fastml._solvers.linear import LinearSolver
 from fastml._solvers.low_rank import LowRank
 from fastml._solvers.problems import Loss, Objective, Problems, Solutions, Solver
-from fastml._solvers.rows import MIN_SPARSE_VALUES, Rows
+from fastml._solvers.rows import MAX_DENSIFIED_VALUES, MIN_SPARSE_VALUES, Rows
 from fastml._solvers.skipping import SkippingSmo
 from fastml._solvers.smo import Smo, SmoTrial
-from fastml._statistics import stored_per_row
+from fastml._statistics import sample_rows, stored_per_row
 from fastml._typing import Array, Matrix
 
 NO_LIMIT = 2**62
@@ -42,6 +42,9 @@ TRIAL_PASSES, FURTHER_PASSES, PROMISING_GAP = 20, 130, 0.3
 #: more than a few dense columns, and up to this many rows for each, it goes ahead of Newton's
 #: method for a pass to every so many columns, and spares that its dearest steps.
 SMALL_CLASS_SHARE, DESCENT_ROWS_PER_COLUMN, COLUMNS_PER_PASS = 0.2, 32, 48
+#: It does so on more rows for this many classes, which share their trips to memory, if the columns'
+#: variances sum to at most that, as those of embeddings do. Longer rows need too many passes.
+MANY_SHARING, MAX_TEAM_VARIANCE = 5, 10
 #: After this many Newton steps, or passes of Crammer and Singer's descent, the central path is the
 #: shorter way.
 NEWTON_STEPS, JOINT_PASSES = 300, 200
@@ -74,6 +77,8 @@ class Options(NamedTuple):
     shrinking: bool = True
     dual: bool | str = "auto"
     seed: int = 0
+    #: The problems that each have all the rows, as those of one class against the rest do.
+    n_sharing: int = 1
 
 
 def _suits_newton(X: Matrix, objective: Objective) -> bool:
@@ -83,6 +88,13 @@ def _suits_newton(X: Matrix, objective: Objective) -> bool:
     is_narrow = n_columns**3 < PASSES_PER_FACTORISATION * n_rows * stored_per_row(X)
     is_smooth_and_tall = objective.is_squared and not objective.is_l1 and n_rows >= 2 * n_columns
     return is_cheap or (n_columns <= MAX_FACTORISED_COLUMNS and is_narrow) or is_smooth_and_tall
+
+
+def _suits_teams(X: Array, options: Options) -> bool:
+    if options.n_sharing < MANY_SHARING or X.size > MAX_DENSIFIED_VALUES:  # it may centre a copy
+        return False
+    with np.errstate(over="ignore", invalid="ignore"):
+        return bool(sample_rows(X).var(0).sum() <= MAX_TEAM_VARIANCE)
 
 
 def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bool:
@@ -96,9 +108,11 @@ def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bo
     if options.dual != "auto" and not objective.is_l1:
         return bool(options.dual)
     is_long = isinstance(X, np.ndarray) and n_columns > FEW_COLUMNS
-    is_short = can_factorise and n_rows <= DESCENT_ROWS_PER_COLUMN * n_columns
+    is_short = n_rows <= DESCENT_ROWS_PER_COLUMN * n_columns
     is_plain = objective.loss is Loss.HINGE and not objective.is_l1
-    return (is_long and is_short and is_plain) or not _suits_newton(X, objective)
+    if is_long and is_plain and can_factorise and (is_short or _suits_teams(X, options)):
+        return True
+    return not _suits_newton(X, objective)
 
 
 def _suits_table(rows: Rows, problems: Problems) -> bool:

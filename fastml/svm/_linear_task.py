@@ -135,7 +135,9 @@ class LinearTask(Task[Array]):
         else:
             self._take_classes(y, machine.class_weight)
         seed = 0 if machine.random_state is None else seed_from(machine.random_state)
-        self.options = Options(machine.max_iter, dual=machine.dual, seed=seed)
+        self.options = Options(
+            machine.max_iter, dual=machine.dual, seed=seed, n_sharing=self.n_problems
+        )
         self.rows = driver.lay_out(X, LINEAR, self.objective, self.options, n_threads)
         self.shape = self.n_problems * self.objective.n_units, X.shape[1]
 

@@ -502,3 +502,25 @@ def test_stripes_of_columns_do_not_change_the_bits(machine, dtype, monkeypatch):
     y = y > 0 if machine is LinearSVC else y
     first, *others = (machine(random_state=0, n_jobs=n).fit(X, y) for n in (1, 2, 3, 7, 64))
     assert all(np.array_equal(other.coef_, first.coef_) for other in others)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+def test_classes_that_share_their_rows_reach_liblinears_optimum_in_any_teams(
+    loss, dtype, monkeypatch
+):
+    monkeypatch.setattr("fastml._threads.machine_cores", lambda: 64)
+    X, y = classification(1001, 220, 13)
+    X, y = (X[y.argsort()] / 15).astype(dtype), np.sort(y)
+    options = {"loss": loss, "intercept_scaling": 1, "dual": True, "random_state": 0}
+    ours, *others = (LinearSVC(**options, n_jobs=n).fit(X, y) for n in (1, 3, 64))
+    assert all(np.array_equal(other.coef_, ours.coef_) for other in others)
+    theirs = svm.LinearSVC(**options, tol=1e-8, max_iter=10**5).fit(X, y)
+
+    def objectives(model):
+        signs = np.where(y[:, None] == model.classes_, 1, -1)
+        slack = np.maximum(0, 1 - signs * model.decision_function(X))
+        penalties = np.square(model.coef_).sum(1) + model.intercept_**2
+        return penalties / 2 + (slack if loss == "hinge" else slack**2).sum(0)
+
+    assert_allclose(objectives(ours), objectives(theirs), rtol=1e-4)

@@ -206,6 +206,14 @@ def test_a_typical_shape_gets_its_route(model, shape, expected, monkeypatch):
     assert [name for name, _ in groupby(names)] == expected
 
 
+@pytest.mark.parametrize(
+    ("n_classes", "scale", "first"), [(8, 0.1, "descent"), (8, 1, "cholesky"), (3, 0.1, "cholesky")]
+)
+def test_tall_embeddings_of_many_classes_start_with_descent(n_classes, scale, first, monkeypatch):
+    X, y = classification(7000, 210, n_classes)
+    assert route_of(fastml.LinearSVC(), scale * X, y, monkeypatch)[0].method == first
+
+
 def test_a_linear_hard_margins_trial_does_not_grow_with_the_rows(monkeypatch):
     """Classes that overlap use all of it before they are refused."""
     model = fastml.HardMarginSVC()
