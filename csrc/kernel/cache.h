@@ -48,4 +48,8 @@ FM_INLINE void *fm_cache_row(const fm_cache *cache, int32_t row) {
     return fm_at(cache->values, cache->dtype, (size_t)cache->slot_of[row] * cache->stride);
 }
 
+FM_INLINE void *fm_cache_at(const fm_cache *cache, int32_t row, int32_t column) {
+    return fm_at(fm_cache_row(cache, row), cache->dtype, (size_t)column);
+}
+
 #endif

@@ -44,7 +44,7 @@ bool fm_smo_round_suits_table(smo_state *s) {
         n_new += !fm_scorer_has_cached(&s->scorer, (size_t)s->changes.index[i]);
     s->n_computed_rows += n_new;
     const double n_table_rows = table_cost(s);
-    if ((double)s->n_computed_rows < SPENT_SHARE * n_table_rows) return false;
+    if (!n_new || (double)s->n_computed_rows < SPENT_SHARE * n_table_rows) return false;
     /* The unsettled rows will move about as often as this set's new members did. */
     return (double)(count_unsettled_and_uncached(s) * n_new) >
            n_table_rows * (double)count_uncached_members(s);

@@ -17,8 +17,8 @@
 #define CHECK(condition)                                                                           \
     ((condition) ? (void)0 : (fprintf(stderr, "line %d: %s\n", __LINE__, #condition), exit(1)))
 
-/* From MANY rows on, SMO's rounds overlap. */
-enum { FEW = 300, MANY = 4500, COLS = 7, SIDE = 128 };
+/* From MANY rows on, SMO's rounds overlap. LONG rows are tabulated. */
+enum { FEW = 300, MANY = 4500, SHORT = 7, LONG = 100, SIDE = 128, MAX_COPIES = 6 };
 
 static double draw(uint64_t *seed) { return (double)(fm_random(seed) >> 11) * 0x1p-52 - 1; }
 
@@ -55,73 +55,86 @@ static void check_product(fm_dtype dtype, size_t n_rows, size_t n_cols, size_t d
     }
 }
 
-static double gaussian(const double *x, const double *z) {
+static double gaussian(const double *X, int i, int k, int n_cols) {
     double distance = 0;
-    for (size_t j = 0; j < COLS; j++) distance += (x[j] - z[j]) * (x[j] - z[j]);
+    for (int j = 0; j < n_cols; j++) distance += pow(X[i * n_cols + j] - X[k * n_cols + j], 2);
     return exp2(-distance);
 }
 
-static void check_smo(int n, bool sparse, size_t n_threads) {
+/* Solves copies of one problem side by side. They share the values within its two classes. */
+static void check_smo(int n, int n_cols, int n_copies, bool sparse, size_t n_threads) {
     fm_arena arena = {0};
-    double *X = FM_NEW(&arena, double, n *COLS), *K = FM_NEW(&arena, double, FEW *FEW);
-    double shift[COLS] = {0}, *norms = FM_NEW(&arena, double, 7 * n), *linear = norms + n;
-    double *lower = linear + n, *upper = lower + n, *beta = upper + n, *scored_coef = beta + n;
-    double *scores = scored_coef + n;
-    int32_t *rows = FM_NEW(&arena, int32_t, n), *columns = FM_NEW(&arena, int32_t, n *COLS);
+    double *X = FM_NEW(&arena, double, n *n_cols), *K = FM_NEW(&arena, double, FEW *FEW);
+    double shift[LONG] = {0}, *norms = FM_NEW(&arena, double, 6 * n), *linear = norms + n;
+    double *lower = linear + n, *upper = lower + n, *signs = upper + n, *scored_coef = signs + n;
+    int32_t *rows = FM_NEW(&arena, int32_t, n), *columns = FM_NEW(&arena, int32_t, n *n_cols);
     int64_t *offsets = FM_NEW(&arena, int64_t, n + 1);
     uint64_t seed = 2;
-    for (int i = 0; i < n * COLS; i++) X[i] = draw(&seed), columns[i] = i % COLS;
+    for (int i = 0; i < n * n_cols; i++)
+        X[i] = draw(&seed) * sqrt((double)SHORT / n_cols), columns[i] = i % n_cols;
     for (int i = 0; i < n; i++) {
-        double sign = X[i * COLS] + draw(&seed) / 2 > 0 ? 1 : -1;
-        rows[i] = i, offsets[i + 1] = (i + 1) * COLS;
-        linear[i] = -sign, lower[i] = fmin(sign, 0), upper[i] = fmax(sign, 0);
+        signs[i] = 2 * i < n ? 1 : -1;
+        X[i * n_cols] = X[i * n_cols] * 0.7 + signs[i] / 2;
+        rows[i] = i, offsets[i + 1] = (i + 1) * n_cols;
+        linear[i] = -signs[i], lower[i] = fmin(signs[i], 0), upper[i] = fmax(signs[i], 0);
     }
     fm_kernel kernel = {.metric = FM_SQUARED_DISTANCE, .scale = 1};
     const char *const *names = fm_simd_for(FM_FLOAT64)->kernel_function_names;
     while (strcmp(names[kernel.function], "exp2")) kernel.function++;
     fm_kernel_rows data = {
-        {n, COLS, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
+        {n, n_cols, FM_FLOAT64, X, sparse ? columns : NULL, sparse ? offsets : NULL},
         shift,
         norms,
-        COLS,
+        n_cols,
         NULL};
     fm_row_norms(&data.X, NULL, false, norms, n_threads);
     CHECK(fm_kernel_matrix(&kernel, &data, rows, FEW, rows, FEW, K, n_threads));
     for (int i = 0; i < FEW * FEW; i++)
-        CHECK(fabs(K[i] - gaussian(X + i / FEW * COLS, X + i % FEW * COLS)) < 1e-14);
+        CHECK(fabs(K[i] - gaussian(X, i / FEW, i % FEW, n_cols)) < 1e-14);
 
     fm_smo_options options = {.kernel = &kernel,
                               .data = &data,
                               .rounding_error = 3e-7,
                               .typical_norm = 3,
                               .kernel_bound = 1,
+                              .cache_bytes = 1 << 20,
                               .max_iter = INT64_MAX,
                               .shrinking = true};
-    fm_smo_fold fold = {.linear = linear,
-                        .lower = lower,
-                        .upper = upper,
-                        .beta = beta,
-                        .scored_coef = scored_coef,
-                        .scores = scores};
-    fm_smo_problem problem = {.options = &options,
-                              .tol = 1e-6,
-                              .rows = rows,
-                              .n_rows = n,
-                              .n_variables = n,
-                              .folds = &fold,
-                              .n_folds = 1};
+    fm_classes *classes = fm_classes_new(n, FM_FLOAT32, options.cache_bytes);
+    fm_smo_fold folds[MAX_COPIES];
+    fm_smo_problem problems[MAX_COPIES];
+    for (int k = 0; k < n_copies; k++) {
+        folds[k] = (fm_smo_fold){.linear = linear,
+                                 .lower = lower,
+                                 .upper = upper,
+                                 .beta = FM_NEW(&arena, double, n),
+                                 .scored_coef = scored_coef,
+                                 .scores = FM_NEW(&arena, double, n)};
+        problems[k] = (fm_smo_problem){.options = &options,
+                                       .tol = 1e-6,
+                                       .rows = rows,
+                                       .n_rows = n,
+                                       .pair = fm_classes_add(classes, rows, signs, n),
+                                       .n_variables = n,
+                                       .folds = &folds[k],
+                                       .n_folds = 1};
+    }
     fm_schedule *schedule =
-        fm_schedule_new(&fm_smo_solver, &problem, sizeof problem, 1, n_threads, 1);
+        fm_schedule_new(&fm_smo_solver, problems, sizeof *problems, n_copies, n_threads, 3);
     while (fm_schedule_advance(schedule, 0.01) == FM_RUNNING) {}
     fm_schedule_free(schedule);
-    CHECK(problem.base.status == FM_CONVERGED);
+    const double *beta = folds->beta;
+    for (int k = 0; k < n_copies; k++)
+        CHECK(problems[k].base.status == FM_CONVERGED &&
+              !memcmp(folds[k].beta, beta, n * sizeof *beta));
     for (int i = 0; i < n; i += n / FEW) {
-        double gradient = linear[i] - fold.multipliers[0];
+        double gradient = linear[i] - folds->multipliers[0];
         for (int j = 0; j < n; j++)
-            if (beta[j] != 0) gradient += gaussian(X + i * COLS, X + j * COLS) * beta[j];
+            if (beta[j] != 0) gradient += gaussian(X, i, j, n_cols) * beta[j];
         CHECK((beta[i] == upper[i] || gradient > -1e-6) &&
               (beta[i] == lower[i] || gradient < 1e-6));
     }
+    fm_classes_free(classes);
     fm_arena_free(&arena);
 }
 
@@ -157,7 +170,7 @@ static void *check_pool(void *sparse) {
                 &(fm_loop){8, all.n_threads, visit_nested, &all, {0}, round % 3 == 1 ? 0 : 3});
     }
     for (int i = 0; i < 64; i++) CHECK(visits[i] == 1200);
-    for (size_t k = 0; k < 4; k++) check_smo(FEW, sparse, thread_counts[k]);
+    for (size_t k = 0; k < 4; k++) check_smo(FEW, SHORT, 1, sparse, thread_counts[k]);
     return NULL;
 }
 
@@ -172,7 +185,8 @@ int main(void) {
         for (int i = 0; i < 3; i++)
             CHECK(pthread_create(&callers[i], NULL, check_pool, i ? callers : NULL) == 0);
         for (int i = 0; i < 3; i++) pthread_join(callers[i], NULL);
-        check_smo(MANY, isa % 2, isa ? 7 : 64);
+        check_smo(MANY, SHORT, 1, isa % 2, isa ? 7 : 64);
+        check_smo(FEW, LONG, MAX_COPIES, isa % 2, 7);
         printf("%s: the core passes its checks\n", fastml_active_isa());
     }
     return 0;
