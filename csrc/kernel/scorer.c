@@ -72,7 +72,7 @@ static void queue(fm_scorer *s, fm_scorer_job job) {
 void fm_scorer_update(fm_scorer *s, fm_dtype dtype, const int32_t *targets, size_t n_targets,
                       fm_weighted_rows changes) {
     assert(s->n_jobs == 0);
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, n_targets, NULL});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, dtype, changes, targets, .n_targets = n_targets});
 }
 
 size_t fm_scorer_most_held(const fm_scorer *s) { return fm_pack_limit(s->value_cost, FM_MAX_PACK); }
@@ -91,7 +91,8 @@ bool fm_scorer_hold(fm_scorer *s, fm_arena *arena, fm_weighted_rows changes) {
 
 void fm_scorer_update_by_held(fm_scorer *s, const int32_t *targets, size_t n_targets) {
     const fm_weighted_rows sources = {s->held.rows, NULL, s->held.count, s->held.n_folds};
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, sources, targets, n_targets, &s->held});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, sources, targets, n_targets,
+                             .pack = &s->held});
 }
 
 void fm_scorer_add_held(const fm_scorer *s, const int32_t *targets, size_t n_targets,
@@ -132,12 +133,14 @@ void fm_scorer_tabulate(fm_scorer *s, fm_class_pair pair) {
             queue(s, (fm_scorer_job){FM_FILL_TABLE, s->dtype, own, own.index, own.count,
                                      .within = pair.classes[k]});
     }
-    queue(s, (fm_scorer_job){FM_FILL_TABLE, s->dtype, sides[0], sides[1].index, sides[1].count});
+    queue(s, (fm_scorer_job){FM_FILL_TABLE, s->dtype, sides[0], sides[1].index,
+                             .n_targets = sides[1].count});
 }
 
 void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_recurring) {
     if (s->is_table) {
-        queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, changes, s->active, s->n_active});
+        queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, changes, s->active,
+                                 .n_targets = s->n_active});
         return;
     }
     assert(!fm_scorer_busy(s) && n_recurring <= changes.count && changes.count <= FM_MAX_PACK);
@@ -152,13 +155,14 @@ void fm_scorer_update_active(fm_scorer *s, fm_weighted_rows changes, size_t n_re
     }
     fm_weighted_rows admitted = {cache->slot_rows + first_new_slot, NULL,
                                  cache->n_slots - first_new_slot, 0};
-    queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns, cache->n_columns,
-                             NULL});
+    queue(s, (fm_scorer_job){FM_FILL_CACHE, s->dtype, admitted, cache->columns,
+                             .n_targets = cache->n_columns});
     queue(s, (fm_scorer_job){FM_ADD_CACHED, s->dtype, s->cached, cache->active_in_column,
-                             cache->n_columns, NULL});
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->cached, cache->extras, cache->n_extras,
-                             NULL});
-    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->uncached, s->active, s->n_active, NULL});
+                             .n_targets = cache->n_columns});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->cached, cache->extras,
+                             .n_targets = cache->n_extras});
+    queue(s, (fm_scorer_job){FM_ADD_COMPUTED, s->dtype, s->uncached, s->active,
+                             .n_targets = s->n_active});
 }
 
 bool fm_scorer_busy(const fm_scorer *s) { return s->n_jobs || fm_cache_busy(&s->cache); }

@@ -34,8 +34,9 @@ void *fm_descent_new(fm_problem *base, size_t size, const fm_descent_method *met
     d->seed = p->options->seed;
     const fm_matrix *X = d->by_coordinate;
     const bool may_share = !fm_is_sparse(X) && !p->rows && !p->options->n_classes;
-    const size_t chunk_size =
-        may_share ? FM_CHUNK_BYTES / (X->n_cols * fm_size_of(X->dtype)) : d->n_coordinates;
+    const size_t chunk_size = may_share
+                                  ? FM_CHUNK_BYTES / (fm_mean_row_size(X) * fm_size_of(X->dtype))
+                                  : d->n_coordinates;
     d->chunks = fm_chunks_new(&d->fit.arena, d->n_coordinates, chunk_size, d->seed);
     d->settled_beyond = INFINITY;
     return fm_fit_or_null(&d->fit);
