@@ -20,7 +20,7 @@ from scipy import sparse
 from bench.results import record
 from bench.synthetic import problem_for
 from bench.timing import best_time
-from fastml import SVC, HardMarginSVC, LinearSVC, _core
+from fastml import SVC, SVR, HardMarginSVC, LinearSVC, _core
 from fastml._solvers import routes, rows
 
 SECONDS_PER_TURN, TURNS = 0.4, 3
@@ -88,6 +88,8 @@ def cases() -> dict[str, Case]:
         "TABLE_PAIRS": Case(exact, 80 * n_classes, 300, n_classes),
         "TABLE_PAIR_ROWS": Case(exact, 5 * routes.TABLE_PAIR_ROWS, 300, 10),
         "TABLE_ROW_SIZE": Case(exact, 1000, routes.TABLE_ROW_SIZE, 20),
+        "TABLE_ROWS": Case(linear, routes.TABLE_ROWS, 1000, change=apart),
+        "TABLE_REGRESSION_ROWS": Case(SVR(precision="float64"), routes.TABLE_REGRESSION_ROWS, 300),
         "MIN_SKIPPING_ROWS": Case(narrow, routes.MIN_SKIPPING_ROWS, 3, change=in_groups(8)),
         "MIN_LOCAL_START_ROWS": Case(narrow, routes.MIN_LOCAL_START_ROWS, 3, change=in_groups(8)),
         "CRAWLING_ITERATIONS": Case(SVC(C=1e4), 500, 3, factor=4),

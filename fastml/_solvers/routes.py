@@ -23,6 +23,9 @@ MIN_FLOAT32_ROWS = 200
 #: This many pairs, of at most that many rows, would compute the values within a class over and
 #: over. If rows are also this long, one table of all the values is cheaper.
 TABLE_PAIRS, TABLE_PAIR_ROWS, TABLE_ROW_SIZE = 3, 600, 96
+#: So it is for any problem on up to this many such rows, and for a regression on up to that many,
+#: since this table also serves the solves that tighten the first.
+TABLE_ROWS, TABLE_REGRESSION_ROWS = 350, 800
 #: From this many rows on, skipping repays finding the cells, and from that many a start from local
 #: solutions repays computing its scores.
 MIN_SKIPPING_ROWS, MIN_LOCAL_START_ROWS = 10_000, 100_000
@@ -116,11 +119,11 @@ def starts_with_descent(X: Matrix, objective: Objective, options: Options) -> bo
 
 
 def _suits_table(rows: Rows, problems: Problems) -> bool:
-    return (
-        len(problems) >= TABLE_PAIRS * problems.n_folds
-        and problems.largest_size <= TABLE_PAIR_ROWS
-        and rows.row_size >= TABLE_ROW_SIZE
+    has_small_pairs = (
+        len(problems) >= TABLE_PAIRS * problems.n_folds and problems.largest_size <= TABLE_PAIR_ROWS
     )
+    most_rows = TABLE_REGRESSION_ROWS if problems.objective.loss is Loss.TUBE else TABLE_ROWS
+    return (has_small_pairs or rows.X.shape[0] <= most_rows) and rows.row_size >= TABLE_ROW_SIZE
 
 
 def _smo(rows: Rows, problems: Problems, options: Options) -> Smo:

@@ -227,7 +227,7 @@ def test_a_linear_hard_margins_trial_does_not_grow_with_the_rows(monkeypatch):
         ((50, 5), "float64", False),
         ((2000, 20), "auto", False),
         ((400, 300, 20), "float64", True),
-        ((100, 300), "float64", False),
+        ((100, 300), "float64", True),
     ],
 )
 def test_smo_gets_the_mode_that_suits_the_shape(shape, precision, tabulates, monkeypatch):
