@@ -35,8 +35,8 @@ FM_INLINE bool fm_cache_busy(const fm_cache *cache) { return cache->n_moved < ca
 /* Gives the row the next slot, for the caller to fill. Returns false if there is none. */
 bool fm_cache_admit(fm_cache *cache, int32_t row);
 
-/* Makes row i both slot i and column i, for the caller to fill. */
 bool fm_cache_can_hold_all(const fm_cache *cache, size_t n_rows);
+/* Makes rows[i] both slot i and column i, for the caller to fill. */
 void fm_cache_hold_all(fm_cache *cache, const int32_t *rows, size_t n_rows);
 
 /* values[i] = the row's value in columns[i]. */

@@ -78,8 +78,8 @@ bool fm_scorer_wants_cache(const fm_kernel *kernel, const fm_kernel_rows *data);
  * `active`, which ascends, stays borrowed until it is replaced. */
 void fm_scorer_activate(fm_scorer *scorer, fm_dtype dtype, const int32_t *active, size_t n_active);
 
-/* scores[t] += sum_s weights[s] K(t, s), for the active rows (at most FM_MAX_PACK sources,
- * of which the first n_recurring are likely to change again)... */
+/* scores[t] += sum_s weights[s] K(t, s), for the active rows through the cache (unless that is a
+ * table, at most FM_MAX_PACK sources, of which the first n_recurring may well change again)... */
 void fm_scorer_update_active(fm_scorer *scorer, fm_weighted_rows changes, size_t n_recurring);
 /* ...or for any rows, in either precision. This one may directly follow fm_scorer_activate. */
 void fm_scorer_update(fm_scorer *scorer, fm_dtype dtype, const int32_t *targets, size_t n_targets,

@@ -174,8 +174,9 @@ static fm_status improve(smo_state *s, double gap, bool may_shrink) {
     if (p->base.iterations >= p->options->max_iter) return FM_MAX_ITER;
     if (s->n_unshared_rounds >= MAX_UNSHARED_ROUNDS) return FM_SPLIT;
     if (may_shrink && fm_smo_shrink(s) && fm_scorer_busy(&s->scorer)) return FM_RUNNING;
-    if (needed_capacity(s) > s->capacity) {
-        if (!set_capacity(s, needed_capacity(s))) return FM_NO_MEMORY;
+    const size_t capacity = needed_capacity(s);
+    if (capacity > s->capacity) {
+        if (!set_capacity(s, capacity)) return FM_NO_MEMORY;
         note_progress(s, gap);
     }
     return has_stalled(s, gap) || fm_smo_needs_float64(s) ? FM_STALLED : fm_smo_run_round(s);

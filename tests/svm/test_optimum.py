@@ -96,9 +96,19 @@ def test_caching_quantising_and_sparse_paths_reach_the_optimum(name, n_columns, 
 
 
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
+@pytest.mark.parametrize("n_rows", [95, 96, 97, 290])
+@pytest.mark.parametrize("name", ["SVC", "SVR"])
+def test_few_long_rows_reach_the_optimum(name, n_rows, kernel, monkeypatch):
+    monkeypatch.setattr("fastml._solvers.rows.BLOCK_COST", 130 * 96 * 100)
+    model = machine(name, C=5, kernel=kernel)
+    X, y = problem_for(model, n_rows, 100)
+    assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "poly", "laplacian"])
 @pytest.mark.parametrize("n_rows", [96, 97, 129, 290])
 @pytest.mark.parametrize("name", MACHINES)
-def test_few_long_rows_reach_the_optimum(name, n_rows, kernel):
+def test_every_machine_reaches_the_optimum_on_long_rows(name, n_rows, kernel):
     model = machine(name, kernel=kernel)
     X, y = problem_for(model, n_rows, 100)
     assert kkt_violation(model.fit(X, y), X, y) <= 1e-3
@@ -117,7 +127,8 @@ def test_a_table_for_small_pairs_agrees_with_libsvm(n_rows, monkeypatch):
     [
         (130, 1, {}),
         (130, 1, {"precision": "float64", "kernel": "laplacian"}),
-        (131, 1, {"cache_size": 3}),  # has room for the values of only some classes
+        (131, 1, {"cache_size": 3}),  # has room for the tables of only some pairs
+        (131, 1, {"cache_size": 2}),  # has room for the values of only some classes
         (2000, 0.05, {}),
     ],
 )
